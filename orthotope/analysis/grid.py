@@ -1,0 +1,177 @@
+"""The grid: which axes are cyclic, open or filled, their margins, and each static's rules."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ..builder.arguments import whole_numbers
+from ..builder.errors import (
+    Location,
+    OutOfRangeError,
+    UnknownNameError,
+    WrongTypeError,
+    WrongValueError,
+)
+from ..builder.graph import Fill, Load, Node, Store
+from ..builder.kernels import Program
+from ..builder.rules import AxisRule, Boundary, Sides, parse_rules, per_axis
+from ..builder.statics import Static, check_owner
+from .boxes import Bound, Span
+from .regions import Margins, margins
+
+
+class Stride(NamedTuple):
+    """The cells of `span` that lie a multiple of `step` from `anchor`."""
+
+    span: Span
+    anchor: Bound
+    step: int
+
+
+@dataclass(frozen=True)
+class Grid:
+    shape: tuple[int, ...]
+    boundary: Boundary
+    overrides: Mapping[tuple[Static, int | None], Boundary]
+    margins: Margins
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @cached_property
+    def extents(self) -> tuple[int, ...]:
+        """The size of the allocation."""
+        return tuple(n + sum(margin) for n, margin in zip(self.shape, self.margins, strict=True))
+
+    def allocation(self, static: Static) -> tuple[int, ...]:
+        """The shape of a static with its margins, components first."""
+        components = (static.components.count,) if static.components else ()
+        return components + tuple(self.extents[axis] for axis in static.axes)
+
+    def axes(self, kind: str) -> frozenset[int]:
+        """The axes that are "cyclic", "open" or "filled"."""
+        return _axes(self.boundary, kind)
+
+    def interior(self, axis: int) -> Span:
+        return Span.inset(*self.margins[axis])
+
+    def rules_of(self, static: Static, part: int | None) -> Boundary:
+        return self.overrides.get((static, part), self.boundary)
+
+    def rules_at(self, node: Node, part: int | None) -> Boundary:
+        """The rules by which a load or a fill pads one of its components."""
+        match node.op:
+            case Load(static):
+                return self.rules_of(static, part)
+            case Fill(Static() as static, chosen):
+                return self.rules_of(
+                    static, part if chosen is None and static.components else chosen
+                )
+            case Fill(rules) if not isinstance(rules, Static):
+                given = per_axis(rules, self.ndim, node.origin.at)
+                filled = self.axes("filled")
+                mixed = tuple(
+                    given[axis] if axis in filled else rule
+                    for axis, rule in enumerate(self.boundary)
+                )
+                _check_kinds(mixed, self.boundary, "om.fill", node.origin.at)
+                return mixed
+        raise AssertionError(f"{node.op} has no boundary")
+
+    def strides(self, store: Store) -> dict[int, Stride]:
+        """A store's region, along each axis of its static."""
+        assert store.region is not None
+        return {
+            axis: self._stride(entry, axis, store)
+            for axis, entry in zip(store.static.axes, store.region, strict=True)
+        }
+
+    def _stride(self, entry: int | slice, axis: int, store: Store) -> Stride:
+        size, interior = self.shape[axis], self.interior(axis)
+
+        def position(index: int, *, may_be_end: bool) -> Bound:
+            if not -size <= index < size + may_be_end:
+                raise OutOfRangeError(
+                    f"the region stored in {store.static.name!r} reaches {index} on axis {axis}, "
+                    f"outside the grid's {size} cells.",
+                    "keep the region within the interior, or build a larger grid.",
+                    store.at,
+                )
+            return (interior.upper if index < 0 else interior.lower).moved(index)
+
+        if isinstance(entry, int):
+            cell = position(entry, may_be_end=False)
+            return Stride(Span(cell, cell.moved(1)), cell, 1)
+        step = entry.step or 1
+        start, stop = (
+            None if index is None else position(index, may_be_end=step > 0).moved(step < 0)
+            for index in (entry.start, entry.stop)
+        )
+        if step > 0:
+            span = Span(start or interior.lower, stop or interior.upper)
+            return Stride(span, span.lower, step)
+        span = Span(stop or interior.lower, start or interior.upper)
+        return Stride(span, span.upper.moved(-1), -step)
+
+
+def _kind(rule: AxisRule) -> str:
+    return "filled" if isinstance(rule, Sides) else rule
+
+
+def _axes(boundary: Boundary, kind: str) -> frozenset[int]:
+    return frozenset(axis for axis, rule in enumerate(boundary) if _kind(rule) == kind)
+
+
+def _check_kinds(rules: Boundary, grid: Boundary, who: str, at: Location | None = None) -> None:
+    for axis, (rule, expected) in enumerate(zip(rules, grid, strict=True)):
+        if _kind(rule) != _kind(expected):
+            raise WrongValueError(
+                f"{who} makes axis {axis} {_kind(rule)}, but the grid has it {_kind(expected)}.",
+                "an axis is cyclic, open or filled for all statics alike: give one rule for each "
+                "axis, and change only those of filled axes.",
+                at,
+            )
+
+
+def make_grid(program: Program, shape: Any, boundary: Any, override: Any) -> Grid:
+    ndim = program.owner.ndim
+    sizes = whole_numbers(shape, "a size of the grid", least=1)
+    if len(sizes) != ndim:
+        raise WrongValueError(
+            f"the shape {sizes} has {len(sizes)} size(s), but {program.owner.name!r} has {ndim} "
+            "dimension(s).",
+            "give one size for each axis.",
+        )
+    rules = per_axis(parse_rules(boundary), ndim)
+    graphs = [kernel.graph for kernel in program.kernels]
+    overrides = _overrides(program, {} if override is None else override, rules)
+    return Grid(sizes, rules, overrides, margins(graphs, _axes(rules, "open"), ndim))
+
+
+def _overrides(
+    program: Program, override: Any, default: Boundary
+) -> dict[tuple[Static, int | None], Boundary]:
+    if not isinstance(override, Mapping):
+        raise WrongTypeError(
+            f"override cannot be {override!r}.", "pass a dict from statics' names to boundaries."
+        )
+    arrays = {static.name: static for static in program.statics if static.axes}
+    found = {}
+    # A component's own rules beat those of its whole static, in whichever order they were given.
+    for key in sorted(override, key=lambda key: isinstance(key, tuple)):
+        name, *component = key if isinstance(key, tuple) and len(key) == 2 else (key,)
+        if isinstance(name, Static):
+            check_owner(name.owner, program.owner, f"the static {name.name!r}")
+            name = name.name
+        if name not in arrays:
+            raise UnknownNameError.among("array", name, arrays)
+        static = arrays[name]
+        rules = per_axis(parse_rules(override[key]), len(default))
+        _check_kinds(rules, default, f"the override for {name!r}")
+        for part in [static.part(*component)] if component else static.parts:
+            found[static, part] = rules
+    return found

@@ -1,0 +1,84 @@
+"""Valid regions forwards, needed regions backwards, and margins: all from the graph as written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
+
+from ..builder.graph import Fill, Graph, Load, Node, Reduce, Shift
+from .boxes import Reach, here, hull, moved
+
+# The cells that a value has lost at each end of the allocation, or None if it is valid without end.
+Loss: TypeAlias = tuple[int, int] | None
+Margins: TypeAlias = tuple[tuple[int, int], ...]
+
+
+def losses(graph: Graph, open_axes: frozenset[int]) -> dict[Node, tuple[Loss, ...]]:
+    """Each node's valid region, along every axis. Only open axes lose cells."""
+    lost: dict[Node, tuple[Loss, ...]] = {}
+    for node in graph.nodes:
+        inherited = [_worst(lost[arg][axis] for arg in node.args) for axis in range(graph.ndim)]
+        match node.op:
+            case Load():
+                for axis in node.axes & open_axes:
+                    inherited[axis] = (0, 0)
+            case Reduce() as reduce:
+                for axis in reduce.along(graph.ndim):
+                    inherited[axis] = None
+            case Shift() as shift:
+                offset = shift.offset(graph.ndim)
+                for axis in open_axes:
+                    # As in Paraiso, shifting a value that has no axes spreads it over the grid.
+                    if axis in node.axes or not node.axes or inherited[axis] is not None:
+                        inherited[axis] = _shifted(inherited[axis], offset[axis])
+        lost[node] = tuple(inherited)
+    return lost
+
+
+def _worst(among: Iterable[Loss]) -> Loss:
+    finite = [loss for loss in among if loss is not None]
+    return (max(low for low, _ in finite), max(high for _, high in finite)) if finite else None
+
+
+def _shifted(loss: Loss, distance: int) -> Loss:
+    return (0, 0) if loss is None else (max(0, loss[0] + distance), max(0, loss[1] - distance))
+
+
+def margins(graphs: Iterable[Graph], open_axes: frozenset[int], ndim: int) -> Margins:
+    """The most that anything which must cover the interior loses, on each side."""
+    found: list[list[Loss]] = [[] for _ in range(ndim)]
+    for graph in graphs if open_axes else ():
+        lost = losses(graph, open_axes)
+        for node, axes in _must_cover_interior(graph):
+            for axis in axes:
+                found[axis].append(lost[node][axis])
+    return tuple(_worst(along) or (0, 0) for along in found)
+
+
+def _must_cover_interior(graph: Graph) -> Iterator[tuple[Node, Iterable[int]]]:
+    for store in graph.stores:
+        yield from ((value, store.static.axes) for value in store.values)
+    for node in graph.nodes:
+        if isinstance(node.op, Reduce) and node.op.interior:
+            yield node.args[0], range(graph.ndim)
+
+
+def needs(graph: Graph, filled_axes: frozenset[int]) -> dict[Node, Reach]:
+    """For each node, the offsets from an interior cell at which it is needed, along filled axes."""
+    needed = {value: here(graph.ndim) for store in graph.stores for value in store.values}
+    for node in reversed(graph.nodes):
+        reach, passed = needed[node], filled_axes
+        match node.op:
+            case Shift() as shift:
+                reach = moved(reach, tuple(-n for n in shift.offset(graph.ndim)))
+            case Reduce() as reduce:
+                passed -= reduce.along(graph.ndim)
+            case Fill():
+                passed = frozenset()
+        for arg in node.args:
+            asked = tuple(
+                along if axis in passed and axis in arg.axes else (0, 0)
+                for axis, along in enumerate(reach)
+            )
+            needed[arg] = hull([asked, needed.get(arg, asked)])
+    return needed

@@ -1,0 +1,44 @@
+"""A schedule: how a machine runs, never what it computes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..builder.arguments import one_of, whole_number, whole_numbers
+from ..builder.errors import WrongTypeError, WrongValueError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """Choices that change speed and memory, and no result. The cost model makes those left open.
+
+    `om.Schedule(**dataclasses.asdict(s))` gives `s` back, after a trip through JSON too.
+    """
+
+    tile: tuple[int, ...] | None = None  # cells along each axis that are worked on together
+    steps_per_pass: int | None = None  # calls that share one trip through memory
+    keep: str = "auto"  # which shifted values are kept, not recomputed: "auto", "all" or "none"
+    in_place: bool = True  # whether a result may overwrite data that is no longer needed
+
+    def __post_init__(self) -> None:
+        one_of(self.keep, "choice for keep", ("auto", "all", "none"))
+        if self.tile is not None:
+            object.__setattr__(self, "tile", whole_numbers(self.tile, "a tile's size", least=1))
+        if self.steps_per_pass is not None:
+            steps = whole_number(self.steps_per_pass, "steps_per_pass", least=1)
+            object.__setattr__(self, "steps_per_pass", steps)
+        if not isinstance(self.in_place, bool):
+            raise WrongTypeError(f"in_place cannot be {self.in_place!r}.", "pass True or False.")
+
+    @classmethod
+    def checked(cls, schedule: object, ndim: int) -> Schedule:
+        if schedule is None:
+            return cls()
+        if not isinstance(schedule, Schedule):
+            raise WrongTypeError(f"{schedule!r} is not a schedule.", "pass om.Schedule(...).")
+        if schedule.tile is not None and len(schedule.tile) != ndim:
+            raise WrongValueError(
+                f"the tile {schedule.tile} does not have {ndim} dimension(s).",
+                "give one size for each axis.",
+            )
+        return schedule

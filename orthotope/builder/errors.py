@@ -1,0 +1,98 @@
+"""Errors and warnings that name the user's line, the cause and the fix."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from types import FrameType
+from typing import NamedTuple
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class Location(NamedTuple):
+    """A line of the user's program."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
+
+def user_frame() -> FrameType:
+    """The innermost frame that is not Orthotope's own."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return frame
+
+
+def user_line() -> Location:
+    frame = user_frame()
+    return Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def _message(cause: str, fix: str, at: Location) -> str:
+    return f"{at.file}:{at.line}: {cause}\nFix: {fix}"
+
+
+class OrthotopeError(Exception):
+    """The base of every error that Orthotope raises."""
+
+    def __init__(self, cause: str, fix: str, at: Location | None = None) -> None:
+        self.cause, self.fix, self.at = cause, fix, at or user_line()
+        super().__init__(cause, fix, self.at)
+
+    def __str__(self) -> str:
+        return _message(self.cause, self.fix, self.at)
+
+
+class WrongTypeError(OrthotopeError, TypeError):
+    """An object or a data type cannot be used here."""
+
+
+class WrongValueError(OrthotopeError, ValueError):
+    """An argument has the right type, but a value that cannot be used."""
+
+
+class OutOfRangeError(WrongValueError, IndexError):
+    """An axis, a component or a region does not exist."""
+
+
+class DoesNotFitError(WrongValueError, OverflowError):
+    """A number cannot be held by the type that it must take."""
+
+
+class UnknownNameError(WrongValueError, KeyError):
+    """A name is not among those on offer."""
+
+    @classmethod
+    def among(cls, what: str, name: object, known: Iterable[str]) -> UnknownNameError:
+        names = list(known)
+        close = difflib.get_close_matches(str(name).lower(), names, n=1)
+        listing = ", ".join(map(repr, names))
+        fix = f"use one of {listing}." if names else f"declare a {what} first."
+        if close:
+            fix = f"did you mean {close[0]!r}? Otherwise {fix}"
+        return cls(f"there is no {what} {name!r}.", fix)
+
+
+class BackendError(OrthotopeError, RuntimeError):
+    """A compiler, a library or a device is missing, or has failed."""
+
+
+class OutOfMemoryError(OrthotopeError, MemoryError):
+    """The state does not fit in the memory of the host or of the device."""
+
+
+class OrthotopeWarning(UserWarning):
+    """The program runs, but probably not as its author meant."""
+
+
+def warn(cause: str, fix: str, at: Location | None = None) -> None:
+    at = at or user_line()
+    warnings.warn_explicit(_message(cause, fix, at), OrthotopeWarning, at.file, at.line)

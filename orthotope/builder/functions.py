@@ -1,0 +1,138 @@
+"""The functions that a kernel calls on values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from . import nodes
+from .arguments import one_of, whole_numbers
+from .dtypes import Type, as_dtype, fits, kind
+from .errors import WrongTypeError, WrongValueError
+from .graph import Cast, Fill, Hint, Node, Shift
+from .rules import parse_rules
+from .statics import Static
+from .values import (
+    Vector,
+    as_operand,
+    components_of,
+    elementwise,
+    lift,
+    nodes_of,
+    shift_distances,
+    shifted,
+)
+
+
+def shift(v: Any, offset: int | Sequence[int], axis: int | Sequence[int] | None = None) -> Any:
+    """Moves data as `numpy.roll` does: the result at x is `v` at x - offset."""
+    distances = shift_distances(offset)
+    axes = None if axis is None else whole_numbers(axis, "an axis")
+    if axes is not None and len(distances) == 1:
+        distances *= len(axes)
+    if axes is not None and len(distances) != len(axes):
+        raise WrongValueError(
+            f"the shift has {len(distances)} distances for {len(axes)} axis number(s).",
+            "write om.shift(v, n, axis=a), or give a whole offset and no axis.",
+        )
+    return shifted(v, Shift(distances, axes))
+
+
+def reduce(
+    v: Any, op: str, *, axis: int | Sequence[int] | None = None, interior: bool = False
+) -> Any:
+    """The "sum", "min", "max", "any" or "all" of the valid cells, or along `axis` only."""
+    name = one_of(op, "reduction", nodes.REDUCTIONS)
+    axes = None if axis is None else whole_numbers(axis, "an axis")
+    if axes == ():
+        raise WrongValueError("the reduction has no axis.", "name one, or leave `axis` out.")
+    return lift(lambda node: nodes.reduction(node, name, axes, bool(interior)), v)
+
+
+def fill(v: Any, rule: Any) -> Any:
+    """Pads the interior of `v` again: by a boundary, or by the rules of a static.
+
+    `(static, component)` names the rules of one component.
+    """
+
+    def filled(v: Any, op: Fill) -> Any:
+        return lift(lambda node: nodes.derived(op, [nodes.settled(node)]), v)
+
+    if isinstance(rule, tuple) and len(rule) == 2 and isinstance(rule[0], Static):
+        return filled(v, Fill(rule[0], rule[0].part(rule[1])))
+    if not isinstance(rule, Static):
+        return filled(v, Fill(parse_rules(rule)))
+    if rule.components is None:
+        return filled(v, Fill(rule))
+    v = as_operand(v)
+    components = components_of(v)
+    if components is None:
+        raise WrongTypeError(
+            f"{rule.name!r} has rules for each component, but the value is not a vector.",
+            f"pass a vector, or name one component, as in ({rule.name}, 0).",
+        )
+    components.joined(rule.components)
+    if nodes_of(v)[0].width:
+        return filled(v, Fill(rule))
+    return Vector([filled(each, Fill(rule, k)) for k, each in enumerate(v)], components.names)
+
+
+def cast(v: Any, dtype: Any) -> Any:
+    """Converts as `astype` does. A float outside an integer type's range saturates; NaN gives 0."""
+    target = Type(as_dtype(dtype))
+
+    def convert(node: Node) -> Node:
+        number = nodes.literal(node)
+        if number is not None and kind(target.dtype) > 0 and fits(number, target.dtype):
+            return nodes.converted(node, target)
+        return nodes.derived(Cast(), [nodes.settled(node)], target)
+
+    return lift(convert, v)
+
+
+def buffered(v: Any) -> Any:
+    """A hint: compute `v` once and keep it, rather than again for each neighbour."""
+    return lift(lambda node: nodes.derived(Hint(keep=True), [nodes.settled(node)]), v)
+
+
+def inlined(v: Any) -> Any:
+    """A hint: compute `v` again wherever it is needed, rather than keep it."""
+    return lift(lambda node: nodes.derived(Hint(keep=False), [nodes.settled(node)]), v)
+
+
+def where(condition: Any, a: Any, b: Any) -> Any:
+    """`a` in the cells where `condition` holds, and `b` in the others."""
+    return elementwise("where", condition, a, b)
+
+
+def _unary(name: str, operation: str | None = None) -> Callable[[Any], Any]:
+    def function(x: Any) -> Any:
+        return elementwise(operation or name, x)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"{name}(x) in each cell."
+    return function
+
+
+def _binary(name: str, operation: str | None = None) -> Callable[[Any, Any], Any]:
+    def function(x: Any, y: Any) -> Any:
+        return elementwise(operation or name, x, y)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"{name}(x, y) in each cell."
+    return function
+
+
+abs, pow = _unary("abs", "absolute"), _binary("pow", "power")
+minimum, maximum, fmin, fmax = map(_binary, ("minimum", "maximum", "fmin", "fmax"))
+atan2, hypot, fmod = map(_binary, ("atan2", "hypot", "fmod"))
+copysign, nextafter = map(_binary, ("copysign", "nextafter"))
+fabs, sqrt, cbrt = map(_unary, ("fabs", "sqrt", "cbrt"))
+exp, exp2, expm1 = map(_unary, ("exp", "exp2", "expm1"))
+log, log2, log10, log1p = map(_unary, ("log", "log2", "log10", "log1p"))
+sin, cos, tan, asin, acos, atan = map(_unary, ("sin", "cos", "tan", "asin", "acos", "atan"))
+sinh, cosh, tanh = map(_unary, ("sinh", "cosh", "tanh"))
+asinh, acosh, atanh = map(_unary, ("asinh", "acosh", "atanh"))
+erf, erfc, tgamma, lgamma = map(_unary, ("erf", "erfc", "tgamma", "lgamma"))
+floor, ceil, trunc, rint, round = map(_unary, ("floor", "ceil", "trunc", "rint", "round"))
+isnan, isinf, isfinite, signbit = map(_unary, ("isnan", "isinf", "isfinite", "signbit"))

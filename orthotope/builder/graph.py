@@ -1,0 +1,201 @@
+"""The dataflow graph: a kernel exactly as its author wrote it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias, TypeVar
+
+import networkx as nx
+
+from .arguments import axis_number, axis_numbers
+from .dtypes import DType, Number, Type
+from .errors import Location, WrongValueError
+from .rules import AxisRule, Boundary
+from .statics import Owner, Static
+
+Offset: TypeAlias = tuple[int, ...]
+Region: TypeAlias = tuple[int | slice, ...]  # one entry for each axis of the static
+
+
+@dataclass(frozen=True)
+class Const:
+    value: Number = field(compare=False)
+    spelling: str = field(init=False, repr=False)  # tells -0.0 from 0.0, and makes NaN equal NaN
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "spelling", repr(self.value))
+
+
+@dataclass(frozen=True)
+class Load:
+    static: Static
+
+
+@dataclass(frozen=True)
+class Index:
+    axis: int
+
+
+@dataclass(frozen=True)
+class Size:
+    axis: int
+
+
+@dataclass(frozen=True)
+class Apply:
+    """An entry of `operations.OPERATIONS`, on operands that already have the types it needs."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Cast:
+    """Converts to the type of its node."""
+
+
+@dataclass(frozen=True)
+class Shift:
+    """The result at x is the operand at x - offset."""
+
+    distances: Offset
+    axes: tuple[int, ...] | None  # None: one distance for each axis
+
+    def offset(self, ndim: int, at: Location | None = None) -> Offset:
+        if self.axes is not None:
+            moves = list(
+                zip((axis_number(a, ndim, at) for a in self.axes), self.distances, strict=True)
+            )
+            return tuple(sum(n for moved, n in moves if moved == axis) for axis in range(ndim))
+        if len(self.distances) != ndim:
+            raise WrongValueError(
+                f"the offset has {len(self.distances)} number(s) for {ndim} dimension(s).",
+                "give one number for each axis, or write om.shift(v, n, axis=a).",
+                at,
+            )
+        return self.distances
+
+
+@dataclass(frozen=True)
+class Reduce:
+    combine: str  # "add", "minimum" or "maximum"
+    axes: tuple[int, ...] | None  # None: all
+    interior: bool
+
+    def along(self, ndim: int, at: Location | None = None) -> frozenset[int]:
+        return frozenset(range(ndim) if self.axes is None else axis_numbers(self.axes, ndim, at))
+
+
+@dataclass(frozen=True)
+class Fill:
+    """Pads the operand's interior again, by given rules or by those of a static."""
+
+    rules: AxisRule | Boundary | Static
+    part: int | None = None  # the static's component; a vector operand takes each in turn
+
+
+@dataclass(frozen=True)
+class Component:
+    number: int
+
+
+@dataclass(frozen=True)
+class Hint:
+    keep: bool
+
+
+Instruction: TypeAlias = (
+    Const | Load | Index | Size | Apply | Cast | Shift | Reduce | Fill | Component | Hint
+)
+
+
+@dataclass(eq=False, slots=True)
+class Origin:
+    """Where a value was made, and the variable in which it was first seen."""
+
+    at: Location
+    name: str | None = None
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
+class Node:
+    op: Instruction
+    args: tuple[Node, ...]
+    type: Type
+    axes: frozenset[int]  # those along which it varies
+    width: int | None  # its number of components, if it is a vector
+    owner: Owner | None  # None while it is made of numbers alone
+    origin: Origin
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def parts(self) -> tuple[int | None, ...]:
+        return (None,) if self.width is None else tuple(range(self.width))
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    static: Static
+    values: tuple[Node, ...]  # one for the whole static, or one for each component
+    region: Region | None
+    at: Location
+
+    def value(self, part: int | None) -> tuple[Node, int | None]:
+        """The node that one component receives, and which component of that node."""
+        node = self.values[part if part is not None and len(self.values) > 1 else 0]
+        return node, None if node.width is None else part
+
+
+Vertex = TypeVar("Vertex", bound=Hashable)
+
+
+def operands_first(
+    results: Iterable[Vertex], operands: Callable[[Vertex], Iterable[Vertex]]
+) -> tuple[Vertex, ...]:
+    """All that `results` need and nothing else, each after its operands."""
+    needs: nx.DiGraph[Any] = nx.DiGraph()
+    root = object()
+    needs.add_node(root)
+    pending: list[Any] = [root]
+    while pending:
+        user = pending.pop()
+        for operand in results if user is root else operands(user):
+            if operand not in needs:
+                pending.append(operand)
+            needs.add_edge(user, operand)
+    return tuple(nx.dfs_postorder_nodes(needs, root))[:-1]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    ndim: int
+    stores: tuple[Store, ...]
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        values = [value for store in self.stores for value in store.values]
+        return operands_first(values, lambda node: node.args)
+
+    def verify(self) -> None:
+        """Checks the axes of values that were made before they met a machine."""
+        for node in self.nodes:
+            if isinstance(node.op, Shift):
+                node.op.offset(self.ndim, node.origin.at)
+            elif isinstance(node.op, Reduce):
+                node.op.along(self.ndim, node.origin.at)
+
+    def __str__(self) -> str:
+        names = {node: f"%{number}" for number, node in enumerate(self.nodes)}
+        lines = []
+        for node in self.nodes:
+            args = "".join(f" {names[arg]}" for arg in node.args)
+            lines.append(f"{names[node]}: {node.type} = {node.op}{args}  # {node.origin.at}")
+        for store in self.stores:
+            region = "" if store.region is None else list(store.region)
+            values = ", ".join(names[value] for value in store.values)
+            lines.append(f"{store.static.name}{region} <- {values}  # {store.at}")
+        return "\n".join(lines)

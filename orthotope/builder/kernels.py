@@ -1,0 +1,195 @@
+"""Kernels, sequences of them, and the builder that records a kernel's stores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from . import nodes
+from .arguments import axis_number, whole_number
+from .dtypes import FLOAT32, FLOAT64, INT64, Type, kind
+from .errors import Location, OutOfRangeError, WrongTypeError, WrongValueError, user_line, warn
+from .graph import Graph, Index, Load, Node, Region, Size, Store
+from .statics import Owner, Static, check_owner
+from .values import Value, as_operand, components_of, nodes_of, note_names, wrap
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Kernel:
+    """A function of the builder, recorded as a graph. `Simulation.run` calls it."""
+
+    owner: Owner
+    name: str
+    at: Location
+    graph: Graph
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name!r} from {self.at}>"
+
+    def __call__(self, *_: object) -> None:
+        raise WrongTypeError(
+            f"the kernel {self.name!r} is not a function any more.",
+            f"run it with sim.run({self.name!r}), or join kernels with m.sequence; "
+            "code that kernels share goes in a plain function.",
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sequence:
+    """A kernel that means calling others in turn."""
+
+    owner: Owner
+    name: str
+    at: Location
+    calls: tuple[Routine, ...]
+
+    def __repr__(self) -> str:
+        return f"<sequence {self.name!r} of {[call.name for call in self.calls]}>"
+
+
+Routine: TypeAlias = Kernel | Sequence
+
+
+def kernel_calls(routine: Routine) -> list[Kernel]:
+    """The kernels that one call of `routine` runs, in order."""
+    calls, pending = [], [routine]
+    while pending:
+        each = pending.pop()
+        if isinstance(each, Kernel):
+            calls.append(each)
+        else:
+            pending += reversed(each.calls)
+    return calls
+
+
+@dataclass(frozen=True)
+class Program:
+    """A machine as it stood when it was built."""
+
+    owner: Owner
+    statics: tuple[Static, ...]
+    routines: tuple[Routine, ...]  # each after those that it calls
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [routine for routine in self.routines if isinstance(routine, Kernel)]
+
+
+class Builder:
+    """The `b` that a kernel function receives."""
+
+    def __init__(self, owner: Owner) -> None:
+        self._owner = owner
+        self._stores: list[Store] | None = []
+
+    @property
+    def ndim(self) -> int:
+        return self._owner.ndim
+
+    def load(self, static: Static) -> Any:
+        """The static as it was when the kernel began: a value, or a vector if it has components."""
+        self._check(static)
+        width = static.components.count if static.components else None
+        node = nodes.leaf(Load(static), static.type, self._owner, static.axes, width)
+        return wrap(node, static.components)
+
+    def index(self, axis: int) -> Value:
+        """Each cell's position along `axis`, from 0 at the first cell of the interior."""
+        axis = axis_number(axis, self.ndim)
+        return Value(nodes.leaf(Index(axis), Type(INT64, weak=True), self._owner, [axis]))
+
+    def size(self, axis: int) -> Value:
+        """The number of interior cells along `axis`."""
+        axis = axis_number(axis, self.ndim)
+        return Value(nodes.leaf(Size(axis), Type(INT64, weak=True), self._owner))
+
+    def store(self, static: Static, value: Any, region: Any = None) -> None:
+        """Writes `value` when the kernel ends: everywhere, or in a `numpy.s_[...]` region."""
+        self._check(static)
+        if self._stores is None:
+            raise WrongValueError(
+                "this builder's kernel has already been declared.", "store inside its function."
+            )
+        operand = as_operand(value)
+        note_names([operand])
+        if components := components_of(operand):
+            if static.components is None:
+                raise WrongTypeError(
+                    f"a vector cannot be stored in {static.name!r}, which has no components.",
+                    "store one component, or declare the array with components=...",
+                )
+            components.joined(static.components)
+        values = tuple(self._storable(static, node) for node in nodes_of(operand))
+        where = None if region is None else _parse_region(region, static)
+        if static.dtype == FLOAT32 and any(n.type == Type(FLOAT64) for n in nodes_of(operand)):
+            warn(
+                f"the value stored in the float32 {static.name!r} was computed in float64.",
+                "keep its operands float32 (NumPy's float64 numbers are not weak), "
+                'or write om.cast(value, "float32").',
+            )
+        self._stores.append(Store(static, values, where, user_line()))
+
+    def _check(self, static: object) -> None:
+        if not isinstance(static, Static):
+            raise WrongTypeError(
+                f"{static!r} is not a static.", "pass what m.array or m.scalar returned."
+            )
+        check_owner(static.owner, self._owner, f"the static {static.name!r}")
+
+    def _storable(self, static: Static, node: Node) -> Node:
+        check_owner(node.owner, self._owner, "the stored value")
+        if extra := sorted(node.axes.difference(static.axes)):
+            if not static.axes:
+                raise WrongTypeError(
+                    f"an array value cannot be stored in the scalar {static.name!r}.",
+                    'reduce it first, as in om.reduce(v, "sum").',
+                )
+            raise WrongTypeError(
+                f"the value varies along axis {extra[0]}, which {static.name!r} lacks.",
+                f'reduce it first, as in om.reduce(v, "sum", axis={extra[0]}).',
+            )
+        if kind(node.dtype) > kind(static.dtype):
+            raise WrongTypeError(
+                f"storing {node.dtype} in the {static.dtype} {static.name!r} would lose data.",
+                f'write om.cast(value, "{static.dtype}") if you mean it.',
+            )
+        return nodes.converted(node, Type(static.dtype))
+
+
+def record(owner: Owner, function: Callable[[Builder], object]) -> Graph:
+    builder = Builder(owner)
+    try:
+        function(builder)
+        graph = Graph(owner.ndim, tuple(builder._stores or ()))
+    finally:
+        builder._stores = None
+    graph.verify()
+    return graph
+
+
+def _parse_region(region: Any, static: Static) -> Region:
+    """One entry for each axis of the static, as NumPy reads an index."""
+    entries = list(region) if isinstance(region, tuple) else [region]
+    dots = [position for position, entry in enumerate(entries) if entry is Ellipsis]
+    missing = len(static.axes) - len(entries) + len(dots)
+    if missing < 0 or len(dots) > 1 or not static.axes:
+        raise OutOfRangeError(
+            f"the region {region!r} does not fit the {len(static.axes)} axes of {static.name!r}.",
+            "give at most one index or slice for each axis of the static.",
+        )
+    position = dots[0] if dots else len(entries)
+    entries[position : position + 1] = [slice(None)] * missing
+    return tuple(map(_region_entry, entries))
+
+
+def _region_entry(entry: Any) -> int | slice:
+    if not isinstance(entry, slice):
+        return whole_number(entry, "an entry of a region that is not a slice")
+    start, stop, step = (
+        None if bound is None else whole_number(bound, "a bound of a region")
+        for bound in (entry.start, entry.stop, entry.step)
+    )
+    if step == 0:
+        raise WrongValueError("a region's step is zero.", "use a step of 1 or more.")
+    return slice(start, stop, step)

@@ -1,0 +1,174 @@
+"""Makes nodes. Every conversion becomes explicit here, so later passes know no promotion."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from . import dtypes
+from .dtypes import BOOL, FLOAT64, INT64, UINT64, DType, Type, kind
+from .errors import WrongTypeError, WrongValueError, user_line
+from .graph import Apply, Cast, Component, Const, Instruction, Node, Origin, Reduce
+from .operations import COMPARISONS, OPERATIONS, evaluate
+from .statics import Owner, check_owner
+
+
+def leaf(
+    op: Instruction,
+    type: Type,
+    owner: Owner | None = None,
+    axes: Sequence[int] = (),
+    width: int | None = None,
+) -> Node:
+    return Node(op, (), type, frozenset(axes), width, owner, Origin(user_line()))
+
+
+def derived(
+    op: Instruction, args: Sequence[Node], type: Type | None = None, drop: Sequence[int] = ()
+) -> Node:
+    """A node with the axes, components and machine of its operands."""
+    owners = [arg.owner for arg in args if arg.owner is not None]
+    for owner in owners[1:]:
+        check_owner(owner, owners[0], "an operand")
+    widths = [] if isinstance(op, Component) else [arg.width for arg in args if arg.width]
+    return Node(
+        op,
+        tuple(args),
+        type or args[0].type,
+        frozenset().union(*(arg.axes for arg in args)).difference(drop),
+        widths[0] if widths else None,
+        owners[0] if owners else None,
+        Origin(user_line()),
+    )
+
+
+def constant(number: Any) -> Node:
+    """Python's numbers are weak, and NumPy's keep their type."""
+    if isinstance(number, np.generic | np.ndarray) and number.ndim == 0:
+        return leaf(Const(number.item()), Type(dtypes.as_dtype(number.dtype)))
+    if isinstance(number, bool):
+        return leaf(Const(number), Type(BOOL, weak=True))
+    if isinstance(number, numbers.Integral):
+        return leaf(Const(int(number)), Type(INT64, weak=True))
+    if isinstance(number, numbers.Real) or getattr(number, "is_number", False) is True:
+        return leaf(Const(float(number)), Type(FLOAT64, weak=True))
+    raise WrongTypeError(
+        f"{type(number).__name__} is not a value.",
+        "use a number or the result of b.load; data enters a kernel through m.array.",
+    )
+
+
+def literal(node: Node) -> dtypes.Number | None:
+    return node.op.value if isinstance(node.op, Const) else None
+
+
+def converted(node: Node, target: Type) -> Node:
+    """`node` in the type that it must take. A Python number that does not fit is refused."""
+    number = literal(node)
+    if number is not None and node.type.weak and kind(node.dtype) <= kind(target.dtype):
+        op = Const(dtypes.rounded(number, target.dtype))
+        return Node(op, (), target, node.axes, None, None, node.origin)
+    return node if node.type == target else derived(Cast(), [node], target)
+
+
+def settled(node: Node) -> Node:
+    """`node` in its own type, which a very large Python integer does not fit."""
+    return converted(node, node.type)
+
+
+def truth(node: Node) -> Node:
+    return converted(settled(node), Type(BOOL, node.type.weak))
+
+
+def apply(name: str, *args: Node) -> Node:
+    if name == "where":
+        common = dtypes.promote([arg.type for arg in args[1:]])
+        branches = [converted(arg, common) for arg in args[1:]]
+        return derived(Apply(name), [truth(args[0]), *branches], common)
+    if name in COMPARISONS and max(kind(arg.dtype) for arg in args) == 1:
+        return _compare_integers(name, *args)
+    common = _operand_type(name, dtypes.promote([arg.type for arg in args]))
+    operands = [converted(arg, common) for arg in args]
+    if name == "power" and (product := _simple_power(*operands)):
+        return product
+    result = Type(BOOL, common.weak) if OPERATIONS[name].gives_bool else common
+    return derived(Apply(name), operands, result)
+
+
+def _operand_type(name: str, common: Type) -> Type:
+    takes, found = OPERATIONS[name].takes, kind(common.dtype)
+    if takes == "float" and found < 2:
+        return Type(FLOAT64, common.weak)
+    if takes in ("counting", "shifts") and found == 0:
+        return Type(INT64 if common.weak else np.dtype("int8"), common.weak)
+    if takes == "numbers" and found == 0:
+        raise WrongTypeError(
+            f"{name} is not defined for bool.", 'use ^ or ~, or om.cast(v, "int32") first.'
+        )
+    if takes in ("bits", "shifts") and found == 2:
+        raise WrongTypeError(
+            f"{name} is not defined for operands that meet as {common.dtype}.",
+            "bracket comparisons, as in (a < b) & (b < c), or om.cast to one integer type.",
+        )
+    return common
+
+
+def _simple_power(base: Node, exponent: Node) -> Node | None:
+    """Small constant powers, without a call to pow."""
+    number = literal(exponent)
+    if number is not None and number < 0 and kind(base.dtype) == 1:
+        raise WrongValueError(
+            "an integer cannot be raised to a negative power.", "make the exponent a float."
+        )
+    if number == 0.5:
+        return apply("sqrt", base)
+    if number == -1:
+        return apply("divide", constant(1), base)
+    if number in (2, 3, 4):
+        square = apply("multiply", base, base)
+        return square if number == 2 else apply("multiply", square, base if number == 3 else square)
+    return None
+
+
+def _compare_integers(name: str, left: Node, right: Node) -> Node:
+    """Exact for any two integer types, and for Python integers of any size."""
+    result = Type(BOOL, left.type.weak and right.type.weak)
+
+    def compare(name: str, dtype: DType, *args: Node) -> Node:
+        return derived(Apply(name), [converted(arg, Type(dtype)) for arg in args], result)
+
+    def outcome(left: dtypes.Number, right: dtypes.Number) -> bool:
+        return bool(evaluate(name, np.array(left, object), np.array(right, object)))
+
+    for one, other in ((left, right), (right, left)):
+        if (number := literal(one)) is not None:
+            dtype = other.dtype if kind(other.dtype) == 1 else INT64
+            if dtypes.fits(number, dtype):
+                return compare(name, dtype, left, right)
+            always = outcome(number, 0) if one is left else outcome(0, number)
+            return compare("equal" if always else "not_equal", dtype, other, other)
+    common = np.result_type(left.dtype, right.dtype)
+    if kind(common) == 1:
+        return compare(name, common, left, right)
+    signed = left if left.dtype.kind == "i" else right
+    negative = compare("less", signed.dtype, signed, constant(0))
+    if_negative = constant(outcome(-1, 0) if signed is left else outcome(0, -1))
+    return apply("where", negative, if_negative, compare(name, UINT64, left, right))
+
+
+REDUCTIONS = {"sum": "add", "min": "minimum", "max": "maximum", "any": "maximum", "all": "minimum"}
+
+
+def reduction(node: Node, name: str, axes: tuple[int, ...] | None, interior: bool) -> Node:
+    node = truth(node) if name in ("any", "all") else settled(node)
+    result = node.type
+    if name == "sum":
+        total = {"f": FLOAT64, "u": UINT64}.get(node.dtype.kind, INT64)
+        node = converted(node, Type(total, result.weak))
+        result = result if kind(total) == 2 else node.type
+    op = Reduce(REDUCTIONS[name], axes, interior)
+    dropped = op.along(node.owner.ndim) if node.owner else ()
+    return converted(derived(op, [node], drop=tuple(dropped)), result)

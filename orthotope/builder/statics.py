@@ -1,0 +1,111 @@
+"""Statics: the state that lasts from one kernel to the next."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from .arguments import is_sequence, valid_name, whole_number
+from .dtypes import DType, Number, Type
+from .errors import Location, OutOfRangeError, UnknownNameError, WrongValueError
+
+
+@dataclass(frozen=True, eq=False)
+class Owner:
+    """The identity of a machine, which its statics and values carry."""
+
+    name: str
+    ndim: int
+
+
+@dataclass(frozen=True)
+class Components:
+    """The components of a vector: how many, and their names if they have any."""
+
+    count: int
+    names: tuple[str, ...] | None = None
+
+    @classmethod
+    def parse(cls, components: Any) -> Components:
+        if not is_sequence(components):
+            return cls(whole_number(components, "the number of components", least=1))
+        names = tuple(valid_name(name, "a component") for name in components)
+        if not names or len(set(names)) < len(names):
+            raise WrongValueError(
+                f"the component names {names} are empty or repeat.", "name each component once."
+            )
+        return cls(len(names), names)
+
+    def number(self, key: Any) -> int:
+        if isinstance(key, str):
+            if self.names is None or key not in self.names:
+                raise UnknownNameError.among("component", key, self.names or ())
+            return self.names.index(key)
+        number = whole_number(key, "a component")
+        if not -self.count <= number < self.count:
+            raise OutOfRangeError(
+                f"there is no component {number} among {self.count}.",
+                f"use 0 to {self.count - 1}; to shift a vector, index it with a tuple.",
+            )
+        return number % self.count
+
+    def joined(self, other: Components) -> Components:
+        """The components of a result that has both as operands."""
+        if self.count != other.count or (self.names and other.names and self.names != other.names):
+            raise WrongValueError(
+                f"vectors with components {self} and {other} do not match.",
+                "give both the same components, in the same order.",
+            )
+        return self if self.names else other
+
+    def label(self, number: int) -> str:
+        return self.names[number] if self.names else str(number)
+
+    def __str__(self) -> str:
+        return str(self.names or self.count)
+
+
+@dataclass(frozen=True, eq=False)
+class Static:
+    """An array or a scalar of a machine. Kernels load and store it."""
+
+    owner: Owner = field(repr=False)
+    name: str
+    type: Type
+    axes: tuple[int, ...]  # empty for a scalar
+    at: Location = field(repr=False)
+    components: Components | None = None
+    initial: Number = field(default=0, repr=False)
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def parts(self) -> tuple[int | None, ...]:
+        """Its component numbers, or None alone where it is not a vector."""
+        return tuple(range(self.components.count)) if self.components else (None,)
+
+    def label(self, part: int | None) -> str:
+        if part is None or self.components is None:
+            return self.name
+        return f"{self.name}[{self.components.label(part)}]"
+
+    def part(self, key: Any) -> int:
+        if self.components is None:
+            raise WrongValueError(
+                f"{self.name!r} has no components, so no component {key!r}.",
+                "name the static alone.",
+            )
+        return self.components.number(key)
+
+    def __repr__(self) -> str:
+        return f"<{'array' if self.axes else 'scalar'} {self.name!r}: {self.type}>"
+
+
+def check_owner(found: Owner | None, expected: Owner, what: str) -> None:
+    if found is not None and found is not expected:
+        raise WrongValueError(
+            f"{what} belongs to another machine ({found.name!r}), not to {expected.name!r}.",
+            "declare it on the machine that uses it.",
+        )

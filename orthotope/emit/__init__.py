@@ -1,0 +1,1 @@
+"""From the plan to loops, and from loops to C++ or CUDA text."""

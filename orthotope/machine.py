@@ -1,0 +1,159 @@
+"""Machine: the one module that knows the builder, the analysis, the emitters and the runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from collections.abc import Sequence as SequenceOf
+from functools import partial
+from typing import Any, overload
+
+from .analysis.checks import check
+from .analysis.grid import make_grid
+from .analysis.schedule import Schedule
+from .builder import nodes
+from .builder.arguments import axis_numbers, one_of, valid_name, whole_number
+from .builder.dtypes import FLOAT64, Type, as_dtype, kind, rounded
+from .builder.errors import UnknownNameError, WrongTypeError, WrongValueError, user_line
+from .builder.kernels import Builder, Kernel, Program, Routine, Sequence, record
+from .builder.statics import Components, Owner, Static, check_owner
+from .runtime.backends import Options, start
+from .runtime.simulation import Simulation
+
+KernelFunction = Callable[[Builder], object]
+
+
+class Machine:
+    """Named statics, which hold the state, and kernels, which change it."""
+
+    def __init__(self, name: str, ndim: int) -> None:
+        ndim = whole_number(ndim, "ndim")
+        if not 1 <= ndim <= 6:
+            raise WrongValueError(f"a machine cannot have {ndim} dimensions.", "use 1 to 6.")
+        self._owner = Owner(valid_name(name, "a machine"), ndim)
+        self._statics: dict[str, Static] = {}
+        self._routines: dict[str, Routine] = {}
+
+    @property
+    def name(self) -> str:
+        return self._owner.name
+
+    @property
+    def ndim(self) -> int:
+        return self._owner.ndim
+
+    def array(
+        self,
+        name: str,
+        dtype: Any = "float64",
+        *,
+        axes: SequenceOf[int] | None = None,
+        components: int | SequenceOf[str] | None = None,
+    ) -> Static:
+        """Declares an array of zeros that varies along `axes` (by default, all of them)."""
+        along = tuple(range(self.ndim)) if axes is None else axis_numbers(axes, self.ndim)
+        if not along or list(along) != sorted(along):
+            raise WrongValueError(
+                f"an array cannot have axes={axes!r}.",
+                "list one axis or more, in rising order; m.scalar declares a static with none.",
+            )
+        parts = None if components is None else Components.parse(components)
+        name = _unused(name, "static", self._statics)
+        static = Static(self._owner, name, Type(as_dtype(dtype)), along, user_line(), parts)
+        self._statics[name] = static
+        return static
+
+    def scalar(self, name: str, dtype: Any = None, *, initial: Any = 0) -> Static:
+        """Declares a parameter or a result. With no `dtype` it is a weak float64."""
+        type = Type(FLOAT64, weak=True) if dtype is None else Type(as_dtype(dtype))
+        name = _unused(name, "static", self._statics)
+        first = nodes.constant(initial)
+        number = nodes.literal(first)
+        assert number is not None
+        if kind(first.dtype) > kind(type.dtype) and number != 0:
+            raise WrongTypeError(
+                f"the {type.dtype} scalar {name!r} cannot start as {initial!r}.",
+                "give it a number of its own kind.",
+            )
+        static = Static(self._owner, name, type, (), user_line(), None, rounded(number, type.dtype))
+        self._statics[name] = static
+        return static
+
+    @overload
+    def kernel(self, function: KernelFunction, name: str | None = None) -> Kernel: ...
+    @overload
+    def kernel(self, *, name: str | None = None) -> Callable[[KernelFunction], Kernel]: ...
+    def kernel(self, function: KernelFunction | None = None, name: str | None = None) -> Any:
+        """Declares a kernel. `function(b)` runs once, now, and leaves a dataflow graph."""
+        if function is None:
+            return partial(self.kernel, name=name)
+        if not callable(function):
+            raise WrongTypeError(
+                f"{function!r} is not a function.",
+                'write @m.kernel, or m.kernel(function, name="step").',
+            )
+        name = getattr(function, "__name__", None) if name is None else name
+        name = _unused(name, "kernel", self._routines)
+        kernel = Kernel(self._owner, name, user_line(), record(self._owner, function))
+        self._routines[name] = kernel
+        return kernel
+
+    def sequence(self, name: str, *kernels: Routine | str) -> Sequence:
+        """Declares a kernel that means calling these, in turn."""
+        name = _unused(name, "kernel", self._routines)
+        sequence = Sequence(self._owner, name, user_line(), tuple(map(self._routine, kernels)))
+        self._routines[name] = sequence
+        return sequence
+
+    def build(
+        self,
+        shape: int | SequenceOf[int],
+        boundary: Any,
+        *,
+        backend: str = "auto",
+        math: str = "fused",
+        override: Mapping[Any, Any] | None = None,
+        schedule: Schedule | None = None,
+        threads: int | None = None,
+    ) -> Simulation:
+        """Compiles the machine for a grid, and allocates its state."""
+        options = Options(
+            one_of(backend, "back end", ("auto", "numpy", "cpp", "cuda")),
+            one_of(math, "math mode", ("strict", "fused", "fast")),
+            Schedule.checked(schedule, self.ndim),
+            None if threads is None else whole_number(threads, "threads", least=1),
+        )
+        program = self._program()
+        grid = make_grid(program, shape, boundary, override)
+        check(program, grid)
+        return Simulation(program, grid, start(program, grid, options))
+
+    def _program(self) -> Program:
+        return Program(self._owner, tuple(self._statics.values()), tuple(self._routines.values()))
+
+    def _routine(self, kernel: object) -> Routine:
+        if isinstance(kernel, Kernel | Sequence):
+            check_owner(kernel.owner, self._owner, f"the kernel {kernel.name!r}")
+            return kernel
+        if not isinstance(kernel, str):
+            raise WrongTypeError(
+                f"{kernel!r} is not a kernel.", "pass what m.kernel returned, or its name."
+            )
+        if kernel not in self._routines:
+            raise UnknownNameError.among("kernel", kernel, self._routines)
+        return self._routines[kernel]
+
+    def __repr__(self) -> str:
+        return (
+            f"<machine {self.name!r} in {self.ndim} dimension(s), "
+            f"statics {list(self._statics)}, kernels {list(self._routines)}>"
+        )
+
+
+def _unused(name: object, what: str, taken: Mapping[str, Static | Routine]) -> str:
+    name = valid_name(name, f"a {what}")
+    if name in taken:
+        raise WrongValueError(
+            f"the {what} {name!r} was already declared, at {taken[name].at}.",
+            "choose another name" + (", with name=..." if what == "kernel" else "."),
+        )
+    return name

@@ -1,0 +1,1 @@
+"""Compiles, caches, holds the state and runs."""

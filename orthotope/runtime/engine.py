@@ -1,0 +1,43 @@
+"""What `Simulation` needs from a back end."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from ..builder.kernels import Routine
+from ..builder.operations import Array
+from ..builder.statics import Static
+
+
+class Engine(ABC):
+    name: str
+    source: str
+
+    @abstractmethod
+    def storage(self, static: Static) -> Any:
+        """The static's whole allocation, not copied. A scalar has no dimensions."""
+
+    @abstractmethod
+    def run(self, routine: Routine, steps: int, until: Static | None) -> int:
+        """Makes `steps` calls, or fewer if one leaves `until` true, and returns how many."""
+
+    @abstractmethod
+    def explain(self) -> str: ...
+
+    def batch(self, routine: Routine) -> int:
+        """A number of calls that ends soon, and that loses no speed by running on its own."""
+        return 1
+
+    def to_host(self, stored: Any) -> Array:
+        """A NumPy copy of some storage."""
+        return np.array(stored, order="C")
+
+    def adopt(self, data: Any) -> Any:
+        """The caller's data, as the kind of array that can be assigned to storage."""
+        return np.asarray(data)
+
+    def wait(self) -> None:  # noqa: B027
+        """Returns when all calls so far have finished."""

@@ -1,0 +1,245 @@
+"""The NumPy back end. It interprets each graph as written, and is the judge of the others."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from ..analysis.boxes import Reach, here
+from ..analysis.grid import Grid
+from ..analysis.regions import losses, needs
+from ..builder import graph as ops
+from ..builder.graph import Graph, Node, Store
+from ..builder.kernels import Kernel, Program, Routine, kernel_calls
+from ..builder.operations import OPERATIONS, Array, convert, evaluate, identity
+from ..builder.rules import Clamp, Dirichlet, Fixed, Mirror, Neumann, Sides, amount_of
+from ..builder.statics import Static
+from .engine import Engine
+
+State = dict[Static, Array]
+
+
+class Reference(Engine):
+    name = "numpy"
+
+    def __init__(self, program: Program, grid: Grid) -> None:
+        self._state: State = {
+            static: np.full(grid.allocation(static), static.initial, static.dtype)
+            for static in program.statics
+        }
+        self._kernels = {kernel: Interpreter(kernel.graph, grid) for kernel in program.kernels}
+        self.source = "\n".join(map(_listing, program.kernels))
+
+    def storage(self, static: Static) -> Array:
+        return self._state[static]
+
+    def run(self, routine: Routine, steps: int, until: Static | None) -> int:
+        calls = kernel_calls(routine)
+        for done in range(steps):
+            state = self._state
+            for kernel in calls:
+                state = self._kernels[kernel].call(state)
+            self._state = state
+            if until is not None and state[until]:
+                return done + 1
+        return steps
+
+    def explain(self) -> str:
+        return f"The numpy back end runs each graph as written, node by node.\n\n{self.source}"
+
+
+def _listing(kernel: Kernel) -> str:
+    return f"kernel {kernel.name}  # {kernel.at}\n{kernel.graph}\n"
+
+
+class Interpreter:
+    """Evaluates one graph with whole arrays.
+
+    Every value has a first dimension for components and then one for each axis, of length 1 where
+    it does not vary. Along a filled axis it covers the cells at which it is needed; along the
+    others, the allocation.
+    """
+
+    def __init__(self, graph: Graph, grid: Grid) -> None:
+        self.graph, self.grid = graph, grid
+        self.filled = grid.axes("filled")
+        self.needed = needs(graph, self.filled)
+        self.lost = losses(graph, grid.axes("open"))
+        self.uses = Counter(arg for node in graph.nodes for arg in node.args)
+        self.uses.update(value for store in graph.stores for value in store.values)
+
+    def call(self, state: State) -> State:
+        values: dict[Node, Array] = {}
+        uses = self.uses.copy()
+        with np.errstate(all="ignore"):
+            for node in self.graph.nodes:
+                values[node] = self._evaluate(node, values, state)
+                assert values[node].dtype == node.dtype, node.op
+                for arg in node.args:
+                    uses[arg] -= 1
+                    if not uses[arg]:
+                        del values[arg]
+        written = {store.static: state[store.static].copy() for store in self.graph.stores}
+        for store in self.graph.stores:
+            self._commit(store, values, self._spread(store.static, written[store.static]))
+        return state | written
+
+    def _evaluate(self, node: Node, values: dict[Node, Array], state: State) -> Array:
+        reach, ndim = self.needed[node], self.grid.ndim
+
+        def operand(arg: Node, reach: Reach = reach) -> Array:
+            return self._crop(arg, values[arg], reach)
+
+        match node.op:
+            case ops.Const(value):
+                return np.full((1,) * (ndim + 1), value, node.dtype)
+            case ops.Size(axis):
+                return np.full((1,) * (ndim + 1), self.grid.shape[axis], node.dtype)
+            case ops.Index(axis):
+                return _along(self._cells(axis, reach) - self.grid.margins[axis][0], axis, ndim)
+            case ops.Load(static):
+                return self._padded(node, self._spread(static, state[static]), state)
+            case ops.Fill():
+                return self._padded(node, operand(node.args[0], here(ndim)), state)
+            case ops.Apply(name):
+                return evaluate(name, *map(operand, node.args))
+            case ops.Cast():
+                return convert(operand(node.args[0]), node.dtype)
+            case ops.Hint():
+                return operand(node.args[0])
+            case ops.Component(number):
+                return operand(node.args[0])[number : number + 1]
+            case ops.Shift() as shift:
+                offset = shift.offset(ndim)
+                source = tuple((a - n, b - n) for (a, b), n in zip(reach, offset, strict=True))
+                result = operand(node.args[0], source)
+                for axis in node.axes - self.filled:  # what wraps on an open axis is not valid
+                    result = np.roll(result, offset[axis], axis + 1)
+                return result
+            case ops.Reduce() as reduce:
+                along = reduce.along(ndim)
+                kept = tuple((0, 0) if a in along else reach[a] for a in range(ndim))
+                return self._reduce(reduce, node.args[0], operand(node.args[0], kept))
+
+    def _cells(self, axis: int, reach: Reach) -> Array:
+        low, high = reach[axis]
+        return np.arange(low, self.grid.extents[axis] + high, dtype=np.int64)
+
+    def _crop(self, node: Node, value: Array, reach: Reach) -> Array:
+        for axis in node.axes & self.filled:
+            (low, high), first = reach[axis], self.needed[node][axis][0]
+            value = _cut(value, axis, slice(low - first, self.grid.shape[axis] + high - first))
+        return value
+
+    def _spread(self, static: Static, stored: Array) -> Array:
+        """A view of a static's storage with all the dimensions of a value."""
+        sizes = [n if axis in static.axes else 1 for axis, n in enumerate(self.grid.extents)]
+        return stored.reshape(len(static.parts), *sizes)
+
+    def _valid(self, node: Node, axis: int) -> slice:
+        low, high = self.lost[node][axis] or (0, 0)
+        return slice(low, max(low, self.grid.extents[axis] - high))
+
+    def _interior(self, axis: int) -> slice:
+        cells = self.grid.interior(axis).at(self.grid.extents[axis])
+        return slice(cells.start, cells.stop)
+
+    def _reduce(self, reduce: ops.Reduce, node: Node, value: Array) -> Array:
+        along = sorted(reduce.along(self.grid.ndim))
+        for axis in along:
+            shape = list(value.shape)
+            shape[axis + 1] = self.grid.extents[axis]
+            counted = self._interior(axis) if reduce.interior else self._valid(node, axis)
+            value = _cut(np.broadcast_to(value, shape), axis, counted)
+        ufunc: Any = OPERATIONS[reduce.combine].evaluate
+        result: Array = ufunc.reduce(
+            value,
+            tuple(axis + 1 for axis in along),
+            keepdims=True,
+            initial=identity(reduce.combine, node.dtype),
+        )
+        return result
+
+    def _padded(self, node: Node, value: Array, state: State) -> Array:
+        reach = self.needed[node]
+        axes = [axis for axis in sorted(node.axes & self.filled) if reach[axis] != (0, 0)]
+        if not axes:
+            return value
+        parts = []
+        for number, part in enumerate(node.parts):
+            padded = value[number : number + 1]
+            for axis in axes:
+                sides = self.grid.rules_at(node, part)[axis]
+                assert isinstance(sides, Sides)
+                amounts = [self._amount(amount_of(rule), node, axis, state) for rule in sides.rules]
+                padded = _pad(padded, axis, self._cells(axis, reach), sides, amounts)
+            parts.append(padded)
+        return np.concatenate(parts)
+
+    def _amount(self, amount: Any, node: Node, axis: int, state: State) -> Array:
+        """A rule's number or profile, covering the axes before `axis` as they were padded."""
+        if not isinstance(amount, Static):
+            return np.array(amount or 0, node.dtype)
+        profile = self._spread(amount, state[amount]).astype(node.dtype)
+        for earlier in self.filled.intersection(amount.axes, range(axis)):
+            cells = self._cells(earlier, self.needed[node])
+            profile = profile.take(cells, earlier + 1, mode="clip")
+        return profile
+
+    def _commit(self, store: Store, values: dict[Node, Array], target: Array) -> None:
+        static, ndim = store.static, self.grid.ndim
+        for number, part in enumerate(static.parts):
+            node, source = store.value(part)
+            cells = target[number]
+            value = self._crop(node, values[node], here(ndim))[source or 0]
+            value = np.broadcast_to(value, cells.shape)
+            index: list[int | slice] = [slice(None)] * ndim
+            if store.region is None:
+                cells[...] = 0
+                for axis in static.axes:
+                    index[axis] = self._valid(node, axis)
+            else:
+                interior = tuple(
+                    self._interior(axis) if axis in static.axes else slice(None)
+                    for axis in range(ndim)
+                )
+                cells, value = cells[interior], value[interior]
+                for axis, entry in zip(static.axes, store.region, strict=True):
+                    index[axis] = entry
+            cells[tuple(index)] = value[tuple(index)]
+
+
+def _along(line: Array, axis: int, ndim: int) -> Array:
+    return line.reshape([-1 if each == axis else 1 for each in range(-1, ndim)])
+
+
+def _cut(value: Array, axis: int, cells: slice) -> Array:
+    return value[(slice(None),) * (axis + 1) + (cells,)]
+
+
+def _pad(value: Array, axis: int, cells: Array, sides: Sides, amounts: list[Array]) -> Array:
+    """`value` at `cells`, which may lie any distance outside."""
+    size = value.shape[axis + 1]
+    planes = {cell: _cut(value, axis, slice(cell, cell + 1)) for cell in range(size)}
+    # Growing outwards on both sides at once, the inner cell that a rule needs is always there.
+    for d in range(1, max(-cells[0], cells[-1] - size + 1) + 1):
+        ends = ((0, 1), (size - 1, -1))
+        for rule, amount, (edge, inwards) in zip(sides.rules, amounts, ends, strict=True):
+            image = planes[edge + inwards * (d - 1)]
+            match rule:
+                case Fixed():
+                    plane = np.broadcast_to(amount, image.shape)
+                case Clamp():
+                    plane = planes[edge]
+                case Mirror(about, sign):
+                    if about == "cell":
+                        image = planes[edge + inwards * d * (size > 1)]
+                    plane = image if sign > 0 else -image
+                case Dirichlet():
+                    plane = 2 * amount - image
+                case Neumann():
+                    plane = image + np.array(2 * d - 1).astype(value.dtype) * amount
+            planes[edge - inwards * d] = plane
+    return np.concatenate([planes[cell] for cell in cells.tolist()], axis + 1)

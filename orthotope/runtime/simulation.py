@@ -1,0 +1,200 @@
+"""A built machine: its state, and the means to run its kernels."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import Any
+
+import numpy as np
+
+from ..analysis.grid import Grid
+from ..analysis.regions import Margins
+from ..builder.arguments import whole_number
+from ..builder.dtypes import BOOL, kind, rounded
+from ..builder.errors import UnknownNameError, WrongTypeError, WrongValueError
+from ..builder.graph import Store
+from ..builder.kernels import Kernel, Program, Routine, Sequence, kernel_calls
+from ..builder.statics import Static, check_owner
+from .engine import Engine
+
+_BATCH_SECONDS = 0.1  # how long Ctrl-C and the progress bar may have to wait
+
+
+class Simulation:
+    """What `Machine.build` returns."""
+
+    def __init__(self, program: Program, grid: Grid, engine: Engine) -> None:
+        self._program, self._grid, self._engine = program, grid, engine
+        self._statics = {static.name: static for static in program.statics}
+        self._routines = {routine.name: routine for routine in program.routines}
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The size of the interior."""
+        return self._grid.shape
+
+    @property
+    def margins(self) -> Margins:
+        """The (lower, upper) margin of each axis. Only open axes have any."""
+        return self._grid.margins
+
+    @property
+    def backend(self) -> str:
+        """The back end in use: "numpy", "cpp" or "cuda"."""
+        return self._engine.name
+
+    @property
+    def source(self) -> str:
+        """The generated code; for the numpy back end, the graphs that it interprets."""
+        return self._engine.source
+
+    def explain(self) -> str:
+        """The stages, buffers, schedule and cost of each kernel, with the lines they come from."""
+        return self._engine.explain()
+
+    def run(
+        self,
+        kernel: str | Routine,
+        steps: int | None = None,
+        *,
+        until: str | Static | None = None,
+        progress: bool = False,
+    ) -> int:
+        """Calls a kernel `steps` times, or until a call leaves the bool scalar `until` true.
+
+        Returns the number of calls.
+        """
+        routine = self._routine(kernel)
+        if steps is not None:
+            steps = whole_number(steps, "steps", least=0)
+        elif until is None:
+            steps = 1
+        if steps == 1 and until is None and not progress:
+            return self._engine.run(routine, 1, None)
+        flag = None if until is None else self._flag(until, routine, endless=steps is None)
+        if not progress:
+            return self._run_in_batches(routine, steps, flag, None)
+        from tqdm.auto import tqdm
+
+        with tqdm(total=steps, desc=routine.name, unit=" steps") as bar:
+            return self._run_in_batches(routine, steps, flag, bar)
+
+    def _run_in_batches(
+        self, routine: Routine, steps: int | None, flag: Static | None, bar: Any
+    ) -> int:
+        """Native code comes back now and then, with a whole state, so that Ctrl-C is heard."""
+        limit = sys.maxsize if steps is None else steps
+        done, batch = 0, self._engine.batch(routine)
+        while done < limit:
+            start = time.perf_counter()
+            calls = self._engine.run(routine, min(batch, limit - done), flag)
+            done += calls
+            if bar is not None:
+                self._engine.wait()
+                bar.update(calls)
+            if flag is not None and self._engine.storage(flag):
+                break
+            if time.perf_counter() - start < _BATCH_SECONDS / 2:
+                batch *= 2
+        return done
+
+    def read(self, name: str | Static, margins: bool = False) -> Any:
+        """A read-only NumPy copy of the interior, or of the whole allocation; components first."""
+        copy = self._engine.to_host(self._cells(self._static(name), margins))
+        copy.flags.writeable = False
+        return copy[()] if copy.ndim == 0 else copy
+
+    def write(self, name: str | Static, x: Any, margins: bool = False) -> None:
+        """Assigns to the interior, or to the whole allocation, with NumPy's broadcasting."""
+        static = self._static(name)
+        target = self._cells(static, margins)
+        data = self._assignable(static, x)
+        try:
+            matches = np.broadcast_shapes(data.shape, target.shape) == target.shape
+        except ValueError:
+            matches = False
+        if not matches:
+            raise WrongValueError(
+                f"data of shape {data.shape} cannot be assigned to {static.name!r}, whose "
+                f"{'allocation' if margins else 'interior'} has shape {target.shape}.",
+                "pass that shape, or one that broadcasts to it; components come first.",
+            )
+        with np.errstate(over="ignore"):
+            target[...] = data
+
+    def view(self, name: str | Static) -> Any:
+        """The interior itself: a writable NumPy or CuPy array, good until the next `run`."""
+        return self._cells(self._static(name), margins=False)
+
+    def __getitem__(self, name: str | Static) -> Any:
+        return self.read(name)
+
+    def __setitem__(self, name: str | Static, x: Any) -> None:
+        self.write(name, x)
+
+    def __iter__(self) -> Any:
+        """The names of the statics."""
+        return iter(self._statics)
+
+    def __repr__(self) -> str:
+        size = "×".join(map(str, self.shape))
+        return f"<simulation of {self._program.owner.name!r} on {size} cells, {self.backend}>"
+
+    def _cells(self, static: Static, margins: bool) -> Any:
+        storage, grid = self._engine.storage(static), self._grid
+        if margins or not static.axes:
+            return storage
+        spans = (grid.interior(axis).at(grid.extents[axis]) for axis in static.axes)
+        return storage[(..., *(slice(span.start, span.stop) for span in spans))]
+
+    def _assignable(self, static: Static, x: Any) -> Any:
+        if isinstance(x, int) and kind(static.dtype) > 0:
+            x = static.dtype.type(rounded(x, static.dtype))
+        try:
+            data = self._engine.adopt(x)
+        except (TypeError, ValueError) as error:
+            raise WrongTypeError(
+                f"{type(x).__name__} cannot be assigned to {static.name!r}: {error}",
+                "pass a number or a rectangular array of numbers.",
+            ) from None
+        if data.dtype.kind not in "biuf" or kind(data.dtype) > kind(static.dtype):
+            raise WrongTypeError(
+                f"{data.dtype} data cannot be assigned to the {static.dtype} {static.name!r}.",
+                f'pass numbers, and convert them with .astype("{static.dtype}") if you mean it.',
+            )
+        if isinstance(x, list | tuple | range) and data.size and kind(static.dtype) == 1:
+            for extreme in (data.min(), data.max()):
+                rounded(int(extreme), static.dtype)
+        return data
+
+    def _static(self, key: object) -> Static:
+        name = key.name if isinstance(key, Static) else key
+        if isinstance(key, Static):
+            check_owner(key.owner, self._program.owner, f"the static {name!r}")
+        if not isinstance(name, str) or name not in self._statics:
+            raise UnknownNameError.among("static", name, self._statics)
+        return self._statics[name]
+
+    def _routine(self, key: object) -> Routine:
+        if isinstance(key, Kernel | Sequence):
+            check_owner(key.owner, self._program.owner, f"the kernel {key.name!r}")
+            key = key.name
+        if not isinstance(key, str) or key not in self._routines:
+            raise UnknownNameError.among("kernel", key, self._routines)
+        return self._routines[key]
+
+    def _flag(self, until: object, routine: Routine, endless: bool) -> Static:
+        flag = self._static(until)
+        if flag.axes or flag.dtype != BOOL:
+            raise WrongTypeError(
+                f"until needs a bool scalar, and {flag.name!r} is not one.",
+                'declare m.scalar("done", "bool"), and store the condition in it.',
+            )
+        stores: list[Store] = [s for call in kernel_calls(routine) for s in call.graph.stores]
+        if endless and all(store.static is not flag for store in stores) and not self[flag]:
+            raise WrongValueError(
+                f"{routine.name!r} never stores {flag.name!r}, so the run would not end.",
+                "store the condition in it, or give a number of steps.",
+            )
+        return flag
