@@ -53,7 +53,7 @@ def check(program: Program, grid: Grid) -> None:
         for store in kernel.graph.stores:
             if store.region is not None:
                 grid.strides(store)
-        for node, reach in needs(kernel.graph, grid.axes("filled")).items():
+        for node, reach in needs(kernel.graph, grid.axes("filled"), grid.axes("open")).items():
             for part in node.parts if isinstance(node.op, Load | Fill) else ():
                 if isinstance(node.op, Fill) and isinstance(node.op.rules, Static):
                     check_owner(node.op.rules.owner, program.owner, "the static in om.fill")

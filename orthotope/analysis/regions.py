@@ -63,18 +63,18 @@ def _must_cover_interior(graph: Graph) -> Iterator[tuple[Node, Iterable[int]]]:
             yield node.args[0], range(graph.ndim)
 
 
-def needs(graph: Graph, filled_axes: frozenset[int]) -> dict[Node, Reach]:
-    """For each node, the offsets from an interior cell at which it is needed, along filled axes."""
+def needs(graph: Graph, filled: frozenset[int], open_axes: frozenset[int]) -> dict[Node, Reach]:
+    """For each node, the offsets from a stored cell at which it is needed. Cyclic axes have none."""
     needed = {value: here(graph.ndim) for store in graph.stores for value in store.values}
     for node in reversed(graph.nodes):
-        reach, passed = needed[node], filled_axes
+        reach, passed = needed[node], filled | open_axes
         match node.op:
             case Shift() as shift:
                 reach = moved(reach, tuple(-n for n in shift.offset(graph.ndim)))
             case Reduce() as reduce:
                 passed -= reduce.along(graph.ndim)
             case Fill():
-                passed = frozenset()
+                passed = open_axes
         for arg in node.args:
             asked = tuple(
                 along if axis in passed and axis in arg.axes else (0, 0)

@@ -58,14 +58,15 @@ class Interpreter:
     """Evaluates one graph with whole arrays.
 
     Every value has a first dimension for components and then one for each axis, of length 1 where
-    it does not vary. Along a filled axis it covers the cells at which it is needed; along the
-    others, the allocation.
+    it does not vary. It covers the cells at which it is needed, which on a filled or open axis
+    may lie outside the allocation.
     """
 
     def __init__(self, graph: Graph, grid: Grid) -> None:
         self.graph, self.grid = graph, grid
         self.filled = grid.axes("filled")
-        self.needed = needs(graph, self.filled)
+        self.ended = self.filled | grid.axes("open")
+        self.needed = needs(graph, self.filled, grid.axes("open"))
         self.lost = losses(graph, grid.axes("open"))
         self.uses = Counter(arg for node in graph.nodes for arg in node.args)
         self.uses.update(value for store in graph.stores for value in store.values)
@@ -100,9 +101,10 @@ class Interpreter:
             case ops.Index(axis):
                 return _along(self._cells(axis, reach) - self.grid.margins[axis][0], axis, ndim)
             case ops.Load(static):
-                return self._padded(node, self._spread(static, state[static]), state)
+                return self._padded(node, self._spread(static, state[static]), state, self.ended)
             case ops.Fill():
-                return self._padded(node, operand(node.args[0], here(ndim)), state)
+                inside = tuple((0, 0) if a in self.filled else reach[a] for a in range(ndim))
+                return self._padded(node, operand(node.args[0], inside), state, self.filled)
             case ops.Apply(name):
                 return evaluate(name, *map(operand, node.args))
             case ops.Cast():
@@ -115,7 +117,7 @@ class Interpreter:
                 offset = shift.offset(ndim)
                 source = tuple((a - n, b - n) for (a, b), n in zip(reach, offset, strict=True))
                 result = operand(node.args[0], source)
-                for axis in node.axes - self.filled:  # what wraps on an open axis is not valid
+                for axis in node.axes - self.ended:
                     result = np.roll(result, offset[axis], axis + 1)
                 return result
             case ops.Reduce() as reduce:
@@ -128,9 +130,9 @@ class Interpreter:
         return np.arange(low, self.grid.extents[axis] + high, dtype=np.int64)
 
     def _crop(self, node: Node, value: Array, reach: Reach) -> Array:
-        for axis in node.axes & self.filled:
+        for axis in node.axes & self.ended:
             (low, high), first = reach[axis], self.needed[node][axis][0]
-            value = _cut(value, axis, slice(low - first, self.grid.shape[axis] + high - first))
+            value = _cut(value, axis, slice(low - first, self.grid.extents[axis] + high - first))
         return value
 
     def _spread(self, static: Static, stored: Array) -> Array:
@@ -162,9 +164,9 @@ class Interpreter:
         )
         return result
 
-    def _padded(self, node: Node, value: Array, state: State) -> Array:
+    def _padded(self, node: Node, value: Array, state: State, along: frozenset[int]) -> Array:
         reach = self.needed[node]
-        axes = [axis for axis in sorted(node.axes & self.filled) if reach[axis] != (0, 0)]
+        axes = [axis for axis in sorted(node.axes & along) if reach[axis] != (0, 0)]
         if not axes:
             return value
         parts = []
@@ -172,20 +174,23 @@ class Interpreter:
             padded = value[number : number + 1]
             for axis in axes:
                 sides = self.grid.rules_at(node, part)[axis]
-                assert isinstance(sides, Sides)
+                if not isinstance(sides, Sides):  # open: what lies outside is never valid
+                    sides = Sides(Clamp(), Clamp())
                 amounts = [self._amount(amount_of(rule), node, axis, state) for rule in sides.rules]
                 padded = _pad(padded, axis, self._cells(axis, reach), sides, amounts)
             parts.append(padded)
         return np.concatenate(parts)
 
     def _amount(self, amount: Any, node: Node, axis: int, state: State) -> Array:
-        """A rule's number or profile, covering the axes before `axis` as they were padded."""
+        """A rule's number or profile, on the cells that `node` has when `axis` is padded."""
         if not isinstance(amount, Static):
             return np.array(amount or 0, node.dtype)
         profile = self._spread(amount, state[amount]).astype(node.dtype)
-        for earlier in self.filled.intersection(amount.axes, range(axis)):
-            cells = self._cells(earlier, self.needed[node])
-            profile = profile.take(cells, earlier + 1, mode="clip")
+        for other in self.ended.intersection(amount.axes):
+            if other < axis or (other not in self.filled and isinstance(node.op, ops.Fill)):
+                profile = profile.take(
+                    self._cells(other, self.needed[node]), other + 1, mode="clip"
+                )
         return profile
 
     def _commit(self, store: Store, values: dict[Node, Array], target: Array) -> None:
