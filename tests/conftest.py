@@ -1,7 +1,46 @@
+import functools
+import os
+
 import pytest
+import shim
 
 
-@pytest.fixture(params=["numpy", "cpp"])
+@pytest.fixture(scope="session", autouse=True)
+def compile_cache(tmp_path_factory):
+    """One fresh cache for the run, shared by xdist's workers, unless ORTHOTOPE_CACHE names one."""
+    folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        folder = folder.parent
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ORTHOTOPE_CACHE", os.environ.get("ORTHOTOPE_CACHE") or str(folder / "cache"))
+        yield
+
+
+@functools.cache
+def cupy_with_gpu():
+    """The real CuPy if it has a GPU to run on, and otherwise None."""
+    try:
+        import cupy
+
+        return cupy if cupy.cuda.runtime.getDeviceCount() else None
+    except (ImportError, RuntimeError):
+        return None
+
+
+# Outside a class, class scope lasts for one test; unlike function scope, Hypothesis accepts it.
+@pytest.fixture(scope="class")
+def cuda():
+    """What `import cupy` gives during the test: CuPy where there is a GPU, or else the shim."""
+    if cupy := cupy_with_gpu():
+        yield cupy
+    else:
+        with shim.installed() as cupy:
+            yield cupy
+
+
+@pytest.fixture(scope="class", params=["numpy", "cpp", "cuda"])
 def backend(request):
     """Each back end in turn."""
+    if request.param == "cuda":
+        request.getfixturevalue("cuda")
     return request.param

@@ -1,0 +1,103 @@
+"""A stand-in for CuPy that runs CUDA kernels on the CPU, and refuses what a device would.
+
+    arrays.py      device arrays, which do not mix with NumPy's
+    nvrtc.py       compiles CUDA with g++ and device.hpp; the "cubin" is a shared library
+    kernels.py     loads such a library, and checks each launch
+    scheduler.cpp  runs blocks and threads in a shuffled order, with barriers and shuffles
+
+`counts` tallies "launches", "synchronisations", "uploads", "downloads" and "allocations".
+Every launch has finished when it returns, so mistakes with streams do not show.
+"""
+
+import sys
+from contextlib import contextmanager
+from types import ModuleType
+
+from . import arrays, kernels, nvrtc
+from .arrays import counts
+
+__all__ = ["counts", "cupy", "installed"]
+
+
+class CUDARuntimeError(RuntimeError):
+    def __init__(self, status):
+        self.status = status
+        super().__init__(f"CUDA runtime error {status}")
+
+
+class Stream:
+    ptr = 0
+
+    def synchronize(self):
+        counts["synchronisations"] += 1
+
+
+class Device:
+    """A small device, so that kernels which fill it stay cheap."""
+
+    id = 0
+    compute_capability = "80"
+
+    def __init__(self, device=None):
+        self.attributes = {
+            "MultiProcessorCount": 2,
+            "MaxThreadsPerMultiProcessor": 2048,
+            "MaxThreadsPerBlock": kernels.MOST_THREADS,
+            "MaxSharedMemoryPerBlock": kernels.MOST_SHARED_BYTES,
+            "WarpSize": 32,
+            **{f"MaxBlockDim{a}": n for a, n in zip("XYZ", kernels.LARGEST_BLOCK, strict=True)},
+            **{f"MaxGridDim{a}": n for a, n in zip("XYZ", kernels.LARGEST_GRID, strict=True)},
+        }
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass
+
+    synchronize = Stream.synchronize
+
+
+_MODULES = {"cupy.cuda.nvrtc": nvrtc}
+
+
+def _module(name, **contents):
+    module = _MODULES[name] = ModuleType(name)
+    vars(module).update(contents)
+    return module
+
+
+cupy = _module(
+    "cupy",
+    __version__="0+shim",
+    ndarray=arrays.ndarray,
+    zeros=arrays.zeros,
+    asarray=arrays.asarray,
+    asnumpy=arrays.asnumpy,
+    RawModule=kernels.RawModule,
+    cuda=_module(
+        "cupy.cuda",
+        Device=Device,
+        get_current_stream=Stream,
+        nvrtc=nvrtc,
+        driver=_module("cupy.cuda.driver", CUDADriverError=kernels.CUDADriverError),
+        memory=_module("cupy.cuda.memory", OutOfMemoryError=arrays.OutOfMemoryError),
+        runtime=_module(
+            "cupy.cuda.runtime", getDeviceCount=lambda: 1, CUDARuntimeError=CUDARuntimeError
+        ),
+    ),
+)
+
+
+@contextmanager
+def installed():
+    """Makes `import cupy` give the shim. Each use sees the same orders of threads."""
+    hidden = {name: sys.modules.pop(name) for name in _MODULES if name in sys.modules}
+    sys.modules.update(_MODULES)
+    counts.clear()
+    try:
+        yield cupy
+    finally:
+        for name in _MODULES:
+            sys.modules.pop(name, None)
+        sys.modules.update(hidden)

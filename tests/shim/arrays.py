@@ -1,0 +1,119 @@
+"""Device arrays: NumPy's memory, behind the wall that CuPy keeps between host and device."""
+
+import math
+from collections import Counter
+
+import numpy as np
+
+DEVICE_BYTES = 2**32  # the most that one allocation can have
+_MOAT = b"\xff" * 1024  # on each side of an allocation: reads find NaN, and writes are noticed
+
+counts = Counter()
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
+    def __init__(self, cells, allocation):
+        self._cells, self._allocation = cells, allocation
+
+    def __getattr__(self, name):
+        if name in ("shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides", "flags"):
+            return getattr(self._cells, name)
+        raise AttributeError(f"the shim's ndarray has no {name!r}")
+
+    def view(self, dtype=None):
+        return ndarray(self._cells.view(self.dtype if dtype is None else dtype), self._allocation)
+
+    def reshape(self, *shape):
+        return ndarray(self._cells.reshape(*shape), self._allocation)
+
+    def __len__(self):
+        return len(self._cells)
+
+    def __getitem__(self, key):
+        key = key if isinstance(key, tuple) else (key,)
+        if Ellipsis not in key:
+            key += (Ellipsis,)  # one cell is a 0-d array, and stays on the device
+        return ndarray(self._cells[key], self._allocation)
+
+    def __setitem__(self, key, value):
+        if not isinstance(value, ndarray) and np.ndim(value):
+            raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
+        self._cells[key] = value._cells if isinstance(value, ndarray) else value
+
+    def __array_ufunc__(self, ufunc, method, *operands, out=None):
+        for each in operands:
+            if not isinstance(each, ndarray) and not np.isscalar(each):
+                raise TypeError(f"Unsupported type {type(each)}")
+        cells = [each._cells if isinstance(each, ndarray) else each for each in operands]
+        if out is None:
+            return _on_device(np.asarray(getattr(ufunc, method)(*cells)))
+        getattr(ufunc, method)(*cells, out=out[0]._cells)
+        return out[0]
+
+    def __array__(self, *_, **__):
+        raise TypeError(
+            "Implicit conversion to a NumPy array is not allowed. "
+            "Please use `.get()` to construct a NumPy array explicitly."
+        )
+
+    def get(self, order="C"):
+        counts.update(["downloads", "synchronisations"])
+        return self._cells.copy(order)
+
+    def __bool__(self):
+        return bool(self.get())
+
+    def __int__(self):
+        return int(self.get())
+
+    def __float__(self):
+        return float(self.get())
+
+    def __repr__(self):
+        return f"<device {self._cells!r}>"
+
+
+def address(array):
+    return array._cells.ctypes.data
+
+
+def overrun(array):
+    """Whether something has written just outside the allocation that `array` lies in."""
+    memory, width = array._allocation, len(_MOAT)
+    return memory[:width].tobytes() != _MOAT or memory[-width:].tobytes() != _MOAT
+
+
+def zeros(shape, dtype=float):
+    dtype, width = np.dtype(dtype), len(_MOAT)
+    if dtype.kind not in "biufc":
+        raise ValueError(f"Unsupported dtype {dtype}")
+    size = math.prod(shape if np.iterable(shape) else [shape]) * dtype.itemsize
+    if size > DEVICE_BYTES:
+        raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes.")
+    counts["allocations"] += 1
+    memory = np.zeros(size + 2 * width, np.uint8)
+    memory[:width] = memory[-width:] = _MOAT[0]
+    return ndarray(memory[width:-width].view(dtype).reshape(shape), memory)
+
+
+def _on_device(cells):
+    array = zeros(cells.shape, cells.dtype.newbyteorder("="))
+    array._cells[...] = cells
+    return array
+
+
+def asarray(data, dtype=None):
+    if not isinstance(data, ndarray):
+        counts["uploads"] += 1
+        return _on_device(np.asarray(data, dtype))
+    if dtype is None or data.dtype == dtype:
+        return data
+    return _on_device(data._cells.astype(dtype))
+
+
+def asnumpy(data, order="C"):
+    return data.get(order) if isinstance(data, ndarray) else np.asarray(data, order=order)
