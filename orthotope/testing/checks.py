@@ -1,0 +1,216 @@
+"""One-line checks of a machine.
+
+Each runs `kernel` for `steps` calls from one state, and passes other keywords to `Machine.build`,
+with `math="strict"` unless told otherwise.
+
+`state` is a dict by static, laid over random arrays, or a function that sets up a new simulation.
+`rtol` is relative to a cell's size, or to the static's median size if that is larger. It is 1000
+times the type's epsilon by default; 0 means bit for bit, as does absence from a dict by name.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..analysis.schedule import Schedule
+from ..builder.arguments import axis_number
+from ..builder.dtypes import kind
+from ..builder.errors import WrongTypeError, WrongValueError
+from ..builder.kernels import Routine
+from ..machine import Machine
+from . import symmetry
+from .comparison import Tolerance, restore, tolerance
+from .errors import CheckError
+from .trial import PartName, Start, Trial, parts
+
+Shape: TypeAlias = int | Sequence[int]
+
+_OUR_FAULT = (
+    "raise rtol if the kernel magnifies rounding errors; "
+    "otherwise this is a fault in Orthotope, so please report it."
+)
+
+
+def assert_backends_agree(
+    machine: Machine,
+    kernel: str | Routine,
+    shape: Shape,
+    boundary: Any,
+    *,
+    backends: Sequence[str] = ("cpp",),
+    steps: int = 3,
+    state: Start = None,
+    rtol: Tolerance = None,
+    **options: Any,
+) -> None:
+    """Asserts that each of `backends` gives the state that the NumPy back end gives."""
+    if "backend" in options or isinstance(backends, str) or not backends:
+        raise WrongTypeError("the back ends must be a list.", 'write backends=["cpp", "cuda"].')
+    trial = Trial(
+        machine, kernel, steps, state, rtol, dict(options, shape=shape, boundary=boundary)
+    )
+    before, expected = trial.baseline(trial.build(backend="numpy"))
+    for backend in backends:
+        sim = trial.build(backend=backend)
+        fault = f"the {backend} back end differs from the numpy one"
+        trial.expect(sim, trial.run(sim, before), expected, fault, _OUR_FAULT)
+
+
+def assert_schedule_independent(
+    machine: Machine,
+    kernel: str | Routine,
+    shape: Shape,
+    boundary: Any,
+    *,
+    schedules: Iterable[Schedule] | None = None,
+    steps: int = 3,
+    state: Start = None,
+    rtol: Tolerance = None,
+    **options: Any,
+) -> None:
+    """Asserts that each of `schedules` gives the state that the default schedule gives.
+
+    Left open, they are a few with tiny, ragged and oversized tiles. They run on 2, 3 and 1 threads
+    in turn, unless `threads` is given.
+    """
+    trial = Trial(
+        machine, kernel, steps, state, rtol, dict(options, shape=shape, boundary=boundary)
+    )
+    before, expected = trial.baseline(trial.build())
+    if schedules is None:
+        schedules = [
+            Schedule(tile=(1,) * machine.ndim, steps_per_pass=1),
+            Schedule(tile=(3,) * machine.ndim, steps_per_pass=2, keep="all"),
+            Schedule(tile=(1000,) * machine.ndim, steps_per_pass=3, keep="none", in_place=False),
+        ]
+    counts = [options["threads"]] if options.get("threads") else [2, 3, 1]
+    for schedule, threads in zip(schedules, itertools.cycle(counts)):
+        sim = trial.build(schedule=schedule, threads=threads)
+        fault = f"{schedule} on {threads} thread(s) changes the result"
+        trial.expect(sim, trial.run(sim, before), expected, fault, _OUR_FAULT)
+
+
+def assert_translation_invariant(
+    machine: Machine,
+    kernel: str | Routine,
+    shape: Shape,
+    *,
+    steps: int = 3,
+    state: Start = None,
+    rtol: Tolerance = None,
+    **options: Any,
+) -> None:
+    """Asserts that on a torus, a state moved by one cell along any axis gives the moved result."""
+    if "boundary" in options:
+        raise WrongTypeError("translation is checked on a torus.", "leave `boundary` out.")
+    trial = Trial(
+        machine, kernel, steps, state, rtol, dict(options, shape=shape, boundary="cyclic")
+    )
+    sim = trial.build()
+    before, after = trial.baseline(sim)
+    for axis in range(machine.ndim):
+        trial.expect(
+            sim,
+            trial.run(sim, symmetry.rolled(sim, before, axis)),
+            symmetry.rolled(sim, after, axis),
+            f"a state moved by one cell along axis {axis} does not give the moved result",
+            "look for b.index and stores to regions, which single out places.",
+        )
+
+
+def assert_mirror_symmetric(
+    machine: Machine,
+    kernel: str | Routine,
+    shape: Shape,
+    boundary: Any,
+    *,
+    axis: int,
+    odd: Sequence[PartName] = (),
+    steps: int = 3,
+    state: Start = None,
+    rtol: Tolerance = None,
+    **options: Any,
+) -> None:
+    """Asserts that a problem mirrored along `axis`, walls and all, gives the mirrored result.
+
+    `odd` lists the statics and components that change sign, as in `["vx", ("q", 1)]`.
+    """
+    axis = axis_number(axis, machine.ndim)
+    trial = Trial(
+        machine, kernel, steps, state, rtol, dict(options, shape=shape, boundary=boundary)
+    )
+    sim = trial.build()
+    flipped = {
+        part for name in ([odd] if isinstance(odd, str) else odd) for part in parts(sim, name)
+    }
+    for static, _ in flipped:
+        if static.dtype.kind in "bu":
+            raise WrongValueError(
+                f"the {static.dtype} {static.name!r} cannot change sign.", "leave it out of `odd`."
+            )
+    if len(set(sim.margins[axis])) > 1:
+        raise CheckError(
+            f"the margins of axis {axis} are {sim.margins[axis]}, which a mirror would exchange.",
+            "look for a shift, in any kernel, that has no opposite.",
+        )
+    before, after = trial.baseline(sim)
+    image = trial.build(**symmetry.mirrored_rules(sim, axis, flipped))
+    found = trial.run(image, symmetry.mirrored(sim, before, axis, flipped))
+    trial.expect(
+        sim,
+        symmetry.without_signed_zeros(found),
+        symmetry.without_signed_zeros(symmetry.mirrored(sim, after, axis, flipped)),
+        f"a state mirrored along axis {axis} does not give the mirrored result",
+        "list in odd=[...] what changes sign, such as the velocity along that axis; "
+        "then look for one-sided differences, b.index and regions.",
+    )
+
+
+def assert_conserved(
+    machine: Machine,
+    kernel: str | Routine,
+    shape: Shape,
+    boundary: Any,
+    *,
+    sum_of: PartName,
+    steps: int = 3,
+    state: Start = None,
+    rtol: Tolerance = None,
+    **options: Any,
+) -> None:
+    """Asserts that the sum of a static over the interior does not change.
+
+    Each component has its own sum; `("q", 0)` names one. Here `rtol` is relative to the sum of
+    the magnitudes, and integers must agree exactly.
+    """
+    trial = Trial(
+        machine, kernel, steps, state, rtol, dict(options, shape=shape, boundary=boundary)
+    )
+    sim = trial.build()
+    summed = parts(sim, sum_of)
+    static = summed[0][0]
+    before, _ = trial.baseline(sim)
+    last = np.asarray(sim[static])
+    restore(sim, before)
+    first = np.asarray(sim[static])
+    for _, part in summed:
+        cells = [each[... if part is None else part].ravel().tolist() for each in (first, last)]
+        if not all(map(math.isfinite, itertools.chain(*cells))):
+            raise CheckError(
+                f"{static.label(part)} is not finite before or after {trial}, so it has no sum.",
+                "pass state=... with numbers that the kernel can take.",
+            )
+        old, new = map(math.fsum if kind(static.dtype) == 2 else sum, cells)
+        size = max(sum(map(abs, each)) for each in cells)
+        if abs(new - old) > tolerance(rtol, static.name, static.dtype) * size:
+            raise CheckError(
+                f"the sum of {static.label(part)} went from {old} to {new} in {trial}: "
+                f"a change of {abs(new - old) / size:.1e} of its size.",
+                "look for a flux that differs between the two sides of a face, "
+                "and for a boundary that lets something through.",
+            )

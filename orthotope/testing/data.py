@@ -1,0 +1,70 @@
+"""Random data, with the numbers that break code."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+
+from ..builder.dtypes import DType, Number, kind
+from ..builder.operations import Array
+from ..runtime.simulation import Simulation
+
+
+def special_numbers(dtype: DType) -> list[Number]:
+    if kind(dtype) == 0:
+        return [False, True]
+    if kind(dtype) == 1:
+        low, high, bits = np.iinfo(dtype).min, np.iinfo(dtype).max, 8 * dtype.itemsize
+        return [
+            0,
+            1,
+            bits - 1,
+            bits,
+            high // 2 + 1,
+            high - 1,
+            high,
+            *([-1, low + 1, low] if low else []),
+        ]
+    limits = np.finfo(dtype)
+    tiny = [limits.smallest_subnormal, limits.smallest_normal / 2, limits.smallest_normal]
+    ties = [0.5, np.nextafter(dtype.type(0.5), 0), 2.5, 2.0**limits.nmant + 1]
+    sizes = [0.0, 1.0, *tiny, *ties, 2.0**31, 2.0**63, 2.0**64, limits.max, math.inf]
+    return [*(sign * float(size) for size in sizes for sign in (1, -1)), math.nan]
+
+
+def randomize(sim: Simulation, seed: int = 0, *, extreme: bool = False) -> None:
+    """Fills every array of a simulation, margins too. Its data depend on its name and the seed.
+
+    Floats lie between 0.5 and 1.5, and integers between 0 and 3. With `extreme`, scalars are set
+    too, and numbers have either sign and include NaN, infinities, subnormals and each type's ends.
+    """
+    for name in sim:
+        old = sim.read(name, margins=True)
+        if old.ndim or extreme:
+            generator = np.random.default_rng([seed, zlib.crc32(name.encode())])
+            draw = _extreme if extreme else _tame
+            sim.write(name, draw(generator, old.dtype, old.shape), margins=True)
+
+
+def _tame(generator: np.random.Generator, dtype: DType, shape: tuple[int, ...]) -> Array:
+    if kind(dtype) == 2:
+        return generator.uniform(0.5, 1.5, shape).astype(dtype)
+    return generator.integers(4 if kind(dtype) else 2, size=shape).astype(dtype)
+
+
+def _extreme(generator: np.random.Generator, dtype: DType, shape: tuple[int, ...]) -> Array:
+    # Many arrays get no special number, because a NaN soon spreads and hides everything else.
+    share = generator.choice([0, 0, 0.03, 0.3])
+    special = generator.choice(np.array(special_numbers(dtype), dtype), shape)
+    ordinary: Any
+    if kind(dtype) == 2:
+        ordinary = generator.normal(0, 4, shape)
+    elif kind(dtype) == 1:
+        size = 2 ** int(generator.choice([3, 7, 7, 8 * dtype.itemsize - 1]))
+        ordinary = generator.integers(-size if dtype.kind == "i" else 0, size, shape)
+    else:
+        ordinary = generator.integers(2, size=shape)
+    return np.where(generator.random(shape) < share, special, ordinary.astype(dtype))

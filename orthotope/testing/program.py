@@ -1,0 +1,107 @@
+"""A random program: plain data that prints as a script, and runs by executing that script."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+from ..analysis.schedule import Schedule
+from ..builder.errors import OrthotopeWarning
+from ..machine import Machine
+from ..runtime.simulation import Simulation
+from .data import randomize
+from .syntax import Boundary, Kernel, Part, Sequence, Variable, spell_boundary
+
+_IMPORTS = "import numpy as np\nimport orthotope as om\nfrom orthotope import testing\n"
+_TOLERANCES = {"float32": 1e-5, "float64": 1e-11}  # for functions such as exp and lgamma
+_COEFFICIENT = ".* a coefficient that no kernel writes"  # a warning: random programs mean it
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Program:
+    """A machine, a grid, a state and a run, as `programs()` draws them.
+
+    Its methods and the attributes `shape`, `kernel` and `steps` are public. The other attributes
+    change as the language grows.
+    """
+
+    shape: tuple[int, ...]
+    kernel: str  # the kernel or sequence to run
+    steps: int
+
+    variables: tuple[Variable, ...]
+    kernels: tuple[Kernel, ...]
+    sequences: tuple[Sequence, ...]
+    boundary: Boundary
+    override: tuple[tuple[Part, Boundary], ...]
+    seed: int
+    extreme: bool
+    schedule: Schedule
+    threads: int
+
+    def build(self, **options: Any) -> Simulation:
+        """A simulation in the starting state. `options` replace or add to `Machine.build`'s."""
+        names = _execute(f"{self._declarations()}\noptions = dict({', '.join(self._options())})")
+        machine: Machine = names["m"]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", _COEFFICIENT, OrthotopeWarning)
+            sim = machine.build(**{**names["options"], "math": "strict", **options})
+        randomize(sim, self.seed, extreme=self.extreme)
+        return sim
+
+    def check(self, backend: str = "cpp") -> None:
+        """Asserts that a back end gives the bits that NumPy's does. A failure has the script."""
+        script = self.script(backend)
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", _COEFFICIENT, OrthotopeWarning)
+                _execute(script)
+        except Exception as error:
+            error.add_note(f"\nThis script reproduces it:\n\n{script}")
+            raise
+
+    def script(self, backend: str = "cpp") -> str:
+        """Python that declares the machine and does what `check` does."""
+        run = f"steps={self.steps}, rtol={self._rtol() or 0}"
+        arguments = [
+            f'm, "{self.kernel}", backends=["{backend}"], {run}',
+            f"state=lambda sim: testing.randomize(sim, {self.seed}, extreme={self.extreme})",
+            *self._options(),
+        ]
+        lines = "".join(f"    {argument},\n" for argument in arguments)
+        return f"{self._declarations()}\n\ntesting.assert_backends_agree(\n{lines})\n"
+
+    def _rtol(self) -> dict[str, float]:
+        return {v.name: _TOLERANCES[str(v.dtype)] for v in self.variables if not v.exact}
+
+    def _declarations(self) -> str:
+        statics = [each.source(len(self.shape)) for each in self.variables]
+        head = "\n".join([_IMPORTS, f'm = om.Machine("Random", ndim={len(self.shape)})', *statics])
+        kernels = [each.source() for each in self.kernels]
+        return "\n\n".join([head, *kernels, *(each.source() for each in self.sequences)])
+
+    def _options(self) -> list[str]:
+        options = [f"shape={self.shape}, threads={self.threads}"]
+        options.append(f"boundary={spell_boundary(self.boundary)}")
+        if self.override:
+            entries = (f"{part.source()}: {spell_boundary(rules)}" for part, rules in self.override)
+            options.append(f"override={{{', '.join(entries)}}}")
+        chosen = dataclasses.asdict(self.schedule).items()
+        if fields := [f"{k}={v!r}" for k, v in chosen if v != getattr(Schedule(), k)]:
+            options.append(f"schedule=om.Schedule({', '.join(fields)})")
+        return options
+
+    def __repr__(self) -> str:
+        return f"\n{self.script()}"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Hypothesis would otherwise print the fields."""
+        printer.text(repr(self))
+
+
+def _execute(source: str) -> dict[str, Any]:
+    names: dict[str, Any] = {}
+    exec(compile(source, "random_program.py", "exec"), names)
+    return names

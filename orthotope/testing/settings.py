@@ -1,0 +1,112 @@
+"""Draws what a machine is built with: shapes, boundaries and schedules."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from ..analysis.schedule import Schedule
+from ..builder.dtypes import DType, Number, fits, kind
+from .choices import Choices
+from .data import special_numbers
+from .syntax import Boundary, Rule, Variable
+
+AXIS_KINDS = ("cyclic", "open", "filled")
+_MOST_OPEN_AXES = 3  # margins on more would dwarf the interior
+
+
+def draw_ndim(choose: Choices) -> int:
+    return choose.weighted({1: 5, 2: 8, 3: 5, 4: 1, 5: 1, 6: 1})
+
+
+def draw_shape(choose: Choices, ndim: int, max_cells: int) -> tuple[int, ...]:
+    """Axes of one or two cells, short ones, and some that span many vectors or tiles."""
+    sizes = [1] * ndim
+    first = choose.pick([ndim - 1, 0])  # it has the first claim on the cells
+    for axis in dict.fromkeys([first, ndim - 1, *range(ndim)]):
+        longest = 150 if axis == ndim - 1 else 40
+        low, high = choose.weighted({(1, 2): 2, (3, 8): 4, (9, 20): 2, (longest // 4, longest): 3})
+        sizes[axis] = choose.integer(min(low, max_cells), min(high, max_cells))
+        max_cells //= sizes[axis]
+    return tuple(sizes)
+
+
+def draw_schedule(choose: Choices, ndim: int) -> Schedule:
+    sides = (1, 2, 3, 4, 5, 8, 13, 16, 32, 64, 1000)
+    return Schedule(
+        tile=tuple(choose.pick(sides) for _ in range(ndim)) if choose.chance(65) else None,
+        steps_per_pass=choose.pick([None, None, 1, 2, 2, 3, 4]),
+        keep=choose.pick(["auto", "auto", "all", "none"]),
+        in_place=not choose.chance(25),
+    )
+
+
+def draw_kinds(choose: Choices, ndim: int, allowed: Sequence[str]) -> tuple[str, ...]:
+    """Whether each axis is cyclic, open or filled."""
+    kinds: list[str] = []
+    for _ in range(ndim):
+        crowded = kinds.count("open") >= _MOST_OPEN_AXES
+        options = [each for each in allowed if each != "open" or not crowded] or allowed
+        options = [*options, *(each for each in options if each == "filled")]
+        kinds.append(choose.pick(options))
+    return tuple(kinds)
+
+
+def draw_number(choose: Choices, dtype: DType) -> Number:
+    if kind(dtype) == 0 or choose.chance(12):
+        return choose.pick(special_numbers(dtype))
+    if kind(dtype) == 2:
+        return choose.pick([1.0, 2.0, 0.5, -1.0, 0.1, 3.0, -2.75, 1 / 3, 0.0, 1e-3, 100.0])
+    return choose.pick([n for n in (1, 2, 3, -1, 0, 5, 7, -4, 10, 100) if fits(n, dtype)])
+
+
+def draw_boundary(
+    choose: Choices,
+    kinds: Sequence[str],
+    dtype: DType,
+    axes: Collection[int],
+    variables: Sequence[Variable] = (),
+) -> Boundary:
+    """Rules that suit a value of this type and these axes. `variables` may serve as amounts."""
+
+    def rule(axis: int) -> Rule:
+        options = [Rule("Clamp"), Rule("Fixed"), Rule("Mirror"), Rule("Mirror", about="cell")]
+        options += [Rule("Mirror", sign=-1), Rule("Mirror", about="cell", sign=-1)]
+        options += [Rule("Dirichlet"), Rule("Neumann")] * 2
+        chosen = choose.pick([each for each in options if _suits(each, dtype, axes)])
+        if chosen.name in ("Clamp", "Mirror"):
+            return chosen
+        rules = [Rule(chosen.name, each) for each in variables if axis not in each.axes]
+        rules = [each for each in rules if _suits(each, dtype, axes)]
+        if rules and choose.chance(60):
+            return choose.pick(rules)
+        return Rule(chosen.name, draw_number(choose, dtype))
+
+    def sides(axis: int) -> tuple[Rule, Rule]:
+        lower = rule(axis)
+        return lower, rule(axis) if choose.chance(55) else lower
+
+    return tuple(
+        sides(axis) if each == "filled" else "cyclic" if each == "cyclic" else "open"
+        for axis, each in enumerate(kinds)
+    )
+
+
+def suits(boundary: Boundary, dtype: DType, axes: Collection[int]) -> bool:
+    """Whether a boundary can pad a value of this type and these axes."""
+    filled = [each for axis, each in enumerate(boundary) if axis in axes]
+    return all(
+        _suits(rule, dtype, axes) for each in filled if not isinstance(each, str) for rule in each
+    )
+
+
+def _suits(rule: Rule, dtype: DType, axes: Collection[int]) -> bool:
+    if rule.sign < 0:
+        return dtype.kind in "if"
+    if rule.name in ("Dirichlet", "Neumann") and kind(dtype) == 0:
+        return False
+    if isinstance(amount := rule.amount, Variable):
+        within = set(amount.axes) <= set(axes) and not amount.components
+        return within and kind(np.dtype(amount.dtype)) <= kind(dtype)
+    return amount is None or (kind(np.dtype(type(amount))) <= kind(dtype) and fits(amount, dtype))

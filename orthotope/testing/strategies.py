@@ -1,0 +1,179 @@
+"""Hypothesis strategies. Each shrinks towards a small, plain case."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from ..analysis.schedule import Schedule
+from ..builder import rules
+from ..builder.arguments import one_of, whole_number, whole_numbers
+from ..builder.dtypes import DTYPES, as_dtype, kind
+from ..builder.errors import UnknownNameError, WrongValueError
+from ..builder.statics import Static
+from ..machine import Machine
+from .choices import Choices
+from .errors import MissingPackageError
+from .generator import FEATURES, Frame, draw_program
+from .program import Program
+from .settings import AXIS_KINDS, draw_boundary, draw_kinds, draw_ndim, draw_schedule, draw_shape
+from .syntax import Rule, Variable
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import DrawFn, SearchStrategy
+
+T = TypeVar("T")
+
+
+def shapes(ndim: int | None = None, *, max_cells: int = 4096) -> SearchStrategy[tuple[int, ...]]:
+    """Grids with axes of one or two cells, short axes, and long ones with ragged ends."""
+    rank, max_cells = ndim if ndim is None else _rank(ndim), _cells(max_cells)
+    return _strategy(lambda choose: draw_shape(choose, rank or draw_ndim(choose), max_cells))
+
+
+def boundaries(
+    ndim: int, *, dtype: Any = "float64", kinds: Collection[str] = AXIS_KINDS
+) -> SearchStrategy[tuple[Any, ...]]:
+    """One rule for each axis, of the given `kinds`. Filled ones suit arrays of `dtype`."""
+    ndim, dtype, allowed = _rank(ndim), as_dtype(dtype), _kinds(kinds)
+
+    def draw(choose: Choices) -> tuple[Any, ...]:
+        boundary = draw_boundary(choose, draw_kinds(choose, ndim, allowed), dtype, range(ndim))
+        return tuple(each if isinstance(each, str) else _sides(*each) for each in boundary)
+
+    return _strategy(draw)
+
+
+def schedules(ndim: int) -> SearchStrategy[Schedule]:
+    """Schedules with tiny, ragged and oversized tiles, and every other choice."""
+    ndim = _rank(ndim)
+    return _strategy(lambda choose: draw_schedule(choose, ndim))
+
+
+def states(
+    machine: Machine,
+    shape: int | Sequence[int],
+    *,
+    elements: Mapping[str, SearchStrategy[Any]] | None = None,
+) -> SearchStrategy[dict[str, Any]]:
+    """Dicts with the interior of each array, for a check's `state` or for `sim[name] = ...`.
+
+    Numbers lie between -100 and 100, unless `elements` has a strategy for that static. A scalar is
+    drawn only if it has one.
+    """
+    st = _hypothesis()
+    from hypothesis.extra.numpy import arrays
+
+    sizes, chosen = whole_numbers(shape, "the shape", least=1), dict(elements or {})
+    if len(sizes) != machine.ndim:
+        raise WrongValueError(
+            f"the shape {sizes} does not have {machine.ndim} dimension(s).",
+            "give one size for each axis.",
+        )
+    statics = {static.name: static for static in machine._program().statics}
+    for name in chosen.keys() - statics.keys():
+        raise UnknownNameError.among("static", name, statics)
+
+    def data(static: Static) -> SearchStrategy[Any]:
+        interior = [len(static.parts)] * bool(static.components) + [sizes[a] for a in static.axes]
+        bounds = {"min_value": 0 if static.dtype.kind == "u" else -100, "max_value": 100}
+        numbers = chosen.get(static.name, bounds if kind(static.dtype) else None)
+        return arrays(static.dtype, tuple(interior), elements=numbers)
+
+    drawn = {name: data(each) for name, each in statics.items() if each.axes or name in chosen}
+    strategy: SearchStrategy[dict[str, Any]] = st.fixed_dictionaries(drawn)
+    return strategy
+
+
+def programs(
+    ndim: int | None = None,
+    *,
+    max_cells: int = 4096,
+    dtypes: Collection[Any] = DTYPES,
+    kinds: Collection[str] = AXIS_KINDS,
+    without: Collection[str] = (),
+) -> SearchStrategy[Program]:
+    """Whole programs, whose results `math="strict"` settles to the bit.
+
+    `dtypes` are those of the statics that kernels read, and `kinds` those of the axes. `without`
+    leaves out any of "index", "reduce", "region", "fill", "vector", "sequence", "override" (except
+    where a type needs one) and "inexact" (functions such as exp, which are compared loosely).
+    """
+    rank, max_cells = ndim if ndim is None else _rank(ndim), _cells(max_cells)
+    allowed, types = _kinds(kinds), tuple(map(as_dtype, _some(dtypes, "dtypes")))
+    left_out = frozenset(one_of(each, "feature", tuple(FEATURES)) for each in _listed(without))
+
+    def draw(choose: Choices) -> Program:
+        shape = draw_shape(choose, rank or draw_ndim(choose), max_cells)
+        frame = Frame(shape, draw_kinds(choose, len(shape), allowed), types, left_out)
+        return draw_program(choose, frame)
+
+    return _strategy(draw)
+
+
+class _Drawn(Choices):
+    def __init__(self, draw: DrawFn) -> None:
+        self._draw, self._st = draw, _hypothesis()
+
+    def integer(self, low: int, high: int) -> int:
+        # Unlike st.integers, this is even, and shrinks to `low`.
+        number: int = self._draw(self._st.sampled_from(range(low, high + 1)))
+        return number
+
+    def group(self, function: Callable[[], T]) -> T:
+        result: T = self._draw(self._st.just(function).map(operator.call))
+        return result
+
+
+def _strategy(function: Callable[[Choices], T]) -> SearchStrategy[T]:
+    strategy: SearchStrategy[T] = _hypothesis().composite(lambda draw: function(_Drawn(draw)))()
+    return strategy
+
+
+def _hypothesis() -> ModuleType:
+    try:
+        from hypothesis import strategies
+    except ImportError:
+        raise MissingPackageError(
+            "the strategies of orthotope.testing need Hypothesis, which is not installed.",
+            "run `pip install hypothesis`, or install Orthotope with the extra `testing`.",
+        ) from None
+    return strategies
+
+
+def _sides(lower: Rule, upper: Rule) -> rules.Rule | rules.Sides:
+    def real(rule: Rule) -> rules.Rule:
+        assert not isinstance(rule.amount, Variable)
+        if rule.name == "Mirror":
+            return rules.Mirror(rule.about, rule.sign)
+        made: rules.Rule = getattr(rules, rule.name)(*[rule.amount] * (rule.amount is not None))
+        return made
+
+    return real(lower) if lower is upper else rules.Sides(real(lower), real(upper))
+
+
+def _rank(ndim: int) -> int:
+    return Machine("Checked", ndim).ndim
+
+
+def _cells(max_cells: int) -> int:
+    return whole_number(max_cells, "max_cells", least=1)
+
+
+def _kinds(kinds: Collection[str]) -> list[str]:
+    given = {one_of(each, "kind of axis", AXIS_KINDS) for each in _some(kinds, "kinds")}
+    return [each for each in AXIS_KINDS if each in given]
+
+
+def _listed(things: Any) -> list[Any]:
+    return [things] if isinstance(things, str | type | np.dtype) else list(things)
+
+
+def _some(things: Any, what: str) -> list[Any]:
+    if not (listed := _listed(things)):
+        raise WrongValueError(f"`{what}` is empty.", "list at least one, or leave it out.")
+    return listed

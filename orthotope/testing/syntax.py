@@ -1,0 +1,334 @@
+"""The parts of a random program: plain data, each able to spell itself in Python.
+
+A new instruction needs a class here and a production in `expressions.py`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from ..builder.dtypes import Number
+
+OPERATORS = {
+    "add": "+",
+    "subtract": "-",
+    "multiply": "*",
+    "divide": "/",
+    "floor_divide": "//",
+    "remainder": "%",
+    "power": "**",
+    "bitwise_and": "&",
+    "bitwise_or": "|",
+    "bitwise_xor": "^",
+    "left_shift": "<<",
+    "right_shift": ">>",
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "equal": "==",
+    "not_equal": "!=",
+    "negative": "-",
+    "invert": "~",
+}
+_FUNCTIONS = {"absolute": "om.abs", "sign": "np.sign"}
+
+
+def spell_number(number: Number) -> str:
+    return (
+        repr(number)
+        if math.isfinite(number)
+        else repr(number).replace("inf", "np.inf").replace("nan", "np.nan")
+    )
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A static. It is a scalar if it has no axes, and a weak one if it has no dtype either."""
+
+    name: str
+    dtype: str | None
+    axes: tuple[int, ...] = ()
+    components: int | None = None
+    exact: bool = True  # False where it holds a function that back ends round differently
+
+    def source(self, ndim: int) -> str:
+        arguments = [f'"{word}"' for word in (self.name, self.dtype) if word]
+        if 0 < len(self.axes) < ndim:
+            arguments.append(f"axes={self.axes}")
+        if self.components:
+            arguments.append(f"components={self.components}")
+        return f"{self.name} = m.{'array' if self.axes else 'scalar'}({', '.join(arguments)})"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One of the filled rules, by the name of its class."""
+
+    name: Literal["Clamp", "Fixed", "Mirror", "Dirichlet", "Neumann"]
+    amount: Number | Variable | None = None
+    about: Literal["face", "cell"] = "face"
+    sign: int = 1
+
+    def source(self) -> str:
+        if self.name == "Mirror":
+            return f'om.Mirror("{self.about}"{", sign=-1" if self.sign < 0 else ""})'
+        if isinstance(self.amount, Variable):
+            return f"om.{self.name}({self.amount.name})"
+        return f"om.{self.name}({'' if self.amount is None else spell_number(self.amount)})"
+
+
+AxisRule: TypeAlias = Literal["cyclic", "open"] | tuple[Rule, Rule]
+Boundary: TypeAlias = tuple[AxisRule, ...]
+
+
+def spell_boundary(boundary: Boundary) -> str:
+    def spell(rule: AxisRule) -> str:
+        if isinstance(rule, str):
+            return f'"{rule}"'
+        lower, upper = (side.source() for side in rule)
+        return lower if lower == upper else f"om.Sides({lower}, {upper})"
+
+    rules = [spell(rule) for rule in boundary]
+    return rules[0] if len(set(rules)) == 1 else f"[{', '.join(rules)}]"
+
+
+@dataclass(frozen=True)
+class Part:
+    """A static, or one of its components."""
+
+    variable: Variable
+    component: int | None = None
+
+    def source(self) -> str:
+        name = self.variable.name
+        return name if self.component is None else f"({name}, {self.component})"
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """A value or a vector. One object that is used twice is a shared subexpression."""
+
+    operands: tuple[Expression, ...]
+
+    def source(self, *operands: str) -> str:
+        """The Python for this instruction, given that of its operands."""
+        raise NotImplementedError
+
+    @property
+    def is_infix(self) -> bool:
+        """Whether the source needs brackets beside an operator."""
+        return False
+
+    @property
+    def is_number(self) -> bool:
+        """Whether the source is a number, on which operators would be Python's or NumPy's."""
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Expression):
+    number: Number
+    dtype: str | None = None  # None for a Python number, which is weak
+
+    def source(self, *operands: str) -> str:
+        number = spell_number(self.number)
+        return number if self.dtype is None else f"np.{self.dtype}({number})"
+
+    @property
+    def is_infix(self) -> bool:
+        return self.source().startswith("-")
+
+    @property
+    def is_number(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Expression):
+    variable: Variable
+
+    def source(self, *operands: str) -> str:
+        return f"b.load({self.variable.name})"
+
+
+@dataclass(frozen=True, eq=False)
+class Index(Expression):
+    axis: int
+
+    def source(self, *operands: str) -> str:
+        return f"b.index({self.axis})"
+
+
+@dataclass(frozen=True, eq=False)
+class Size(Expression):
+    axis: int
+
+    def source(self, *operands: str) -> str:
+        return f"b.size({self.axis})"
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Expression):
+    """An elementwise operation. At least one operand of an operator is not a bare number."""
+
+    function: str
+
+    def source(self, *operands: str) -> str:
+        if not self.is_infix:
+            return f"{_FUNCTIONS.get(self.function, f'om.{self.function}')}({', '.join(operands)})"
+        *left, right = map(_bracketed, self.operands, operands)
+        symbol = OPERATORS[self.function]
+        return f"{left[0]} {symbol} {right}" if left else symbol + right
+
+    @property
+    def is_infix(self) -> bool:
+        return self.function in OPERATORS
+
+
+@dataclass(frozen=True, eq=False)
+class Cast(Expression):
+    dtype: str
+
+    def source(self, *operands: str) -> str:
+        return f'om.cast({operands[0]}, "{self.dtype}")'
+
+
+@dataclass(frozen=True, eq=False)
+class Shift(Expression):
+    offset: tuple[int, ...]  # as in numpy.roll
+    subscript: bool = False  # whether to write v[...]
+
+    def source(self, *operands: str) -> str:
+        if self.subscript and not self.operands[0].is_number:
+            neighbour = str(tuple(-distance for distance in self.offset))[1:-1]
+            return f"{_bracketed(self.operands[0], operands[0])}[{neighbour}]"
+        moved = [axis for axis, distance in enumerate(self.offset) if distance]
+        if len(moved) == 1:
+            return f"om.shift({operands[0]}, {self.offset[moved[0]]}, axis={moved[0]})"
+        return f"om.shift({operands[0]}, {self.offset})"
+
+
+@dataclass(frozen=True, eq=False)
+class Fill(Expression):
+    rules: Boundary | Part
+
+    def source(self, *operands: str) -> str:
+        rules = self.rules.source() if isinstance(self.rules, Part) else spell_boundary(self.rules)
+        return f"om.fill({operands[0]}, {rules})"
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Expression):
+    op: str
+    axes: tuple[int, ...] | None = None
+    interior: bool = False
+
+    def source(self, *operands: str) -> str:
+        arguments = [operands[0], f'"{self.op}"']
+        if self.axes is not None:
+            arguments.append(f"axis={self.axes if len(self.axes) > 1 else self.axes[0]}")
+        if self.interior:
+            arguments.append("interior=True")
+        return f"om.reduce({', '.join(arguments)})"
+
+
+@dataclass(frozen=True, eq=False)
+class Hint(Expression):
+    name: Literal["buffered", "inlined"]
+
+    def source(self, *operands: str) -> str:
+        return f"om.{self.name}({operands[0]})"
+
+
+@dataclass(frozen=True, eq=False)
+class Pack(Expression):
+    def source(self, *operands: str) -> str:
+        return f"om.Vector([{', '.join(operands)}])"
+
+
+@dataclass(frozen=True, eq=False)
+class Pick(Expression):
+    component: int
+
+    def source(self, *operands: str) -> str:
+        return f"{_bracketed(self.operands[0], operands[0])}[{self.component}]"
+
+
+def _bracketed(expression: Expression, source: str) -> str:
+    return f"({source})" if expression.is_infix and not source.isidentifier() else source
+
+
+def walk(roots: Iterable[Expression]) -> list[Expression]:
+    """Every expression that the roots need, once each, operands first."""
+    found: dict[Expression, None] = {}
+
+    def visit(expression: Expression) -> None:
+        if expression not in found:
+            for operand in expression.operands:
+                visit(operand)
+            found[expression] = None
+
+    for root in roots:
+        visit(root)
+    return list(found)
+
+
+Region: TypeAlias = tuple[int | slice, ...]
+
+
+@dataclass(frozen=True)
+class Store:
+    variable: Variable
+    value: Expression
+    region: Region | None = None
+
+    def source(self, value: str) -> str:
+        if self.region is None:
+            return f"b.store({self.variable.name}, {value})"
+        region = ", ".join(map(_spell_entry, self.region))
+        return f"b.store({self.variable.name}, {value}, region=np.s_[{region}])"
+
+
+def _spell_entry(entry: int | slice) -> str:
+    if isinstance(entry, int):
+        return str(entry)
+    bounds = (entry.start, entry.stop, entry.step)
+    return ":".join("" if bound is None else str(bound) for bound in bounds).removesuffix(":")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    stores: tuple[Store, ...]
+
+    @property
+    def expressions(self) -> list[Expression]:
+        return walk(store.value for store in self.stores)
+
+    def source(self) -> str:
+        """The declaration, with a variable for each value that is shared or long."""
+        uses = [operand for each in self.expressions for operand in each.operands]
+        uses += [store.value for store in self.stores]
+        spelt: dict[Expression, str] = {}
+        lines: list[str] = []
+        for each in self.expressions:
+            spelt[each] = each.source(*(spelt[operand] for operand in each.operands))
+            if (uses.count(each) > 1 and not each.is_number) or len(spelt[each]) > 48:
+                name = f"v{len(lines)}"
+                lines.append(f"{name} = {spelt[each]}")
+                spelt[each] = name
+        lines += [store.source(spelt[store.value]) for store in self.stores]
+        return "\n    ".join([f"@m.kernel\ndef {self.name}(b):", *(lines or ["pass"])])
+
+
+@dataclass(frozen=True)
+class Sequence:
+    name: str
+    calls: tuple[str, ...]
+
+    def source(self) -> str:
+        return f"""{self.name} = m.sequence({", ".join([f'"{self.name}"', *self.calls])})"""

@@ -1,0 +1,426 @@
+"""A second interpreter, written from the description of the language and not from the reference.
+
+It works on a random program's plain data, one cell at a time: a value is a function from a cell's
+coordinates to a number. It shares no code with Orthotope's graph, types, analysis or back ends.
+"""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from orthotope.testing import syntax
+
+BOOL, INT8, INT64, UINT64, FLOAT64 = map(np.dtype, ("bool", "int8", "int64", "uint64", "float64"))
+
+
+# Numbers
+
+
+def kind(dtype):
+    return {"b": 0, "i": 1, "u": 1, "f": 2}[dtype.kind]
+
+
+def convert(x, dtype):
+    """A Python or NumPy number in `dtype`. Integers wrap, and floats saturate."""
+    if kind(dtype) != 1:
+        return dtype.type(x)
+    low, high = limits(dtype)
+    if isinstance(x, float | np.floating):
+        return dtype.type(0 if math.isnan(x) else int(min(max(float(x), low), high)))
+    return dtype.type((int(x) - low) % (high - low + 1) + low)
+
+
+@cache
+def limits(dtype):
+    if kind(dtype) == 1:
+        return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    return (False, True) if dtype == BOOL else (-math.inf, math.inf)
+
+
+def meet(fields):
+    """The (dtype, weak) in which these fields are combined."""
+    top = max(kind(field.dtype) for field in fields)
+    typed = [field.dtype for field in fields if not field.weak]
+    if any(kind(dtype) == top for dtype in typed):
+        return np.result_type(*typed), False
+    return (BOOL, INT64, FLOAT64)[top], True
+
+
+def power(x, n):
+    if isinstance(x, np.floating):
+        return x.dtype.type(np.float64(x) ** np.float64(n))
+    if n < 0:
+        return int(x) ** (int(n) % 2) if x in (1, -1) else 0
+    return pow(int(x), int(n), 2**64)
+
+
+def round_away(x):
+    if not math.isfinite(x):
+        return x
+    fraction, whole = math.modf(abs(x))
+    return math.copysign(whole + (fraction >= 0.5), x)
+
+
+def tgamma(x):
+    if x == 0:
+        return math.copysign(math.inf, x)
+    try:
+        return math.gamma(x)
+    except ValueError:
+        return math.nan
+    except OverflowError:
+        return math.copysign(math.inf, x)
+
+
+def lgamma(x):
+    try:
+        return math.lgamma(x)
+    except (ValueError, OverflowError):
+        return math.inf
+
+
+COMPARISONS = {
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+}
+PREDICATES = {"isnan", "isinf", "isfinite", "signbit"}
+CLOSED = {  # functions that give an integer for integers; the others give a float
+    *("add", "subtract", "multiply", "negative", "absolute", "sign"),
+    *("minimum", "maximum", "fmin", "fmax", "invert", "bitwise_and", "bitwise_or", "bitwise_xor"),
+}
+NOT_FOR_BOOL = {"floor_divide", "remainder", "fmod", "power", "left_shift", "right_shift"}
+NOT_NUMPYS = {
+    "power": power,
+    "round": round_away,
+    "erf": math.erf,
+    "erfc": math.erfc,
+    "tgamma": tgamma,
+    "lgamma": lgamma,
+}
+FLOAT_POWERS = {
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    4: lambda x: (x * x) * (x * x),
+    -1: lambda x: 1 / x,
+    0.5: np.sqrt,
+}
+
+
+# Values
+
+
+@dataclass(frozen=True)
+class Field:
+    """One number in each cell.
+
+    `lost` maps an open axis to the (lower, upper) numbers of cells of the allocation that are not
+    valid. Along an axis that it does not list, the field is valid without end.
+    """
+
+    dtype: np.dtype
+    weak: bool
+    axes: frozenset
+    lost: dict
+    at: Callable
+
+
+def field(dtype, weak, axes, lost, function):
+    """A field that remembers its cells, and ignores the coordinates along other axes."""
+    remembered = cache(lambda cell: convert(function(cell), dtype))
+
+    def at(cell):
+        return remembered(tuple(x if axis in axes else 0 for axis, x in enumerate(cell)))
+
+    return Field(dtype, weak, frozenset(axes), lost, at)
+
+
+def moved(cell, axis, x):
+    return (*cell[:axis], x, *cell[axis + 1 :])
+
+
+def intersection(fields):
+    lost = {}
+    for each in fields:
+        for axis, sides in each.lost.items():
+            lost[axis] = tuple(map(max, sides, lost.get(axis, (0, 0))))
+    return lost
+
+
+def apply(name, fields, exponent=None):
+    def result(dtype, weak, function):
+        axes = frozenset().union(*(each.axes for each in fields))
+        cell_by_cell = lambda cell: function(*(each.at(cell) for each in fields))  # noqa: E731
+        return field(dtype, weak, axes, intersection(fields), cell_by_cell)
+
+    if name == "where":
+        return result(*meet(fields[1:]), lambda condition, x, y: x if condition else y)
+    dtype, weak = meet(fields)
+    all_weak = all(each.weak for each in fields)
+    if name in COMPARISONS:
+        integers = all(kind(each.dtype) < 2 for each in fields)
+        common = int if integers else lambda x: convert(x, dtype)
+        return result(BOOL, all_weak, lambda x, y: COMPARISONS[name](common(x), common(y)))
+    if name in NOT_FOR_BOOL and dtype == BOOL:
+        dtype = INT64 if weak else INT8
+    elif name not in CLOSED | NOT_FOR_BOOL and kind(dtype) < 2:
+        dtype = FLOAT64
+    if name == "power" and kind(dtype) == 2 and exponent in FLOAT_POWERS:
+        return result(dtype, weak, lambda x, _: FLOAT_POWERS[exponent](convert(x, dtype)))
+    function = NOT_NUMPYS.get(name) or getattr(np, name)
+    gives = (BOOL, all_weak) if name in PREDICATES else (dtype, weak)
+    return result(*gives, lambda *xs: function(*(convert(x, dtype) for x in xs)))
+
+
+def combine(op, numbers, dtype):
+    if op in ("any", "all"):
+        return any(numbers) if op == "any" else all(numbers)
+    if op == "sum":
+        return sum(map(float if kind(dtype) == 2 else int, numbers))
+    if any(x != x for x in numbers):
+        return math.nan
+    low, high = limits(dtype)
+    return min(numbers, default=high) if op == "min" else max(numbers, default=low)
+
+
+# Machines
+
+
+class Naive:
+    """A program's state, as a dict of whole allocations, and the means to run its kernels."""
+
+    def __init__(self, program):
+        self.program, self.shape = program, program.shape
+        self.axes = range(len(self.shape))
+        self.open = [axis for axis in self.axes if program.boundary[axis] == "open"]
+        self.cyclic = [axis for axis in self.axes if program.boundary[axis] == "cyclic"]
+        self.filled = [axis for axis in self.axes if axis not in self.open + self.cyclic]
+        self.routines = {each.name: each for each in (*program.kernels, *program.sequences)}
+        self.state = {}
+        self.margins = tuple(
+            tuple(max([0, *(lost[side] for lost in self.losses(axis))]) for side in (0, 1))
+            for axis in self.axes
+        )
+
+    def losses(self, axis):
+        """What each store, and each input that counts like one, loses along an axis."""
+        for kernel in self.program.kernels:
+            values = self.values(kernel)
+            counted = [store.value for store in kernel.stores if axis in store.variable.axes]
+            counted += [
+                each.operands[0]
+                for each in kernel.expressions
+                if isinstance(each, syntax.Reduce) and each.interior
+            ]
+            for expression in counted:
+                yield from (each.lost.get(axis, (0, 0)) for each in components(values[expression]))
+
+    def valid(self, value, axis):
+        """The coordinates in the allocation at which a field is valid."""
+        (below, above), (lower, upper) = self.margins[axis], value.lost.get(axis, (0, 0))
+        return range(lower - below, self.shape[axis] + above - upper)
+
+    def run(self, name, steps=1):
+        routine = self.routines[name]
+        for _ in range(steps):
+            if isinstance(routine, syntax.Sequence):
+                for call in routine.calls:
+                    self.run(call)
+            else:
+                with np.errstate(all="ignore"):
+                    self.call(routine)
+
+    def call(self, kernel):
+        values = self.values(kernel)
+        after = {name: np.array(data) for name, data in self.state.items()}
+        for store in kernel.stores:
+            variable, target = store.variable, after[store.variable.name]
+            for k, part in enumerate(parts(variable)):
+                value = component(values[store.value], k)
+                valid = {axis: self.valid(value, axis) for axis in variable.axes}
+                for cell in self.cells(self.covered(store)):
+                    inside = all(cell[axis] in valid[axis] for axis in valid)
+                    number = convert(value.at(cell) if inside else 0, target.dtype)
+                    target[self.position(variable, part, cell)] = number
+        self.state = after
+
+    def covered(self, store):
+        """The coordinates that a store writes, by axis."""
+        spans = {}
+        for place, axis in enumerate(store.variable.axes):
+            n, (below, above) = self.shape[axis], self.margins[axis]
+            span = (
+                range(-below, n + above) if store.region is None else range(n)[store.region[place]]
+            )
+            spans[axis] = [span] if isinstance(span, int) else span
+        return spans
+
+    def cells(self, spans, others=None):
+        others = others or [0] * len(self.shape)
+        return itertools.product(*(spans.get(axis, [others[axis]]) for axis in self.axes))
+
+    def position(self, variable, part, cell):
+        place = tuple(cell[axis] + self.margins[axis][0] for axis in variable.axes)
+        assert min(place, default=0) >= 0, "a cell before the allocation was used"
+        return place if part is None else (part, *place)
+
+    def values(self, kernel):
+        """A field for each expression of a kernel, or a list of them for a vector."""
+        values = {}
+        for each in kernel.expressions:
+            values[each] = self.value(each, [values[operand] for operand in each.operands])
+        return values
+
+    def value(self, expression, operands):
+        match expression:
+            case syntax.Load(variable=variable):
+                loaded = [self.load(variable, part) for part in parts(variable)]
+                return loaded if variable.components else loaded[0]
+            case syntax.Pack():
+                return operands
+            case syntax.Pick(component=k):
+                return operands[0][k]
+        widths = [len(each) for each in operands if isinstance(each, list)]
+        if not widths:
+            return self.single(expression, operands, None)
+        return [
+            self.single(expression, [component(each, k) for each in operands], k)
+            for k in range(widths[0])
+        ]
+
+    def single(self, expression, operands, k):
+        """Component `k` of an instruction's result, or all of it if `k` is None."""
+        match expression:
+            case syntax.Constant(number=number, dtype=None):
+                dtype = {bool: BOOL, int: INT64, float: FLOAT64}[type(number)]
+                return field(dtype, True, (), {}, lambda _: number)
+            case syntax.Constant(number=number, dtype=dtype):
+                return field(np.dtype(dtype), False, (), {}, lambda _: number)
+            case syntax.Index(axis=axis):
+                return field(INT64, True, [axis], {}, lambda cell: cell[axis])
+            case syntax.Size(axis=axis):
+                return field(INT64, True, (), {}, lambda _: self.shape[axis])
+            case syntax.Apply(function=name, operands=[*_, last]):
+                return apply(name, operands, last.number if last.is_number else None)
+            case syntax.Cast(dtype=dtype):
+                [v] = operands
+                return field(np.dtype(dtype), False, v.axes, v.lost, v.at)
+            case syntax.Hint():
+                return operands[0]
+            case syntax.Shift(offset=offset):
+                return self.shift(operands[0], offset)
+            case syntax.Fill(rules=syntax.Part(variable=variable, component=part)):
+                part = k if part is None and variable.components else part
+                return self.fill(operands[0], self.rules(variable, part))
+            case syntax.Fill(rules=boundary):
+                return self.fill(operands[0], boundary)
+            case syntax.Reduce(op=op, axes=axes, interior=interior):
+                return self.reduce(operands[0], op, axes or self.axes, interior)
+        raise NotImplementedError(expression)
+
+    def rules(self, variable, part):
+        override = dict(self.program.override)
+        whole = override.get(syntax.Part(variable), self.program.boundary)
+        return override.get(syntax.Part(variable, part), whole)
+
+    def stored(self, variable, part):
+        """A static as it is in memory, without padding."""
+        lost = {axis: (0, 0) for axis in self.open if axis in variable.axes}
+        dtype, state = np.dtype(variable.dtype or "float64"), self.state
+
+        def at(cell):
+            return state[variable.name][self.position(variable, part, cell)]
+
+        return field(dtype, variable.dtype is None, variable.axes, lost, at)
+
+    def load(self, variable, part):
+        return self.fill(self.stored(variable, part), self.rules(variable, part))
+
+    def shift(self, v, offset):
+        lost = dict(v.lost)
+        for axis in self.open:
+            if axis in lost:
+                lower, upper = lost[axis]
+                lost[axis] = max(lower + offset[axis], 0), max(upper - offset[axis], 0)
+            elif axis in v.axes or not v.axes:
+                lost[axis] = (0, 0)
+
+        def source(cell):
+            for axis in self.axes:
+                x = cell[axis] - offset[axis]
+                yield x % self.shape[axis] if axis in self.cyclic else x
+
+        return field(v.dtype, v.weak, v.axes, lost, lambda cell: v.at(tuple(source(cell))))
+
+    def fill(self, v, boundary):
+        for axis in self.filled:
+            if axis in v.axes:
+                v = self.pad(v, axis, boundary[axis])
+        return v
+
+    def pad(self, v, axis, sides):
+        n = self.shape[axis]
+
+        def at(cell):
+            x = cell[axis]
+            if 0 <= x < n:
+                return v.at(cell)
+            rule, d = (sides[0], -x) if x < 0 else (sides[1], x - n + 1)
+
+            def u(k):
+                return padded.at(moved(cell, axis, k if x < 0 else n - 1 - k))
+
+            if rule.name == "Clamp":
+                return u(0)
+            if rule.name == "Mirror":
+                image = u(d - 1) if rule.about == "face" else u(d if n > 1 else 0)
+                return image if rule.sign > 0 else -image
+            c = convert(self.amount(rule.amount, cell), v.dtype)
+            if rule.name == "Fixed":
+                return c
+            if rule.name == "Dirichlet":
+                return convert(2, v.dtype) * c - u(d - 1)
+            return u(d - 1) + convert(2 * d - 1, v.dtype) * c
+
+        padded = field(v.dtype, v.weak, v.axes, v.lost, at)
+        return padded
+
+    def amount(self, amount, cell):
+        if not isinstance(amount, syntax.Variable):
+            return amount
+        for axis in self.filled:
+            cell = moved(cell, axis, min(max(cell[axis], 0), self.shape[axis] - 1))
+        return self.state[amount.name][self.position(amount, None, cell)]
+
+    def reduce(self, v, op, axes, interior):
+        def at(cell):
+            spans = {a: range(self.shape[a]) if interior else self.valid(v, a) for a in axes}
+            return combine(op, [v.at(each) for each in self.cells(spans, cell)], v.dtype)
+
+        lost = {axis: sides for axis, sides in v.lost.items() if axis not in axes}
+        dtype = v.dtype
+        if op in ("any", "all"):
+            dtype = BOOL
+        elif op == "sum" and kind(dtype) < 2:
+            dtype = UINT64 if dtype.kind == "u" else INT64
+        return field(dtype, v.weak, v.axes - set(axes), lost, at)
+
+
+def parts(variable):
+    return range(variable.components) if variable.components else [None]
+
+
+def components(value):
+    return value if isinstance(value, list) else [value]
+
+
+def component(value, k):
+    return value[k] if isinstance(value, list) else value
