@@ -108,7 +108,9 @@ class Grid:
             return Stride(Span(cell, cell.moved(1)), cell, 1)
         step = entry.step or 1
         start, stop = (
-            None if index is None else position(index, may_be_end=step > 0).moved(step < 0)
+            None
+            if index is None
+            else position(index, may_be_end=True).moved(step < 0 and index < size)
             for index in (entry.start, entry.stop)
         )
         if step > 0:

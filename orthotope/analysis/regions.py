@@ -64,7 +64,7 @@ def _must_cover_interior(graph: Graph) -> Iterator[tuple[Node, Iterable[int]]]:
 
 
 def needs(graph: Graph, filled: frozenset[int], open_axes: frozenset[int]) -> dict[Node, Reach]:
-    """For each node, the offsets from a stored cell at which it is needed. Cyclic axes have none."""
+    """The offsets from a stored cell at which each node is needed. Cyclic axes have none."""
     needed = {value: here(graph.ndim) for store in graph.stores for value in store.values}
     for node in reversed(graph.nodes):
         reach, passed = needed[node], filled | open_axes

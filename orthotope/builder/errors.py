@@ -10,7 +10,9 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import NamedTuple
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OUR_PACKAGES = {
+    f"orthotope{part}" for part in ("", ".builder", ".analysis", ".emit", ".runtime", ".testing")
+}
 
 
 class Location(NamedTuple):
@@ -24,9 +26,9 @@ class Location(NamedTuple):
 
 
 def user_frame() -> FrameType:
-    """The innermost frame that is not Orthotope's own."""
+    """The innermost frame that is not Orthotope's own, nor a method made for its dataclasses."""
     frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and frame.f_globals.get("__package__") in _OUR_PACKAGES:
         frame = frame.f_back
     return frame
 

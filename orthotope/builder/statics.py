@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 from .arguments import is_sequence, valid_name, whole_number
 from .dtypes import DType, Number, Type
-from .errors import Location, OutOfRangeError, UnknownNameError, WrongValueError
+from .errors import Location, OutOfRangeError, UnknownNameError, WrongTypeError, WrongValueError
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +98,15 @@ class Static:
                 "name the static alone.",
             )
         return self.components.number(key)
+
+    def refuse_as_value(self, *_: object) -> NoReturn:
+        raise WrongTypeError(
+            f"the static {self.name!r} is not a value.", f"use b.load({self.name})."
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = refuse_as_value
+    __truediv__ = __rtruediv__ = __pow__ = __neg__ = __lt__ = __gt__ = refuse_as_value
+    __le__ = __ge__ = __getitem__ = refuse_as_value
 
     def __repr__(self) -> str:
         return f"<{'array' if self.axes else 'scalar'} {self.name!r}: {self.type}>"

@@ -11,7 +11,7 @@ import numpy as np
 
 from . import nodes
 from .arguments import is_sequence, whole_numbers
-from .dtypes import DType
+from .dtypes import FLOAT64, INT64, DType, Type
 from .errors import WrongTypeError, WrongValueError, user_frame
 from .graph import Component, Node, Shift
 from .operations import OPERATIONS, UFUNC_NAMES
@@ -223,9 +223,7 @@ def as_operand(thing: Any) -> Value | Vector:
     if isinstance(thing, Value | Vector):
         return thing
     if isinstance(thing, Static):
-        raise WrongTypeError(
-            f"the static {thing.name!r} is not a value.", f"use b.load({thing.name})."
-        )
+        thing.refuse_as_value()
     if isinstance(thing, list | tuple):
         return Vector(thing)
     return Value(nodes.constant(thing))
@@ -289,6 +287,16 @@ def _as_float(x: Any) -> Any:
     return elementwise("divide", x, 1)
 
 
+def _ldexp(x: Node, exponent: Node) -> Node:
+    """Scales in float64 and in thirds, as 2**n alone may overflow where the result does not."""
+    result = nodes.apply("divide", x, nodes.constant(1))
+    n = _clip(Value(nodes.converted(exponent, Type(INT64))), -2200, 2200)
+    scaled = Value(nodes.converted(result, Type(FLOAT64)))
+    for share in (n // 3, (n + 1) // 3, (n + 2) // 3):
+        scaled = scaled * elementwise("exp2", share)
+    return nodes.converted(scaled._node, result.type)
+
+
 _COMPOSITES: dict[str, Callable[..., Any]] = {
     "positive": lambda x: x,
     "square": lambda x: x**2,
@@ -297,7 +305,7 @@ _COMPOSITES: dict[str, Callable[..., Any]] = {
     ),
     "divmod": Operand.__divmod__,
     "float_power": lambda x, y: elementwise("multiply", x, np.float64(1)) ** y,
-    "ldexp": lambda x, n: _as_float(x) * elementwise("exp2", elementwise("multiply", n, 1.0)),
+    "ldexp": partial(lift, _ldexp),
     "heaviside": lambda x, at_zero: _where(
         elementwise("equal", x, 0), at_zero, _clip(elementwise("sign", _as_float(x)), 0)
     ),

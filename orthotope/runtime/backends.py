@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..analysis.grid import Grid
+from ..analysis.plan import make_plan
 from ..analysis.schedule import Schedule
+from ..analysis.targets import Gpu
+from ..builder.errors import OutOfMemoryError, warn
 from ..builder.kernels import Program
+from .compiler import INSTALL_OPENMP, Compiler, NoCompilerError
+from .cuda import Cuda
 from .engine import Engine
+from .host import this_cpu
+from .native import Native
 from .reference import Reference
 
 
@@ -19,4 +27,34 @@ class Options(NamedTuple):
 
 
 def start(program: Program, grid: Grid, options: Options) -> Engine:
-    return Reference(program, grid)
+    try:
+        return _start(program, grid, options)
+    except MemoryError as error:
+        if isinstance(error, OutOfMemoryError):
+            raise
+        raise OutOfMemoryError(
+            f"the state on {grid.shape} cells does not fit in memory: {error}",
+            "use a smaller grid, or narrower types.",
+        ) from None
+
+
+def _start(program: Program, grid: Grid, options: Options) -> Engine:
+    if options.backend == "numpy":
+        return Reference(program, grid)
+    if options.backend == "cuda":
+        plan = make_plan(program, grid, Gpu(), options.schedule, options.math)
+        return Cuda(plan, options.math)
+    try:
+        compiler = Compiler.find()
+    except NoCompilerError as error:
+        if options.backend == "cpp":
+            raise
+        warn(f"{error.cause} Kernels will run in NumPy, many times slower.", error.fix)
+        return Reference(program, grid)
+    cpu = this_cpu(options.threads)
+    if cpu.threads > 1 and not compiler.has_openmp:
+        warn("the C++ compiler has no OpenMP, so kernels will run on one thread.", INSTALL_OPENMP)
+        cpu = replace(cpu, threads=1)
+    return Native(
+        make_plan(program, grid, cpu, options.schedule, options.math), compiler, options.math
+    )

@@ -36,8 +36,12 @@ class Engine(ABC):
         return np.array(stored, order="C")
 
     def adopt(self, data: Any) -> Any:
-        """The caller's data, as the kind of array that can be assigned to storage."""
+        """The caller's data, as an array that `assign` takes."""
         return np.asarray(data)
+
+    def assign(self, target: Any, data: Any) -> None:
+        """Copies adopted data into some storage."""
+        target[...] = data
 
     def wait(self) -> None:  # noqa: B027
         """Returns when all calls so far have finished."""

@@ -121,7 +121,7 @@ class Simulation:
                 "pass that shape, or one that broadcasts to it; components come first.",
             )
         with np.errstate(over="ignore"):
-            target[...] = data
+            self._engine.assign(target, data)
 
     def view(self, name: str | Static) -> Any:
         """The interior itself: a writable NumPy or CuPy array, good until the next `run`."""

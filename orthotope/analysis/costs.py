@@ -1,0 +1,51 @@
+"""What a stage costs in each cell of its domain."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ..builder.graph import Apply
+from .boxes import shape_of
+from .placement import operation_cost
+from .plan import KernelPlan
+from .stages import Stage
+from .terms import Buffer, Read
+
+
+def operations(stage: Stage) -> int:
+    """Its time, in additions."""
+    return len(stage.outputs) + sum(
+        1 if ref.term in group.inputs else operation_cost(ref.term)
+        for group in stage.groups
+        for ref in group.steps
+    )
+
+
+def arithmetic(stage: Stage) -> int:
+    """The number of its operations, whatever each costs."""
+    return sum(
+        isinstance(term.op, Apply) and bool(term.axes) and term not in group.inputs
+        for group in stage.groups
+        for term, _ in group.steps
+    )
+
+
+def streams(stage: Stage, kernel: KernelPlan) -> tuple[set[tuple[Buffer, int | None]], ...]:
+    """The components of arrays that it reads, and those that it writes, that span its domain."""
+    sources = [source for group in stage.groups for source, _ in group.accesses()]
+    reads = [(source.buffer, source.part) for source in sources if isinstance(source, Read)]
+    writes = [(output.buffer, output.part) for output in stage.outputs]
+    return tuple(
+        {(kernel.home(buffer), part) for buffer, part in each if buffer.axes == stage.axes}
+        for each in (reads, writes)
+    )
+
+
+def traffic(stage: Stage, kernel: KernelPlan) -> int:
+    """The bytes that it must read and write."""
+    return sum(buffer.form.dtype.itemsize for each in streams(stage, kernel) for buffer, _ in each)
+
+
+def cell_count(stage: Stage, extents: Sequence[int]) -> int:
+    return math.prod(shape_of(stage.domain, extents))

@@ -1,0 +1,92 @@
+"""A plan as text: what runs, what is kept, what it costs, and which line asked for it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+
+from ..builder.kernels import Kernel, Routine
+from .boxes import show
+from .costs import arithmetic, traffic
+from .plan import KernelPlan, Plan
+from .stages import Stage
+from .terms import Buffer, Output
+
+_REDUCTIONS = {"add": "sum", "minimum": "min", "maximum": "max"}
+
+
+def summary(stage: Stage) -> str:
+    """One sentence on what a stage makes."""
+    results = dict.fromkeys(f"{_result(each)} ({each.origin.at})" for each in stage.outputs)
+    return f"Computes {', '.join(results)}."
+
+
+def _result(output: Output) -> str:
+    name = repr(output.buffer.name)
+    return f"the {_REDUCTIONS[output.combine]} {name}" if output.combine else name
+
+
+def explain(plan: Plan, schedule_of: Callable[[Routine], str]) -> str:
+    grid = plan.grid
+    lines = [f"machine {plan.program.owner.name!r} on {' × '.join(map(str, grid.shape))} cells"]
+    for axis, (rule, margin) in enumerate(zip(grid.boundary, grid.margins, strict=True)):
+        lines.append(f"  axis {axis}: {rule}" + f", margins {margin}" * (rule == "open"))
+    sizes = {b: math.prod(b.shape(grid.extents)) * b.form.dtype.itemsize for b in plan.buffers}
+    lines += ["", f"buffers: {_bytes(sum(sizes.values()))}"]
+    for buffer, size in sizes.items():
+        shape = list(buffer.shape(grid.extents)) or ""
+        lines.append(f"  {buffer.name}: {buffer.form.dtype}{shape}, {_bytes(size)}")
+    for routine in plan.program.routines:
+        lines += ["", f"{type(routine).__name__.lower()} {routine.name!r} ({routine.at})"]
+        lines.append(f"  schedule: {schedule_of(routine)}")
+        if isinstance(routine, Kernel):
+            lines += (f"  {line}" for line in _kernel(plan.kernels[routine]))
+        else:
+            lines.append(f"  calls {', '.join(repr(call.name) for call in routine.calls)}")
+    return "\n".join(lines) + "\n"
+
+
+def _kernel(kernel: KernelPlan) -> Iterator[str]:
+    for number, stage in enumerate(kernel.before):
+        yield from _stage(number, stage, kernel)
+    for one, other in kernel.swaps:
+        yield f"swaps the pointers of {one.name} and {other.name}"
+    for number, stage in enumerate(kernel.after, len(kernel.before)):
+        yield from _stage(number, stage, kernel)
+
+
+def _stage(number: int, stage: Stage, kernel: KernelPlan) -> Iterator[str]:
+    if stage.axes:
+        cost = f"{traffic(stage, kernel)} bytes and {arithmetic(stage)} operations per cell"
+        yield f"stage {number} on {show(stage.domain)}: {cost}"
+    else:
+        yield f"stage {number}: scalars"
+    for buffer, reach in stage.reads.items():
+        offsets = ", ".join(_offsets(*reach[axis]) for axis in buffer.axes)
+        yield f"  reads {buffer.name}" + f" at [{offsets}]" * bool(offsets)
+    for ring, planes in stage.planes.items():
+        name, at = ring.term.origin.name or "a value", ring.term.origin.at
+        yield f"  keeps {name} in a ring of {planes} plane(s) for each thread ({at})"
+    for output in {output.buffer: output for output in stage.outputs}.values():
+        yield f"  writes {_result(output)}{_home(output.buffer, kernel)} ({output.origin.at})"
+
+
+def _offsets(low: int, high: int) -> str:
+    return str(low) if low == high else f"{low}..{high}"
+
+
+def _home(buffer: Buffer, kernel: KernelPlan) -> str:
+    home = kernel.home(buffer)
+    if buffer.role == "kept":
+        return f", kept between stages in {home.name}"
+    if home.role == "spare":
+        return f" to {home.name}"
+    return " in place" if home.name == buffer.name else f" over {home.name}"
+
+
+def _bytes(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{count:.4g} {unit}"
+        count /= 1024
+    return f"{count:.4g} TiB"

@@ -1,0 +1,193 @@
+"""Decides where each term is computed: again for each reader, once in a ring, or in a stage.
+
+One walk from the results back to the loads carries each term's demands: the stages and loops that
+read it, and at which offsets. Terms of one generation and domain share a stage, and terms of one
+depth and reach share a loop. A term always lands before its readers, so neither can form a cycle.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from ..builder.graph import Apply, Cast, Offset
+from ..builder.operations import OPERATIONS
+from ..builder.rules import Boundary
+from .boxes import WHOLE, Box, Reach, Span, here, hull, moved, spans_of, whole
+from .flatten import Flat
+from .grid import Grid
+from .targets import Target
+from .terms import Buffer, Form, Held, Output, Padded, Read, Ref, Term, Total, terms_under
+
+
+class Place(NamedTuple):
+    """A stage. Higher generations run first; those below 0 run once the arrays have changed."""
+
+    generation: int
+    domain: Box
+    reduced: frozenset[int] = frozenset()  # the axes along which it reduces into arrays
+
+
+class Loop(NamedTuple):
+    """A loop of a stage. It lies `depth` shifts before the outputs, and is needed on `reach`."""
+
+    depth: int
+    reach: Reach
+
+
+Demand: TypeAlias = set[tuple[Loop, Offset]]
+
+
+@dataclass
+class Placement:
+    outputs: dict[Place, list[Output]] = field(default_factory=lambda: defaultdict(list))
+    rings: dict[Place, dict[Term, Loop]] = field(default_factory=lambda: defaultdict(dict))
+    # Terms that are kept between stages: the stage that makes each, and how the others read it.
+    spilled: dict[Term, tuple[Place, Read]] = field(default_factory=dict)
+
+
+def operation_cost(term: Term) -> int:
+    if not term.axes:
+        return 0
+    return OPERATIONS[term.op.name].cost if isinstance(term.op, Apply) else 1
+
+
+def place(flat: Flat, grid: Grid, target: Target, keep: str) -> Placement:
+    return _Placer(flat, grid, target, keep).placement
+
+
+class _Placer:
+    def __init__(self, flat: Flat, grid: Grid, target: Target, keep: str) -> None:
+        self.grid, self.target, self.keep, self.hints = grid, target, keep, flat.hints
+        self.last = Loop(0, here(grid.ndim))
+        self.placement = Placement()
+        self.demands: dict[Term, dict[Place, Demand]] = defaultdict(lambda: defaultdict(set))
+        for output in flat.writes:
+            self._add(Place(0, output.buffer.form.box), output)
+        for round_, strips in enumerate(flat.strips):
+            for box, output in strips:
+                self._add(Place(-1 - round_, box), output)
+        for output in flat.scalars:
+            self._add(Place(-1 - len(flat.strips), whole((), grid.ndim)), output)
+        outputs = [output for each in self.placement.outputs.values() for output in each]
+        terms = terms_under(ref for output in outputs for ref in output.needs)
+        self.costs = self._recomputing_costs(terms)
+        for term in reversed(terms):
+            self._place(term, self.demands.pop(term))
+
+    def _add(self, place: Place, output: Output) -> None:
+        self.placement.outputs[place].append(output)
+        for term, offset in output.needs:
+            self.demands[term][place].add((self.last, offset))
+
+    def _recomputing_costs(self, terms: tuple[Term, ...]) -> dict[Term, int]:
+        """What one more copy of each term costs, down to the terms that will be kept anyway."""
+        offsets = defaultdict(set)
+        for term in terms:
+            for arg in term.args:
+                offsets[arg.term].add(arg.offset)
+        costs: dict[Term, int] = {}
+        to_reader: dict[Term, int] = {}
+        for term in terms:
+            cost = operation_cost(term)
+            if isinstance(term.op, Apply | Cast):
+                cost += sum(to_reader[arg.term] for arg in set(term.args))
+            costs[term] = min(cost, 10_000)
+            kept = self._worth_keeping(term, costs[term], len(offsets[term]))
+            to_reader[term] = 1 if kept else costs[term]
+        return costs
+
+    def _worth_keeping(self, term: Term, cost: int, readers: int) -> bool:
+        if readers < 2 or not term.axes or not isinstance(term.op, Apply | Cast):
+            return False
+        if term in self.hints:
+            return self.hints[term]
+        if self.keep != "auto":
+            return self.keep == "all"
+        return (readers - 1) * cost - readers > self.target.keep_cost
+
+    def _place(self, term: Term, demands: dict[Place, Demand]) -> None:
+        if isinstance(term.op, Total | Padded | Held):
+            self._spill(term, term.args[0], demands)
+            return
+        loops = {
+            place: self._loop_for(demand)
+            for place, demand in demands.items()
+            if self._worth_keeping(term, self.costs[term], len(demand))
+        }
+        too_wide = any(
+            high - low > self.target.widest_ring
+            for loop in loops.values()
+            for low, high in loop.reach
+        )
+        if too_wide or self._costly_in_several(term, len(demands)):
+            itself = Ref(term, (0,) * self.grid.ndim)
+            demands = {self._spill(term, itself, demands): {(self.last, itself.offset)}}
+            del self.demands[term]
+        else:
+            for place, loop in loops.items():
+                self.placement.rings[place][term] = loop
+                demands[place] = {(loop, (0,) * self.grid.ndim)}
+        for place, demand in demands.items():
+            for arg in term.args:
+                self.demands[arg.term][place] |= {
+                    (loop, arg.moved(offset).offset) for loop, offset in demand
+                }
+
+    def _costly_in_several(self, term: Term, stages: int) -> bool:
+        cost = self.costs[term]
+        costly = self.hints.get(term, (stages - 1) * cost > self.target.spill_cost)
+        return costly and self._worth_keeping(term, cost, stages)
+
+    def _loop_for(self, demand: Demand) -> Loop:
+        return Loop(
+            max(loop.depth + any(offset) for loop, offset in demand),
+            hull(moved(loop.reach, offset) for loop, offset in demand),
+        )
+
+    def _spill(self, term: Term, value: Ref, demands: dict[Place, Demand]) -> Place:
+        """Gives the term a buffer, and a stage that fills it with `value`."""
+        box = self._box_for(term, demands)
+        rules: Boundary = tuple(
+            "cyclic" if rule == "cyclic" else "open" for rule in self.grid.boundary
+        )
+        domain, valid, combine = box, whole((), self.grid.ndim), None
+        reduced: frozenset[int] = frozenset()
+        if isinstance(term.op, Padded):
+            rules = term.op.rules
+        elif isinstance(term.op, Total):
+            combine, valid = term.op.combine, term.op.counted
+            domain = tuple(WHOLE if along else span for along, span in zip(valid, box, strict=True))
+            reduced = frozenset(spans_of(valid) if term.axes else ())
+
+        # A stage that needs the term only in the cell where it works can make it on the way.
+        on_the_way = {(self.last, value.offset)} if value.term is term else None
+        earliest = max(place.generation for place in demands)
+        readers = [
+            (place.domain, d) for place, d in demands.items() if place.generation == earliest
+        ]
+        place = Place(max(0, earliest + (readers != [(domain, on_the_way)])), domain, reduced)
+
+        name = term.origin.name or value.term.origin.name or ("total" if combine else "kept")
+        buffer = Buffer(name, Form(term.dtype, box), "kept", len(self.placement.spilled))
+        self.placement.spilled[term] = place, Read(buffer, None, rules)
+        self._add(place, Output(buffer, None, value, valid, term.origin, combine))
+        return place
+
+    def _box_for(self, term: Term, demands: dict[Place, Demand]) -> Box:
+        """The grid, and the cells beyond it that are read and that no rule supplies."""
+        if isinstance(term.op, Held):
+            return term.op.box
+        supplied = self.grid.axes("cyclic")
+        if isinstance(term.op, Padded):
+            supplied |= self.grid.axes("filled")
+        box = list(whole(term.axes, self.grid.ndim))
+        for axis in term.axes - supplied:
+            before = after = 0
+            for place, demand in demands.items():
+                lower, upper = spans_of(place.domain)[axis].overhang
+                low, high = self._loop_for(demand).reach[axis]
+                before, after = max(before, lower - low), max(after, upper + high)
+            box[axis] = Span.inset(-before, -after)
+        return tuple(box)

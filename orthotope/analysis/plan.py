@@ -1,0 +1,59 @@
+"""Runs the passes. The plan that they leave is all that an emitter needs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..builder.kernels import Kernel, Program, Routine, kernel_calls
+from .flatten import flatten
+from .grid import Grid
+from .placement import place
+from .schedule import Schedule
+from .stages import Stage, make_stages, verify
+from .storage import Spares, assign_storage
+from .targets import Target
+from .terms import Buffer
+
+
+@dataclass(frozen=True)
+class KernelPlan:
+    before: tuple[Stage, ...]  # these read the state, and write next states and kept values
+    swaps: tuple[tuple[Buffer, Buffer], ...]  # then these exchange their pointers, in turn
+    after: tuple[Stage, ...]  # then strips and scalars are written in place
+    homes: Mapping[Buffer, Buffer]
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        return self.before + self.after
+
+    def home(self, buffer: Buffer) -> Buffer:
+        """The static or the spare whose memory a buffer uses."""
+        return self.homes.get(buffer, buffer)
+
+
+@dataclass(frozen=True)
+class Plan:
+    program: Program
+    grid: Grid
+    schedule: Schedule
+    target: Target
+    kernels: Mapping[Kernel, KernelPlan]
+    buffers: tuple[Buffer, ...]  # all that is allocated: the statics, then the spares
+
+    def stages_of(self, routine: Routine) -> list[tuple[KernelPlan, Stage]]:
+        """The stages that one call runs, in order."""
+        plans = [self.kernels[kernel] for kernel in kernel_calls(routine)]
+        return [(plan, stage) for plan in plans for stage in plan.stages]
+
+
+def make_plan(program: Program, grid: Grid, target: Target, schedule: Schedule, math: str) -> Plan:
+    spares, kernels = Spares(), {}
+    for kernel in program.kernels:
+        flat = flatten(kernel.graph, grid, reciprocals=math == "fast")
+        before, after = make_stages(place(flat, grid, target, schedule.keep))
+        verify(before + after)
+        homes, swaps = assign_storage(before, after, flat.renames, spares, schedule.in_place)
+        kernels[kernel] = KernelPlan(tuple(before), swaps, tuple(after), homes)
+    buffers = (*map(Buffer.of, program.statics), *spares.all())
+    return Plan(program, grid, schedule, target, kernels, buffers)

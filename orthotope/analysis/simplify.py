@@ -1,0 +1,91 @@
+"""Makes terms: each only once, even when it recurs at another offset, and folded where exact."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from ..builder.dtypes import BOOL, DType, Number, kind, rounded
+from ..builder.graph import Apply, Cast, Const, Offset, Origin
+from ..builder.operations import OPERATIONS, convert, evaluate
+from .boxes import spans_of
+from .terms import Op, Ref, Term, Total
+
+
+def literal(ref: Ref) -> Number | None:
+    return ref.term.op.value if isinstance(ref.term.op, Const) else None
+
+
+class Terms:
+    def __init__(self, ndim: int, reciprocals: bool) -> None:
+        self._zero = (0,) * ndim
+        self._reciprocals = reciprocals  # whether x / c may become x * (1 / c) when that rounds
+        self._known: dict[Hashable, tuple[Term, Offset]] = {}
+
+    def constant(self, number: Number, dtype: DType, origin: Origin) -> Ref:
+        return self.make(Const(rounded(number, dtype)), (), dtype, origin)
+
+    def apply(self, name: str, args: Sequence[Ref], origin: Origin) -> Ref:
+        dtype = BOOL if OPERATIONS[name].gives_bool else args[-1].term.dtype
+        numbers = [literal(arg) for arg in args]
+        if None not in numbers:
+            operands = (np.array(n, arg.term.dtype) for n, arg in zip(numbers, args, strict=True))
+            return self.constant(evaluate(name, *operands).item(), dtype, origin)
+        return self._shortcut(name, args, origin) or self.make(Apply(name), args, dtype, origin)
+
+    def cast(self, arg: Ref, dtype: DType, origin: Origin) -> Ref:
+        if arg.term.dtype == dtype:
+            return arg
+        if (number := literal(arg)) is not None:
+            converted = convert(np.array(number, arg.term.dtype), dtype)
+            return self.constant(converted.item(), dtype, origin)
+        return self.make(Cast(), [arg], dtype, origin)
+
+    def make(
+        self, op: Op, args: Sequence[Ref], dtype: DType, origin: Origin, axes: Sequence[int] = ()
+    ) -> Ref:
+        anchor = self._anchor(args) if isinstance(op, Apply | Cast) else self._zero
+        back = tuple(-n for n in anchor)
+        key = (op, dtype, *(arg.moved(back) for arg in args))
+        if key not in self._known:
+            varying = frozenset(axes).union(*(arg.term.axes for arg in args))
+            if isinstance(op, Total):
+                varying = varying.difference(spans_of(op.counted))
+            self._known[key] = Term(op, tuple(args), dtype, varying, origin), anchor
+        term, first = self._known[key]
+        return Ref(term, tuple(a - b for a, b in zip(anchor, first, strict=True)))
+
+    def _anchor(self, args: Sequence[Ref]) -> Offset:
+        """An offset that moves with the operands, so that translated copies look alike from it."""
+        return tuple(
+            next((arg.offset[axis] for arg in args if axis in arg.term.axes), 0)
+            for axis in range(len(self._zero))
+        )
+
+    def _shortcut(self, name: str, args: Sequence[Ref], origin: Origin) -> Ref | None:
+        """Identities that hold for every number: not x * 0, x - x or a float's x + 0."""
+        if name == "where":
+            condition = literal(args[0])
+            return None if condition is None else args[1 if condition else 2]
+        if len(args) != 2:
+            return None
+        left, right = args
+        dtype, number = right.term.dtype, literal(right)
+        if name in ("add", "multiply", "minimum", "maximum") and literal(left) is not None:
+            left, right, number = right, left, literal(left)
+            if name in ("minimum", "maximum"):  # one test for NaN then folds away in C++
+                return self.apply(name, [left, right], origin)
+        if number is None:
+            return None
+        if name in ("multiply", "divide") and number == 1:
+            return left
+        if name in ("add", "subtract") and number == 0 and kind(dtype) < 2:
+            return left
+        if name == "divide" and 2.0**-100 < abs(number) < 2.0**100:
+            power_of_two = abs(math.frexp(number)[0]) == 0.5
+            if power_of_two or self._reciprocals:
+                inverse = self.constant(1 / number, dtype, origin)
+                return self.apply("multiply", [left, inverse], origin)
+        return None

@@ -1,0 +1,199 @@
+"""The stage graph: passes over the grid, and the values that are kept in and between them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import networkx as nx
+
+from ..builder.errors import Location
+from ..builder.graph import Const, Offset, operands_first
+from ..builder.operations import identity
+from .boxes import Box, Reach, here, hull, moved, spans_of, whole
+from .placement import Loop, Place, Placement
+from .terms import Buffer, Output, Read, Ref, Term
+
+
+@dataclass(frozen=True)
+class Ring:
+    """A term that is kept for one tile, in as few planes as its readers need."""
+
+    term: Term
+    reach: Reach
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """One loop over a tile, grown by `reach`. It fills rings, or makes the stage's outputs."""
+
+    reach: Reach
+    steps: tuple[Ref, ...]  # what it computes in a cell, each after its operands
+    inputs: Mapping[Term, Read | Ring]  # the terms that it reads instead
+    rings: tuple[Ring, ...] = ()
+    outputs: tuple[Output, ...] = ()
+
+    def accesses(self) -> Iterator[tuple[Read | Ring, Offset]]:
+        return ((self.inputs[term], offset) for term, offset in self.steps if term in self.inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    domain: Box
+    groups: tuple[Group, ...]
+    reduced: frozenset[int] = frozenset()  # one thread must take the whole of each of these axes
+
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        return self.groups[-1].outputs
+
+    @property
+    def at(self) -> Location:
+        return self.outputs[0].origin.at
+
+    @property
+    def rings(self) -> list[Ring]:
+        return [ring for group in self.groups for ring in group.rings]
+
+    @cached_property
+    def axes(self) -> tuple[int, ...]:
+        return tuple(spans_of(self.domain))
+
+    @cached_property
+    def stream(self) -> int | None:
+        """The axis along which its rings turn. The last one is left for vectors."""
+        shifted = (a for a in self.axes[:-1] if any(g.reach[a] != (0, 0) for g in self.groups))
+        return next(shifted, None)
+
+    @cached_property
+    def planes(self) -> dict[Ring, int]:
+        """How many planes each ring holds: from the newest back to the oldest still read."""
+        planes = dict.fromkeys(self.rings, 1)
+        if (axis := self.stream) is not None:
+            for group in self.groups:
+                for source, offset in group.accesses():
+                    if isinstance(source, Ring):
+                        age = source.reach[axis][1] - group.reach[axis][1] - offset[axis]
+                        planes[source] = max(planes[source], age + 1)
+        return planes
+
+    @cached_property
+    def reads(self) -> dict[Buffer, Reach]:
+        """Each buffer that it reads, and at which offsets from the cell that it writes."""
+        found: dict[Buffer, list[Reach]] = defaultdict(list)
+        for group in self.groups:
+            for source, offset in group.accesses():
+                if isinstance(source, Read):
+                    for buffer in (source.buffer, *source.amounts):
+                        found[buffer].append(moved(group.reach, offset))
+        return {buffer: hull(reaches) for buffer, reaches in found.items()}
+
+    @cached_property
+    def writes(self) -> tuple[Buffer, ...]:
+        return tuple(dict.fromkeys(output.buffer for output in self.outputs))
+
+    @cached_property
+    def shares_passes(self) -> bool:
+        """Whether it writes only cells of the grid, each from its neighbours, as tiling needs."""
+        within = all(span is not None and span.overhang == (0, 0) for span in self.domain)
+        return within and not self.reduced
+
+    @cached_property
+    def radius(self) -> tuple[int, ...]:
+        """The farthest that it reads along each axis, in either direction."""
+        reaches = [reach for buffer, reach in self.reads.items() if buffer.axes]
+        return tuple(max(-low, high) for low, high in hull([here(len(self.domain)), *reaches]))
+
+
+def make_stages(placement: Placement) -> tuple[list[Stage], list[Stage]]:
+    """The stages that run before the arrays take their next states, and those that run after."""
+    before: list[Stage] = []
+    after: list[Stage] = []
+
+    def order(place: Place) -> tuple[int, bool, int]:
+        # What writes most comes last, when no other stage still needs the arrays it overwrites.
+        stores = any(output.buffer.role == "next" for output in placement.outputs[place])
+        return -place.generation, stores, len(spans_of(place.domain))
+
+    for place in sorted(placement.outputs, key=order):
+        stage = _stage(place, placement)
+        stages = before if place.generation >= 0 else after
+        stages += [*map(_clearing, stage.outputs if place.reduced else ()), stage]
+    return before, after
+
+
+def _stage(place: Place, placement: Placement) -> Stage:
+    zero, kept = (0,) * len(place.domain), placement.rings[place]
+    members: dict[Loop, list[Ring]] = defaultdict(list)
+    for term, loop in reversed(kept.items()):
+        members[loop].append(Ring(term, loop.reach))
+    last = Loop(0, here(len(zero)))
+
+    def group(loop: Loop, rings: Sequence[Ring], outputs: Sequence[Output]) -> Group:
+        inputs: dict[Term, Read | Ring] = {}
+
+        def operands(ref: Ref) -> list[Ref]:
+            term = ref.term
+            if isinstance(term.op, Read):
+                inputs[term] = term.op
+            elif term in placement.spilled and placement.spilled[term][0] != place:
+                inputs[term] = placement.spilled[term][1]
+            elif kept.get(term, loop) != loop:
+                inputs[term] = Ring(term, kept[term].reach)
+            return [] if term in inputs else ref.operands
+
+        results = [Ref(ring.term, zero) for ring in rings] + [r for o in outputs for r in o.needs]
+        steps = operands_first(results, operands)
+        return Group(loop.reach, steps, inputs, tuple(rings), tuple(outputs))
+
+    groups = {loop: group(loop, rings, ()) for loop, rings in members.items()}
+    groups[last] = group(last, (), placement.outputs[place])
+    feeds: nx.DiGraph[Loop] = nx.DiGraph()
+    feeds.add_nodes_from(groups)
+    for loop, each in groups.items():
+        feeds.add_edges_from((kept[term], loop) for term in each.inputs if term in kept)
+    return Stage(
+        place.domain, tuple(groups[loop] for loop in nx.topological_sort(feeds)), place.reduced
+    )
+
+
+def _clearing(total: Output) -> Stage:
+    """Sets the array into which a stage reduces to the reduction of no cells."""
+    assert total.combine is not None
+    dtype, box, _ = total.buffer.form
+    start = Term(Const(identity(total.combine, dtype)), (), dtype, frozenset(), total.origin)
+    value = Ref(start, (0,) * len(box))
+    output = Output(total.buffer, None, value, whole((), len(box)), total.origin)
+    return Stage(box, (Group(here(len(box)), (value,), {}, outputs=(output,)),))
+
+
+def stage_graph(stages: Sequence[Stage]) -> nx.DiGraph[Stage | Buffer]:
+    """Stages and the buffers that they write, with an edge for each write and each later read."""
+    graph: nx.DiGraph[Stage | Buffer] = nx.DiGraph()
+    for stage in stages:
+        graph.add_node(stage)
+        graph.add_edges_from((buffer, stage) for buffer in stage.reads if buffer.role == "kept")
+        graph.add_edges_from((stage, buffer) for buffer in stage.writes)
+    return graph
+
+
+def verify(stages: Sequence[Stage]) -> None:
+    """Every kept value is written before it is read, and each ring covers what its readers need."""
+    graph, position = stage_graph(stages), {stage: n for n, stage in enumerate(stages)}
+    for buffer in graph:
+        if isinstance(buffer, Buffer) and buffer.role == "kept":
+            writers, readers = (
+                [position[stage] for stage in ends if isinstance(stage, Stage)]
+                for ends in (graph.pred[buffer], graph.succ[buffer])
+            )
+            assert writers and readers and max(writers) < min(readers), buffer
+    for stage in stages:
+        filled: set[Ring] = set()
+        for group in stage.groups:
+            for source, offset in group.accesses():
+                if isinstance(source, Ring):
+                    assert source in filled, source
+                    assert hull([source.reach, moved(group.reach, offset)]) == source.reach
+            filled.update(group.rings)

@@ -1,0 +1,89 @@
+"""Finds memory for next states and kept values: an array that is dying, or a shared spare."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from .stages import Stage
+from .terms import Buffer, Form, Read
+
+
+@dataclass
+class Spares:
+    """The buffers that belong to no static. All kernels share them."""
+
+    by_form: dict[Form, list[Buffer]] = field(default_factory=lambda: defaultdict(list))
+
+    def take(self, form: Form, busy: set[Buffer]) -> Buffer:
+        spare = next((each for each in self.by_form[form] if each not in busy), None)
+        if spare is None:
+            spare = Buffer(f"spare{len(self.all())}", form, "spare")
+            self.by_form[form].append(spare)
+        busy.add(spare)
+        return spare
+
+    def all(self) -> list[Buffer]:
+        return [spare for each in self.by_form.values() for spare in each]
+
+
+def can_overwrite(buffer: Buffer, stage: Stage) -> bool:
+    """Whether the stage reads each cell of `buffer` only just before it writes that cell."""
+    return not any(
+        buffer in source.amounts
+        or (buffer == source.buffer and (any(offset) or group is not stage.groups[-1]))
+        for group in stage.groups
+        for source, offset in group.accesses()
+        if isinstance(source, Read)
+    )
+
+
+def assign_storage(
+    before: Sequence[Stage],
+    after: Sequence[Stage],
+    renames: Mapping[Buffer, Buffer],
+    spares: Spares,
+    in_place: bool,
+) -> tuple[dict[Buffer, Buffer], tuple[tuple[Buffer, Buffer], ...]]:
+    """The home of each next state and kept value, and the pointers that then change places."""
+    stages = [*before, *after]
+    last_read = {buffer: n for n, stage in enumerate(stages) for buffer in stage.reads}
+    computed = [replace(b, role="state") for s in before for b in s.writes if b.role == "next"]
+    dying = [array for array in (*computed, *renames) if array not in renames.values()]
+    homes: dict[Buffer, Buffer] = {}
+    moves = dict(renames)
+    busy: set[Buffer] = set()
+    for position, stage in enumerate(stages):
+        for buffer in stage.writes:
+            if buffer.role == "kept" and buffer not in homes:
+                homes[buffer] = spares.take(buffer.form, busy)
+            elif buffer.role == "next":
+                state = replace(buffer, role="state")
+                free = (
+                    array
+                    for array in sorted(dying, key=lambda array: array != state)
+                    if array.form == buffer.form
+                    and last_read.get(array, -1) <= position
+                    and can_overwrite(array, stage)
+                )
+                if in_place and (home := next(free, None)):
+                    dying.remove(home)
+                else:
+                    home = spares.take(buffer.form, busy)
+                homes[buffer] = moves[state] = home
+        busy -= {homes[b] for b in stage.reads if b.role == "kept" and last_read[b] == position}
+    for spare in [home for home in moves.values() if home.role == "spare"]:
+        moves[spare] = next(array for array in dying if array.form == spare.form)
+        dying.remove(moves[spare])
+    return homes, tuple(_swaps(moves))
+
+
+def _swaps(moves: dict[Buffer, Buffer]) -> Iterator[tuple[Buffer, Buffer]]:
+    """Exchanges after which each buffer of a permutation has the pointer of its source."""
+    while moves:
+        first, source = moves.popitem()
+        holder = first
+        while source != first:
+            yield holder, source
+            holder, source = source, moves.pop(source)

@@ -1,0 +1,157 @@
+"""Terms: a kernel's arithmetic once boundaries are known, with shifts moved onto the edges.
+
+Every term is a function on the endless lattice, so a shift is a plain translation. What happens
+at the ends is said in one place, the rules of a `Read`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple, TypeAlias
+
+from ..builder.dtypes import DType
+from ..builder.graph import Apply, Cast, Const, Offset, Origin, operands_first
+from ..builder.rules import Boundary, statics_of
+from ..builder.statics import Static
+from .boxes import Box, shape_of, spans_of, whole
+
+
+class Form(NamedTuple):
+    """What two buffers must share for one to stand in for the other."""
+
+    dtype: DType
+    box: Box
+    components: int | None = None
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Memory that outlasts a stage. A scalar is a buffer with no axes."""
+
+    name: str
+    form: Form
+    # A static's present or next state, a value kept between stages, or memory to put those in.
+    role: Literal["state", "next", "kept", "spare"]
+    number: int = 0  # tells kept values of one name apart
+
+    @classmethod
+    def of(cls, static: Static, role: Literal["state", "next"] = "state") -> Buffer:
+        count = static.components.count if static.components else None
+        form = Form(static.dtype, whole(static.axes, static.owner.ndim), count)
+        return cls(static.name, form, role)
+
+    @cached_property
+    def axes(self) -> tuple[int, ...]:
+        return tuple(spans_of(self.form.box))
+
+    @property
+    def rank(self) -> int:
+        return len(self.axes) + (self.form.components is not None)
+
+    def shape(self, extents: Sequence[int]) -> tuple[int, ...]:
+        components = () if self.form.components is None else (self.form.components,)
+        return components + shape_of(self.form.box, extents)
+
+
+@dataclass(frozen=True)
+class Read:
+    """One component of a buffer, padded without end. Outside an "open" axis any number will do."""
+
+    buffer: Buffer
+    part: int | None
+    rules: Boundary
+
+    @property
+    def amounts(self) -> list[Buffer]:
+        """The scalars and profiles that its rules read."""
+        return [Buffer.of(static) for static in statics_of(self.rules)]
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    """The position in the allocation."""
+
+    axis: int
+    wraps: bool
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The length of the allocation."""
+
+    axis: int
+
+
+@dataclass(frozen=True)
+class Total:
+    """A reduction of the cells in `counted`, along the axes that it has."""
+
+    combine: str
+    counted: Box
+
+
+@dataclass(frozen=True)
+class Padded:
+    """The operand's interior, padded again."""
+
+    rules: Boundary
+
+
+@dataclass(frozen=True)
+class Held:
+    """The operand on `box`, set aside before any static changes."""
+
+    box: Box
+
+
+Op: TypeAlias = Const | Apply | Cast | Read | Coordinate | Extent | Total | Padded | Held
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
+class Term:
+    op: Op
+    args: tuple[Ref, ...]
+    dtype: DType
+    axes: frozenset[int]
+    origin: Origin
+
+
+class Ref(NamedTuple):
+    """At x, the term at x + offset. The offset is zero along axes that the term lacks."""
+
+    term: Term
+    offset: Offset
+
+    def moved(self, by: Offset) -> Ref:
+        if not any(by):
+            return self
+        axes = self.term.axes
+        return Ref(self.term, tuple(n + by[a] * (a in axes) for a, n in enumerate(self.offset)))
+
+    @property
+    def operands(self) -> list[Ref]:
+        return [arg.moved(self.offset) for arg in self.term.args]
+
+
+def terms_under(results: Iterable[Ref]) -> tuple[Term, ...]:
+    """The terms that `results` need, each after its operands."""
+    return operands_first([ref.term for ref in results], lambda t: [arg.term for arg in t.args])
+
+
+@dataclass(frozen=True)
+class Output:
+    """What a stage does with a value in each cell of its domain."""
+
+    buffer: Buffer
+    part: int | None
+    value: Ref
+    valid: Box  # elsewhere it writes zero, or combines nothing
+    origin: Origin
+    combine: str | None = None  # reduces into the buffer, along the axes that the buffer lacks
+    mask: Ref | None = None  # leaves the buffer as it is where this is false
+
+    @property
+    def needs(self) -> list[Ref]:
+        return [self.value] if self.mask is None else [self.value, self.mask]

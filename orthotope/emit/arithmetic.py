@@ -1,0 +1,51 @@
+"""Spells each operation in C++, with NumPy's meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..builder.dtypes import DType, kind
+from . import loops as ir
+from .printer import c_type
+
+_COMPARISONS = {
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "equal": "==",
+    "not_equal": "!=",
+}
+_FLOAT = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
+_BOOL = {
+    **dict.fromkeys(("add", "bitwise_or", "maximum", "fmax"), "|"),
+    **dict.fromkeys(("multiply", "bitwise_and", "minimum", "fmin"), "&"),
+    "bitwise_xor": "!=",
+}
+_RENAMED = {"absolute": "fabs", "power": "pow"}
+# Float operations that <math.h> lacks, means otherwise, or does not vectorise.
+_OUR_OWN = {"where", "minimum", "maximum", "fmin", "fmax", "sign", "floor_divide", "remainder"}
+_OUR_OWN |= {"isnan", "isinf", "isfinite", "signbit"}
+
+
+def operation(name: str, dtype: DType, args: Sequence[ir.Expr]) -> ir.Expr:
+    """`name` applied to operands of `dtype`."""
+    if operator := _COMPARISONS.get(name) or [_BOOL, {}, _FLOAT][kind(dtype)].get(name):
+        return ir.Infix(operator, *args)
+    if kind(dtype) == 0 and name in ("invert", "absolute"):
+        return ir.Prefix("!", args[0]) if name == "invert" else args[0]
+    if kind(dtype) == 2 and name == "negative":
+        return ir.Prefix("-", args[0])
+    if kind(dtype) == 2 and name not in _OUR_OWN:
+        return ir.call(_RENAMED.get(name, name), *args)
+    return ir.call(f"om::{name}", *args)
+
+
+def conversion(value: ir.Expr, source: DType, target: DType) -> ir.Expr:
+    if source == target:
+        return value
+    if (kind(source), kind(target)) == (2, 1):
+        return ir.call(f"om::saturate<{c_type(target)}>", value)
+    if kind(target) == 0:
+        return ir.Infix("!=", value, ir.Constant(0, source))
+    return ir.call(c_type(target), value)

@@ -1,0 +1,113 @@
+"""The straight-line code for one cell of a group, with what does not vary moved out of its way."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from ..analysis.plan import KernelPlan
+from ..analysis.stages import Group, Stage
+from ..analysis.terms import Coordinate, Extent, Read, Ref
+from ..builder.dtypes import kind
+from ..builder.graph import Apply, Cast, Const
+from . import loops as ir
+from .arithmetic import conversion, operation
+from .memory import Memory, extent, loaded
+from .names import Globals, Locals
+from .printer import c_type
+
+_LONGEST = 7  # operands in one expression; a longer one gets a variable
+
+Fetch: TypeAlias = Callable[[Ref], ir.Expr]
+
+
+class Cells:
+    """Turns the groups of one stage into statements. `scalars` gathers those that have no axes."""
+
+    def __init__(self, memory: Memory, locals: Locals) -> None:
+        self._memory, self._locals = memory, locals
+        self._scalar_values: dict[Ref, ir.Expr] = {}
+        self.scalars: list[ir.Statement] = []
+
+    def lower(
+        self, group: Group, results: Sequence[Ref], fetch: Fetch, inner: int | None
+    ) -> tuple[list[ir.Statement], list[ir.Statement], list[ir.Expr]]:
+        """Statements for each row, statements for each cell, and the values of `results`.
+
+        A row runs along `inner`. `fetch` supplies the group's inputs, and coordinates.
+        """
+        row: list[ir.Statement] = []
+        cell: list[ir.Statement] = []
+
+        def scope(ref: Ref) -> list[ir.Statement]:
+            axes = ref.term.axes
+            return self.scalars if not axes else cell if inner is None or inner in axes else row
+
+        operands = {ref: [] if ref.term in group.inputs else ref.operands for ref in group.steps}
+        # All results are named before any is stored, since a store may overwrite an input.
+        uses = Counter(list(results) * min(len(results), 2))
+        for ref, args in operands.items():
+            for arg in args:
+                uses[arg] += 1 if scope(arg) is scope(ref) else 2
+        values, sizes = dict(self._scalar_values), Counter[Ref]()
+        for ref, args in operands.items():
+            if ref in values:
+                continue
+            term = ref.term
+            value = self._value(group, ref, [values[arg] for arg in args], fetch)
+            sizes[ref] = sum(sizes[arg] or 1 for arg in args)
+            trivial = isinstance(value, ir.Constant | ir.Name)
+            # C++ widens the result of & and | on bools to int, unless a variable takes it.
+            widened = (
+                isinstance(value, ir.Infix) and value.operator in "&|" and kind(term.dtype) == 0
+            )
+            named = bool(args) and (term.origin.name is not None or sizes[ref] > _LONGEST // 2)
+            if not trivial and (uses[ref] > 1 or named or widened or not term.axes):
+                name = self._locals.fresh(_label(group, ref))
+                scope(ref).append(ir.Let(f"const {c_type(term.dtype)}", name, value))
+                value, sizes[ref] = name, 1
+            values[ref] = value
+            if not term.axes:
+                self._scalar_values[ref] = value
+        return row, cell, [values[ref] for ref in results]
+
+    def _value(self, group: Group, ref: Ref, args: list[ir.Expr], fetch: Fetch) -> ir.Expr:
+        term, source = ref.term, group.inputs.get(ref.term)
+        if isinstance(source, Read) and not term.axes:
+            return loaded(self._memory.cell(source.buffer, None, ()), term.dtype)
+        if source is not None:
+            return loaded(fetch(ref), term.dtype)
+        match term.op:
+            case Const(value):
+                return ir.Constant(value, term.dtype)
+            case Extent(axis):
+                return extent(axis)
+            case Coordinate():
+                return fetch(ref)
+            case Cast():
+                return conversion(args[0], term.args[0].term.dtype, term.dtype)
+            case Apply(name):
+                return operation(name, term.args[-1].term.dtype, args)
+        raise AssertionError(f"{term.op} belongs to another stage")
+
+
+def _label(group: Group, ref: Ref) -> str:
+    source = group.inputs.get(ref.term)
+    if isinstance(source, Read) and source.buffer.role == "state":
+        return source.buffer.name
+    return ref.term.origin.name or "t"
+
+
+def scalar_stage(stage: Stage, kernel: KernelPlan, names: Globals) -> list[ir.Statement]:
+    """The stores to scalars, which all come after the last read of one."""
+    locals = Locals()
+    memory = Memory(kernel, names, locals)
+    cells, results = Cells(memory, locals), [output.value for output in stage.outputs]
+    *_, values = cells.lower(stage.groups[0], results, _no_fetch, None)
+    targets = [memory.cell(output.buffer, None, ()) for output in stage.outputs]
+    return [*cells.scalars, *map(ir.Assign, targets, values)]
+
+
+def _no_fetch(ref: Ref) -> ir.Expr:
+    raise AssertionError(f"a scalar cannot depend on {ref.term.op}")

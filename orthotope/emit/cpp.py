@@ -1,0 +1,151 @@
+"""The C++ emitter: a function for each stage, and one for each kernel that submits its stages."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ..analysis.costs import operations
+from ..analysis.explain import summary
+from ..analysis.plan import KernelPlan, Plan
+from ..analysis.stages import Stage
+from ..analysis.targets import Cpu
+from ..analysis.terms import Buffer
+from ..analysis.tiling import scratch_tile
+from ..builder.kernels import Kernel, Routine
+from ..builder.operations import identity
+from . import loops as ir
+from . import printer
+from .arithmetic import operation
+from .cells import scalar_stage
+from .cpu_stage import BOX, SCRATCH, WORKER, CpuStage, Scratch, extents
+from .memory import STATE, cells, loaded
+from .names import Globals
+from .skeletons import arrays_of, name_everything, render, scalars_of
+
+_PIPELINE = ir.Name("pipeline")
+
+
+@dataclass(frozen=True)
+class CppSource:
+    """The file, whose `State` holds the extents, then `arrays`, then `scalars`."""
+
+    text: str
+    arrays: list[Buffer]
+    scalars: list[Buffer]
+    entries: Mapping[Routine, str]
+
+
+def emit_cpp(plan: Plan) -> CppSource:
+    module = _Module(plan, name_everything(plan))
+    for routine in plan.program.routines:
+        module.add(routine)
+    names, arrays, scalars = module.names, arrays_of(plan), scalars_of(plan)
+    stages = [ir.Name(function.name) for function in module.functions]
+    cyclic = plan.grid.axes("cyclic")
+    text = render(
+        "machine.cpp.j2",
+        ["numbers.hpp", "grid.hpp", "rows.hpp", "pipeline.hpp"],
+        name=plan.program.owner.name,
+        ndim=plan.grid.ndim,
+        cyclic=["true" if axis in cyclic else "false" for axis in range(plan.grid.ndim)],
+        arrays=[(printer.stored_type(b.form.dtype), b.rank, names[b]) for b in arrays],
+        scalars=[(printer.stored_type(b.form.dtype), names[b]) for b in scalars],
+        totals=[
+            (printer.stored_type(b.form.dtype), names[b]) for b in scalars if b.role == "spare"
+        ],
+        scratch=module.scratch,
+        functions=[printer.function(function, stages) for function in module.functions],
+        routines=[names[routine] for routine in plan.program.routines],
+    )
+    entries = {routine: f"om_run_{names[routine]}" for routine in plan.program.routines}
+    return CppSource(text, arrays, scalars, entries)
+
+
+@dataclass
+class _Module:
+    plan: Plan
+    names: Globals
+    functions: list[ir.Function] = field(default_factory=list)
+    scratch: dict[str, list[Scratch]] = field(default_factory=dict)
+
+    def add(self, routine: Routine) -> None:
+        body: list[ir.Statement] = []
+        if isinstance(routine, Kernel):
+            kernel = self.plan.kernels[routine]
+            body += extents(self.plan.grid.ndim)
+            for stage in kernel.before:
+                body += self._run(routine, stage)
+            body += self._move(kernel)
+            for stage in kernel.after:
+                body += self._run(routine, stage)
+        else:
+            body += [ir.Do(ir.call(self.names[each], STATE, _PIPELINE)) for each in routine.calls]
+        parameters = [("State&", STATE), ("Pipeline&", _PIPELINE)]
+        comment = f"{type(routine).__name__} {routine.name!r} ({routine.at})."
+        self.functions.append(ir.Function(comment, "void", self.names[routine], parameters, body))
+
+    def _run(self, routine: Kernel, stage: Stage) -> list[ir.Statement]:
+        kernel = self.plan.kernels[routine]
+        if not stage.axes:
+            return scalar_stage(stage, kernel, self.names)
+        name = f"{self.names[routine]}stage{kernel.stages.index(stage)}"
+        self._define(name, stage, kernel)
+        domain = [
+            cells(span, a) if span else ir.braces("Range", 0, 1)
+            for a, span in enumerate(stage.domain)
+        ]
+        description = ir.braces(
+            "",
+            ir.Name(name),
+            ir.braces("", *domain),
+            ir.braces("", *stage.radius),
+            operations(stage),
+        )
+        if stage.shares_passes:
+            submit = ir.call(ir.Member(_PIPELINE, "submit"), description, STATE)
+        else:
+            undivided = sum(1 << axis for axis in stage.reduced)
+            submit = ir.call(ir.Member(_PIPELINE, "run_alone"), description, STATE, undivided)
+        return self._with_totals(stage, kernel, ir.Do(submit))
+
+    def _define(self, name: str, stage: Stage, kernel: KernelPlan) -> None:
+        assert isinstance(self.plan.target, Cpu)
+        lowering = CpuStage(stage, kernel, self.names, scratch_tile(stage, self.plan.target))
+        body = lowering.lower()
+        if lowering.scratch:
+            self.scratch[name] = lowering.scratch
+            body.insert(0, ir.Let("auto&", SCRATCH, ir.Member(WORKER, name)))
+        parameters = [("const State&", STATE), ("const Box&", BOX), ("Worker&", WORKER)]
+        self.functions.append(ir.Function(summary(stage), "void", name, parameters, body))
+
+    def _with_totals(self, stage: Stage, kernel: KernelPlan, submit: ir.Do) -> list[ir.Statement]:
+        """Each thread reduces into a total of its own. They are combined in a fixed order."""
+        clear: list[ir.Statement] = []
+        start: list[ir.Statement] = []
+        gather: list[ir.Statement] = []
+        for output in stage.outputs:
+            if output.combine and not output.buffer.axes:
+                name, dtype = self.names[kernel.home(output.buffer)], output.buffer.form.dtype
+                whole, part = ir.Member(STATE, name), ir.Member(WORKER, name)
+                nothing = ir.Constant(identity(output.combine, dtype), dtype)
+                operands = [loaded(each, dtype) for each in (whole, part)]
+                clear.append(ir.Assign(part, nothing))
+                start.append(ir.Assign(whole, nothing))
+                gather.append(ir.Assign(whole, operation(output.combine, dtype, operands)))
+        if not clear:
+            return [submit]
+        workers = ir.Member(_PIPELINE, "workers")
+        return [
+            ir.Each("Worker&", WORKER, workers, clear),
+            submit,
+            ir.Do(ir.call(ir.Member(_PIPELINE, "finish"))),
+            *start,
+            ir.Each("const Worker&", WORKER, workers, gather),
+        ]
+
+    def _move(self, kernel: KernelPlan) -> list[ir.Statement]:
+        return [
+            ir.Do(ir.call("std::swap", *(ir.Member(STATE, self.names[each]) for each in pair)))
+            for pair in kernel.swaps
+        ]

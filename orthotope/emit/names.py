@@ -1,0 +1,59 @@
+"""Identifiers for the user's names.
+
+Statics and kernels end in an underscore, and values in a number. No keyword, macro or name of our
+own does either, so there is no list of words to avoid.
+"""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Hashable
+
+from .loops import Name
+
+
+def _spelled(letter: str) -> str:
+    if letter.isascii():
+        return letter
+    description = unicodedata.name(letter, "")
+    return description.split()[-1] if description.startswith("GREEK") else "_"
+
+
+def stem(text: str) -> str:
+    """Lower-case ASCII that resembles `text`: `Δt` gives `deltat`, and `2 u` gives `v2_u`."""
+    letters = "".join(map(_spelled, unicodedata.normalize("NFKD", text)))
+    words = "_".join(re.findall("[a-z0-9]+", letters.lower()))[:32].rstrip("_")
+    return words if words[:1].isalpha() else f"v{words}"
+
+
+class Globals:
+    """One identifier for each buffer and kernel of a machine."""
+
+    def __init__(self) -> None:
+        self._given: dict[Hashable, str] = {}
+        self._taken: set[str] = set()
+
+    def add(self, thing: Hashable, text: str) -> None:
+        name, number = f"{stem(text)}_", 1
+        while name in self._taken:
+            number += 1
+            name = f"{stem(text)}{number}_"
+        self._taken.add(name)
+        self._given[thing] = name
+
+    def __getitem__(self, thing: Hashable) -> str:
+        return self._given[thing]
+
+
+class Locals:
+    """Fresh identifiers within one function."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+
+    def fresh(self, text: str) -> Name:
+        base = stem(text)
+        self._counts[base] += 1
+        return Name(f"{base}_{self._counts[base]}")

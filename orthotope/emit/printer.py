@@ -1,0 +1,155 @@
+"""Writes the loop IR as text, for C++ and CUDA alike."""
+
+from __future__ import annotations
+
+import math
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ..builder.dtypes import FLOAT32, DType, kind
+from . import loops as ir
+
+_WIDTH = 100
+_PRECEDENCE = {
+    operator: level
+    for level, operators in enumerate(["&&", "& | ^", "== != < <= > >=", "+ -", "* /"], start=1)
+    for operator in operators.split()
+}
+_ATOM = 9
+
+
+def c_type(dtype: DType) -> str:
+    names = {"bool": "bool", "float32": "float", "float64": "double"}
+    return names.get(dtype.name, f"{dtype.kind}{8 * dtype.itemsize}")
+
+
+def stored_type(dtype: DType) -> str:
+    """In memory a bool is a byte, of which any value may be read."""
+    return "u8" if kind(dtype) == 0 else c_type(dtype)
+
+
+def harmless(text: object) -> str:
+    """Text that cannot end a comment or a string, nor continue one onto the next line."""
+    return re.sub(r"[^\w .,:;()\[\]'+=<>-]", "_", str(text))
+
+
+def constant(value: float, dtype: DType) -> str:
+    name = c_type(dtype)
+    if kind(dtype) == 0:
+        return "true" if value else "false"
+    if kind(dtype) == 1:
+        digits = f"{value + 1} - 1" if value in (-(2**31), -(2**63)) else str(value)
+        plain = name == "i32" and value != -(2**31)
+        return digits if plain else f"{name}({digits}{'u' * (value >= 2**63)})"
+    if not math.isfinite(value):
+        sign = "-" * (math.copysign(1, value) < 0)
+        return f"{sign}om::{'nan' if math.isnan(value) else 'infinity'}<{name}>()"
+    return f"{np.float32(value)!s}f" if dtype == FLOAT32 else repr(float(value))
+
+
+def expression(expr: ir.Expr, within: int = 0) -> str:
+    """The text of `expr`, bracketed if it binds less tightly than the precedence `within`."""
+    text, precedence = _expression(expr)
+    return f"({text})" if precedence < within else text
+
+
+def _expression(expr: ir.Expr) -> tuple[str, int]:
+    match expr:
+        case int():
+            return str(expr), _ATOM
+        case ir.Name(text):
+            return text, _ATOM
+        case ir.Constant(value, dtype):
+            text = constant(value, dtype)
+            return text, _ATOM - text.startswith("-")
+        case ir.Infix(operator, left, right):
+            level = _PRECEDENCE[operator]
+            # Compilers warn of bitwise operators and comparisons that rely on precedence.
+            sides = {2: (5, 5), 3: (4, 4)}.get(level, (level, level + 1))
+            return f"{expression(left, sides[0])} {operator} {expression(right, sides[1])}", level
+        case ir.Prefix(operator, operand):
+            return operator + expression(operand, _ATOM), _ATOM - 1
+        case ir.Choice(condition, then, otherwise):
+            return f"{expression(condition, 1)} ? {expression(then)} : {expression(otherwise)}", 0
+        case ir.Call(function, args):
+            name = function if isinstance(function, str) else expression(function, _ATOM)
+            return f"{name}({', '.join(map(expression, args))})", _ATOM
+        case ir.Braces(type, items):
+            return f"{type}{{{', '.join(map(expression, items))}}}", _ATOM
+        case ir.Subscript(base, index):
+            return f"{expression(base, _ATOM)}[{expression(index)}]", _ATOM
+        case ir.Member(base, field):
+            return f"{expression(base, _ATOM)}.{field}", _ATOM
+        case ir.Lambda(indices, result):
+            parameters = ", ".join(f"Index {index.text}" for index in indices)
+            return f"[&]({parameters}) {{ return {expression(result)}; }}", _ATOM
+
+
+def _wrapped(line: str, indent: str) -> list[str]:
+    """Breaks a long line at the spaces that lie least deep in brackets."""
+    lines, lead = [], indent
+    while len(lead + line) > _WIDTH:
+        depth, breaks = 0, []
+        for position, letter in enumerate(line[: _WIDTH - len(lead) + 1]):
+            depth += (letter in "([{") - (letter in ")]}")
+            if letter == " " and position > 24 and line[position - 1] in ",=+-*/{:?&":
+                breaks.append((depth, -position))
+        if not breaks:
+            break
+        cut = -min(breaks)[1]
+        lines.append(lead + line[:cut])
+        line, lead = line[cut + 1 :], indent + "    "
+    return [*lines, lead + line]
+
+
+def _statements(body: Sequence[ir.Statement], indent: str) -> Iterator[str]:
+    def nested(head: str, body: Sequence[ir.Statement]) -> list[str]:
+        opening = _wrapped(f"{head} {{".lstrip(), indent)
+        return [*opening, *_statements(body, indent + "  "), indent + "}"]
+
+    for statement in body:
+        match statement:
+            case ir.Let(type, name, value):
+                yield from _wrapped(f"{type} {name.text} = {expression(value)};", indent)
+            case ir.Assign(target, value):
+                yield from _wrapped(f"{expression(target)} = {expression(value)};", indent)
+            case ir.Do(call):
+                yield from _wrapped(f"{expression(call)};", indent)
+            case ir.For(ir.Name(i), start, stop, inner, step, pragma):
+                yield from [f"{indent}#pragma {pragma}"] if pragma else []
+                advance = f"++{i}" if step == 1 else f"{i} += {expression(step)}"
+                bounds = f"Index {i} = {expression(start)}; {i} < {expression(stop, 4)}"
+                yield from nested(f"for ({bounds}; {advance})", inner)
+            case ir.Each(type, item, items, inner):
+                yield from nested(f"for ({type} {item.text} : {expression(items)})", inner)
+            case ir.If(condition, inner, otherwise):
+                lines = nested(f"if ({expression(condition)})", inner)
+                yield from lines[:-1] + nested("} else", otherwise) if otherwise else lines
+            case ir.Block(inner):
+                yield from nested("", inner)
+            case ir.Return():
+                yield f"{indent}return;"
+            case ir.Comment(text):
+                lines = textwrap.wrap(harmless(text), _WIDTH - len(indent) - 3)
+                yield from (f"{indent}// {line}" for line in lines)
+
+
+def function(code: ir.Function, builtins: Sequence[ir.Name] = ()) -> str:
+    """Checks that every name is defined, and leaves out those that are never read."""
+    body, needed = ir.pruned(code.body)
+    undefined = needed.difference(builtins, (name for _, name in code.parameters))
+    assert not undefined, f"{code.name} reads {undefined}"
+    parameters = ", ".join(
+        f"{type} {name.text}" if name in needed else type for type, name in code.parameters
+    )
+    return "\n".join(
+        [
+            *_statements([ir.Comment(code.comment)], ""),
+            *_wrapped(f"{code.head} {code.name}({parameters}) {{", ""),
+            *_statements(body, "  "),
+            "}",
+        ]
+    )

@@ -1,0 +1,81 @@
+"""Fills in the skeleton of a file, with those parts of the support code that it uses."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import jinja2
+
+from ..analysis.plan import Plan
+from ..analysis.terms import Buffer
+from .names import Globals
+from .printer import harmless
+
+_WORD = re.compile(r"\w+")
+_COMMENT = re.compile(r"//.*")
+_DEFINES = re.compile(r"^(?:struct|class|enum class|using) (\w+)|^\w.*? (\w+)\(", re.MULTILINE)
+
+
+class Definition(NamedTuple):
+    name: str
+    text: str
+    uses: frozenset[str]
+
+
+def _read(name: str) -> str:
+    return (files(__package__) / "templates" / name).read_text(encoding="utf-8")
+
+
+@cache
+def _definitions(header: str) -> list[Definition]:
+    """The paragraphs of a header. Each defines one name, and follows those that it uses."""
+    found = []
+    for text in re.split(r"\n\n(?=\S)", _read(header).strip())[1:]:
+        code = _COMMENT.sub("", text)
+        defined = _DEFINES.search(code)
+        assert defined, text
+        found.append(Definition(defined[1] or defined[2], text, frozenset(_WORD.findall(code))))
+    return found
+
+
+@cache
+def _template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters["harmless"] = harmless
+    return environment.from_string(_read(name))
+
+
+def render(skeleton: str, headers: list[str], **context: Any) -> str:
+    marker = "@support@"
+    text = _template(skeleton).render(support=marker, **context)
+    wanted, support = set(re.findall(r"om::(\w+)", text)), []
+    for definition in reversed([each for header in headers for each in _definitions(header)]):
+        if definition.name in wanted:
+            wanted |= definition.uses
+            support.append(definition.text)
+    return text.replace(marker, "\n\n".join(reversed(support)), 1)
+
+
+def name_everything(plan: Plan) -> Globals:
+    names = Globals()
+    for buffer in plan.buffers:
+        names.add(buffer, buffer.name)
+    for routine in plan.program.routines:
+        names.add(routine, routine.name)
+    return names
+
+
+def scalars_of(plan: Plan) -> list[Buffer]:
+    return [buffer for buffer in plan.buffers if not buffer.axes]
+
+
+def arrays_of(plan: Plan) -> list[Buffer]:
+    return [buffer for buffer in plan.buffers if buffer.axes]

@@ -1,0 +1,107 @@
+// Cells, arrays and boundaries, for C++ and CUDA. A file gets only the paragraphs that it uses.
+
+// The cells from lo up to, and not including, hi.
+struct Range {
+  Index lo, hi;
+
+  OM_INLINE Index size() const { return hi - lo; }
+  OM_INLINE bool contains(Index i) const { return lo <= i && i < hi; }
+  OM_INLINE bool contains(Range part) const { return lo <= part.lo && part.hi <= hi; }
+  OM_INLINE Range grown(Index low, Index high) const { return {lo + low, hi + high}; }
+  OM_INLINE Range operator&(Range other) const {
+    return {lo > other.lo ? lo : other.lo, hi < other.hi ? hi : other.hi};
+  }
+};
+
+// Memory that someone else owns. Components come first, and the last index is contiguous.
+template <class T, int Rank>
+struct Array {
+  T* data;
+  Index stride[Rank];
+
+  template <class... Indices>
+  OM_INLINE T& operator()(Indices... indices) const {
+    Index offset = 0;
+    int k = 0;
+    ((offset += indices * (k + 1 < Rank ? stride[k] : 1), ++k), ...);
+    return data[offset];
+  }
+};
+
+OM_INLINE Index wrap(Index i, Index n) {
+  if (OM_LIKELY(u64(i) < u64(n))) return i;
+  i += i < 0 ? n : -n;
+  return OM_LIKELY(u64(i) < u64(n)) ? i : (i % n + n) % n;
+}
+
+OM_INLINE Index clamp(Index i, Index n) { return i < 0 ? 0 : i < n ? i : n - 1; }
+
+// A rule turns the value of a cell inside into that of the cell d places outside. That cell is the
+// edge cell itself, or the mirror image in the last face or in the edge cell.
+enum class About { edge, face, cell };
+
+template <class T>
+struct Fixed {
+  T c;
+  static constexpr About about = About::edge;
+  OM_INLINE T operator()(T, Index) const { return c; }
+};
+
+struct Clamp {
+  static constexpr About about = About::edge;
+  template <class T>
+  OM_INLINE T operator()(T u, Index) const { return u; }
+};
+
+template <About plane, int parity>
+struct Mirror {
+  static constexpr About about = plane;
+  template <class T>
+  OM_INLINE T operator()(T u, Index) const { return parity > 0 ? u : negative(u); }
+};
+
+template <class T>
+struct Dirichlet {
+  T c;
+  static constexpr About about = About::face;
+  OM_INLINE T operator()(T u, Index) const { return subtract(multiply(T(2), c), u); }
+};
+
+template <class T>
+struct Neumann {
+  T g;
+  static constexpr About about = About::face;
+  OM_INLINE T operator()(T u, Index d) const { return add(u, multiply(T(2 * d - 1), g)); }
+};
+
+// The position whose value a rule uses for i, which lies beyond the lower end. A mirror's image
+// of an image is the original.
+template <class Rule>
+OM_INLINE Index image(Index i, Index n) {
+  if (Rule::about == About::face) return -1 - i;
+  return Rule::about == About::cell && n > 1 ? -i : 0;
+}
+
+// The value at any i of an axis of n cells, where `inside` gives those from 0 to n - 1.
+template <class Lower, class Upper, class Inside>
+OM_INLINE auto pad(Index i, Index n, Lower lower, Upper upper, Inside inside) {
+  // On a short axis an image may lie past the other end. Follow it in, then apply the rules out.
+  Index outside = i, bounces = 0;
+  for (; u64(i) >= u64(n); ++bounces) {
+    outside = i;
+    i = i < 0 ? image<Lower>(i, n) : n - 1 - image<Upper>(n - 1 - i, n);
+  }
+  auto value = inside(i);
+  for (; bounces > 0; --bounces) {
+    const bool below = outside < 0;
+    value = below ? lower(value, -outside) : upper(value, outside - n + 1);
+    outside = below ? n - 1 - image<Upper>(n - 1 - outside, n) : image<Lower>(outside, n);
+  }
+  return value;
+}
+
+// The cell of which i is a copy, for rules that change no value.
+template <class Lower, class Upper>
+OM_INLINE Index fold(Index i, Index n, Lower lower, Upper upper) {
+  return pad(i, n, lower, upper, [](Index j) { return j; });
+}

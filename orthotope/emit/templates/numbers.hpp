@@ -1,0 +1,158 @@
+// Arithmetic with NumPy's meaning, for C++ and CUDA. A file gets only the paragraphs that it uses.
+
+template <class T>
+OM_INLINE constexpr bool is_integer() { return T(0.5f) == T(0); }
+
+template <class T>
+OM_INLINE constexpr bool is_signed() { return T(-1) < T(0); }
+
+// Signed overflow is undefined, so integers are computed unsigned, where they wrap around.
+template <class T>
+OM_INLINE auto wrapping(T a) {
+  if constexpr (sizeof(T) == 8) return u64(a);
+  else return u32(a);
+}
+
+template <class T>
+OM_INLINE T where(bool condition, T a, T b) { return condition ? a : b; }
+
+template <class T>
+OM_INLINE T infinity() { return T(OM_INFINITY); }
+
+template <class T>
+OM_INLINE T nan() { return T(OM_NAN); }
+
+template <class T>
+OM_INLINE bool isnan(T a) { return a != a; }
+
+template <class T>
+OM_INLINE bool isinf(T a) { return fabs(a) == infinity<T>(); }
+
+template <class T>
+OM_INLINE bool isfinite(T a) { return fabs(a) < infinity<T>(); }
+
+template <class T>
+OM_INLINE bool signbit(T a) { return copysign(T(1), a) < 0; }
+
+template <class T>
+OM_INLINE T add(T a, T b) {
+  if constexpr (is_integer<T>()) return T(wrapping(a) + wrapping(b));
+  else return a + b;
+}
+
+template <class T>
+OM_INLINE T subtract(T a, T b) {
+  if constexpr (is_integer<T>()) return T(wrapping(a) - wrapping(b));
+  else return a - b;
+}
+
+template <class T>
+OM_INLINE T multiply(T a, T b) {
+  if constexpr (is_integer<T>()) return T(wrapping(a) * wrapping(b));
+  else return a * b;
+}
+
+template <class T>
+OM_INLINE T negative(T a) {
+  if constexpr (is_integer<T>()) return T(0 - wrapping(a));
+  else return -a;
+}
+
+template <class T>
+OM_INLINE bool is_negative(T a) {
+  if constexpr (is_signed<T>()) return a < 0;
+  else return false;
+}
+
+template <class T>
+OM_INLINE T absolute(T a) { return is_negative(a) ? negative(a) : a; }
+
+template <class T>
+OM_INLINE T sign(T a) { return a > 0 ? T(1) : is_negative(a) ? T(-1) : a == 0 ? T(0) : a; }
+
+// A NaN on either side is passed on.
+template <class T>
+OM_INLINE T minimum(T a, T b) { return where(isnan(b), b, where(b < a, b, a)); }
+
+template <class T>
+OM_INLINE T maximum(T a, T b) { return where(isnan(b), b, where(b > a, b, a)); }
+
+// A NaN on one side is dropped.
+template <class T>
+OM_INLINE T fmin(T a, T b) { return where(isnan(a), b, where(b < a, b, a)); }
+
+template <class T>
+OM_INLINE T fmax(T a, T b) { return where(isnan(a), b, where(b > a, b, a)); }
+
+// Has the sign of a. An integer divisor of 0 gives 0, and -1 does not trap.
+template <class T>
+OM_INLINE T fmod(T a, T b) {
+  if constexpr (!is_integer<T>()) return ::fmod(a, b);
+  else return b == 0 || (is_signed<T>() && b == T(-1)) ? T(0) : T(a % b);
+}
+
+// Has the sign of b.
+template <class T>
+OM_INLINE T remainder(T a, T b) {
+  const T rest = om::fmod(a, b);
+  if constexpr (!is_integer<T>()) {
+    if (rest == 0) return copysign(T(0), b);
+  }
+  return rest != 0 && is_negative(rest) != is_negative(b) ? T(rest + b) : rest;
+}
+
+template <class T>
+OM_INLINE T floor_divide(T a, T b) {
+  const T rest = om::fmod(a, b);
+  const bool rounded_up = rest != 0 && is_negative(rest) != is_negative(b);
+  if constexpr (is_integer<T>()) {
+    if (b == 0) return 0;
+    return is_signed<T>() && b == T(-1) ? negative(a) : T(a / b - rounded_up);
+  } else {
+    if (b == 0) return a / b;
+    const T quotient = (a - rest) / b - T(rounded_up), whole = floor(quotient);
+    if (quotient == 0) return copysign(T(0), a / b);
+    return quotient - whole > T(0.5f) ? whole + 1 : whole;
+  }
+}
+
+// For integers. A negative exponent gives the fraction, truncated.
+template <class T>
+OM_INLINE T power(T base, T exponent) {
+  if (is_negative(exponent)) return absolute(base) != 1 ? T(0) : exponent & 1 ? base : T(1);
+  T result = 1;
+  for (; exponent != 0; exponent = T(exponent >> 1), base = multiply(base, base)) {
+    if (exponent & 1) result = multiply(result, base);
+  }
+  return result;
+}
+
+template <class T>
+OM_INLINE T invert(T a) { return T(~a); }
+
+template <class T>
+OM_INLINE T bitwise_and(T a, T b) { return T(a & b); }
+
+template <class T>
+OM_INLINE T bitwise_or(T a, T b) { return T(a | b); }
+
+template <class T>
+OM_INLINE T bitwise_xor(T a, T b) { return T(a ^ b); }
+
+template <class T>
+OM_INLINE T left_shift(T a, T bits) {
+  return wrapping(bits) < 8 * sizeof(T) ? T(wrapping(a) << bits) : T(0);
+}
+
+template <class T>
+OM_INLINE T right_shift(T a, T bits) {
+  return wrapping(bits) < 8 * sizeof(T) ? T(a >> bits) : T(-is_negative(a));
+}
+
+// From a float to an integer. Beyond its range comes the nearest end, and NaN gives 0.
+template <class T, class Float>
+OM_INLINE T saturate(Float x) {
+  constexpr T most = T(~u64(0) >> (64 - 8 * sizeof(T) + is_signed<T>())), least = T(~most);
+  const bool low = x <= Float(least), high = x >= Float(most);
+  return where(low, least, where(high, most, T(where(low | high | isnan(x), Float(0), x))));
+}

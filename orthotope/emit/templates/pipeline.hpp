@@ -1,0 +1,195 @@
+// Runs stages on the CPU: over threads, in tiles, and several in one pass through memory.
+
+// How a run is divided. It changes the speed and no result.
+template <int D>
+struct Tiling {
+  Index threads;
+  Index grain;  // the least work worth giving to a thread
+  Index depth;  // stages that share a pass
+  Index tile[D];
+};
+
+// One axis of a pass, in which each stage reads at most `skew` cells from where it writes.
+//
+// The axis is cut into chunks. In each, a trapezoid shrinks by `skew` with every stage, so it needs
+// nothing from its neighbours. The triangles left over the cuts follow once all trapezoids are done.
+struct Slicing {
+  Range cells;
+  Index skew, tile, chunks;
+  bool ring;  // its two ends meet, and count as a cut
+
+  Index cut(Index k) const { return cells.lo + cells.size() * k / chunks; }
+  Index pieces() const { return skew == 0 ? chunks : 2 * chunks - !ring; }
+  bool is_triangle(Index piece) const { return piece >= chunks; }
+
+  // The cells of a piece at one stage. A triangle over the ends starts below zero.
+  Range at(Index piece, Index stage) const {
+    const Index lean = skew * stage;
+    if (is_triangle(piece)) {
+      const Index middle = cut(piece - chunks + !ring);
+      return {middle - lean, middle + lean};
+    }
+    return {cut(piece) + (ring || piece > 0 ? lean : 0),
+            cut(piece + 1) - (ring || piece + 1 < chunks ? lean : 0)};
+  }
+};
+
+// Kernels submit stages, which wait until a pass is full or a result is needed. A tile then goes
+// through all of them while it is in the cache, leaning back by `skew` with each, so that what it
+// reads is complete and what it overwrites is no longer needed.
+template <int D, class State, class Worker>
+class Pipeline {
+ public:
+  using Box = Range[D];
+
+  struct Stage {
+    void (*run)(const State&, const Box&, Worker&);
+    Box domain;
+    Index radius[D];
+    Index cost;  // per cell
+  };
+
+  Tiling<D> tiling{};
+  std::vector<Worker> workers;
+
+  explicit Pipeline(Index threads) : workers(size_t(threads)) {}
+
+  OM_INLINE void submit(const Stage& stage, const State& state) {
+    if (tiling.depth == 1) return run_alone(stage, state, 0);
+    waiting_.push_back({stage, state});
+    if (Index(waiting_.size()) >= tiling.depth) finish();
+  }
+
+  // `undivided` has a bit for each axis that threads must not share.
+  OM_INLINE void run_alone(const Stage& stage, const State& state, unsigned undivided) {
+    finish();
+    const Index amount = work(stage);
+    if (amount == 0) return;
+    if (amount < 2 * tiling.grain) return stage.run(state, stage.domain, workers[0]);
+    waiting_.push_back({stage, state});
+    pass(undivided);
+  }
+
+  OM_INLINE void finish() {
+    if (!waiting_.empty()) pass(0);
+  }
+
+ private:
+  struct Job {
+    Stage stage;
+    State state;  // the pointers and scalars of the moment when it was submitted
+  };
+
+  struct Piece {
+    Index along[D];
+  };
+
+  std::vector<Job> waiting_;
+  std::vector<Piece> phases_[D + 1];  // by their number of triangles
+  Slicing axes_[D];
+  int order_[D];  // the axes along which tiles follow each other, fastest first
+
+  OM_INLINE static Index work(const Stage& stage) {
+    Index amount = stage.cost;
+    for (const Range& range : stage.domain) amount *= range.size() > 0 ? range.size() : 0;
+    return amount;
+  }
+
+  void pass(unsigned undivided) {
+    Index amount = 0;
+    for (const Job& job : waiting_) amount += work(job.stage);
+    const int threads = int(maximum(Index(1), minimum(tiling.threads, amount / tiling.grain)));
+    slice(threads, undivided);
+    list_pieces();
+    #pragma omp parallel num_threads(threads) if (threads > 1)
+    for (const std::vector<Piece>& phase : phases_) {
+      if (phase.empty()) continue;
+      #pragma omp for schedule(static, 1)
+      for (int thread = 0; thread < threads; ++thread) {
+        for (size_t k = size_t(thread); k < phase.size(); k += size_t(threads)) {
+          sweep(phase[k], workers[size_t(thread)]);
+        }
+      }
+    }
+    waiting_.clear();
+  }
+
+  void slice(Index threads, unsigned undivided) {
+    const Index depth = Index(waiting_.size());
+    int fast = 0, slow = D;
+    for (int a = 0; a < D; ++a) {
+      Index radius = 0;
+      for (const Job& job : waiting_) radius = maximum(radius, job.stage.radius[a]);
+      order_[radius > 0 ? fast++ : --slow] = a;
+      Slicing& axis = axes_[a];
+      axis.cells = depth > 1 ? Range{0, waiting_[0].state.extent[a]} : waiting_[0].stage.domain[a];
+      axis.skew = depth > 1 ? radius : 0;
+      axis.tile = tiling.tile[a];
+
+      // A chunk must hold the triangles at both its ends, and be a fair share.
+      const Index n = axis.cells.size(), most = n / maximum(Index(1), 2 * depth * axis.skew);
+      axis.chunks = undivided >> a & 1 ? 1 : maximum(Index(1), minimum(threads, most));
+      while (threads % axis.chunks || (n % axis.chunks && n < 8 * axis.chunks && a + 1 < D)) {
+        --axis.chunks;
+      }
+      threads /= axis.chunks;
+      if (axis.chunks == 1 && (axis.tile >= waiting_[0].state.extent[a] || most == 0)) {
+        axis.skew = 0;
+        axis.tile = maximum(n, Index(1));
+      }
+      axis.ring = State::cyclic[a] && axis.skew > 0;
+    }
+  }
+
+  void list_pieces() {
+    Index count = 1;
+    for (const Slicing& axis : axes_) count *= axis.pieces();
+    for (std::vector<Piece>& phase : phases_) phase.clear();
+    for (Index number = 0; number < count; ++number) {
+      Piece piece;
+      Index rest = number, triangles = 0;
+      for (int a = 0; a < D; ++a) {
+        piece.along[a] = rest % axes_[a].pieces();
+        rest /= axes_[a].pieces();
+        triangles += axes_[a].is_triangle(piece.along[a]);
+      }
+      phases_[triangles].push_back(piece);
+    }
+  }
+
+  void sweep(const Piece& piece, Worker& worker) const {
+    const Index last = Index(waiting_.size()) - 1;
+    Index corner[D], start[D], stop[D];
+    for (int a = 0; a < D; ++a) {
+      corner[a] = start[a] = axes_[a].at(piece.along[a], 0).lo;
+      stop[a] = axes_[a].at(piece.along[a], last).hi + last * axes_[a].skew;
+    }
+    for (int turned = 0; turned < D;) {
+      for (Index stage = 0; stage <= last; ++stage) {
+        Box box;
+        for (int a = 0; a < D; ++a) {
+          const Index lo = corner[a] - stage * axes_[a].skew;
+          box[a] = axes_[a].at(piece.along[a], stage) & Range{lo, lo + axes_[a].tile};
+        }
+        run(waiting_[size_t(stage)], box, 0, worker);
+      }
+      for (turned = 0; turned < D; ++turned) {
+        const int a = order_[turned];
+        if ((corner[a] += axes_[a].tile) < stop[a]) break;
+        corner[a] = start[a];
+      }
+    }
+  }
+
+  // Runs a job on what lies in its domain. From axis `a` on, cells below zero may have to wrap.
+  void run(const Job& job, Box& box, int a, Worker& worker) const {
+    if (a == D) return job.stage.run(job.state, box, worker);
+    const Range cells = box[a];
+    const Index n = axes_[a].cells.hi;
+    box[a] = cells & job.stage.domain[a];
+    if (box[a].size() > 0) run(job, box, a + 1, worker);
+    box[a] = cells.grown(n, n) & job.stage.domain[a];
+    if (axes_[a].ring && box[a].size() > 0) run(job, box, a + 1, worker);
+    box[a] = cells;
+  }
+};

@@ -1,0 +1,94 @@
+"""Finds the GPU, and turns CUDA source into a module on it."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..builder.errors import BackendError
+from . import cache
+
+_EXACT = ["--ftz=false", "--prec-div=true", "--prec-sqrt=true"]
+MATH_OPTIONS = {
+    "strict": ["--fmad=false", *_EXACT],
+    "fused": ["--fmad=true", *_EXACT],
+    "fast": ["--fmad=true", "--ftz=true", "--prec-div=false", "--prec-sqrt=false"],
+}
+
+
+def import_cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise BackendError(
+            f"the cuda back end needs CuPy, which cannot be imported: {error}.",
+            "run `pip install cupy-cuda12x` or `pip install cupy-cuda13x`, to match the CUDA "
+            "version that nvidia-smi shows; they are this package's extras cuda12 and cuda13.",
+        ) from None
+    try:
+        problem = "" if cupy.cuda.runtime.getDeviceCount() else "CUDA sees no device"
+    except RuntimeError as error:
+        problem = str(error)
+    if problem:
+        raise BackendError(
+            f"no GPU can be used: {problem}.",
+            "install the NVIDIA driver, and check nvidia-smi and CUDA_VISIBLE_DEVICES; "
+            'or use backend="cpp".',
+        )
+    return cupy
+
+
+def load(cupy: Any, source: str, math: str) -> Any:
+    """Compiles for the present device. CuPy's own route would always flush subnormals."""
+    nvrtc, architecture = cupy.cuda.nvrtc, cupy.cuda.Device().compute_capability
+    try:
+        version = str(nvrtc.getVersion())
+    except (OSError, RuntimeError) as error:
+        raise BackendError(
+            f"NVRTC, the CUDA compiler, cannot be loaded: {error}",
+            "install the CUDA toolkit, or `pip install nvidia-cuda-nvrtc` (for CUDA 12, "
+            "`nvidia-cuda-nvrtc-cu12`).",
+        ) from None
+
+    def build(path: Path) -> None:
+        path.write_bytes(compile_cubin(nvrtc, source, architecture, math))
+
+    path = cache.cached([source, version, architecture, *MATH_OPTIONS[math]], ".cubin", build)
+    return cupy.RawModule(path=str(path))
+
+
+def compile_cubin(nvrtc: Any, source: str, architecture: str, math: str) -> bytes:
+    program = nvrtc.createProgram(source, "machine.cu", [], [])
+    try:
+        nvrtc.compileProgram(
+            program, ["--std=c++17", f"-arch=sm_{architecture}", *MATH_OPTIONS[math]]
+        )
+        return bytes(nvrtc.getCUBIN(program))
+    except nvrtc.NVRTCError:
+        raise BackendError(
+            f"NVRTC failed:\n{nvrtc.getProgramLog(program)[:2000]}",
+            f"install a CUDA version that supports sm_{architecture}; if it does, report this.",
+        ) from None
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+@contextmanager
+def interrupts_deferred() -> Iterator[None]:
+    """Holds Ctrl-C back until the block ends, so that it cannot land in the middle of a call."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    if not on_main_thread or signal.getsignal(signal.SIGINT) is None:
+        yield
+        return
+    heard = []
+    previous = signal.signal(signal.SIGINT, lambda number, _: heard.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if heard:
+        signal.raise_signal(signal.SIGINT)

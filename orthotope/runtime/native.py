@@ -1,0 +1,130 @@
+"""The C++ back end: owns the storage, and hands it to the compiled kernels."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..analysis.costs import cell_count, operations
+from ..analysis.explain import explain
+from ..analysis.plan import Plan
+from ..analysis.targets import Cpu
+from ..analysis.terms import Buffer
+from ..analysis.tiling import Tiling, choose_tiling
+from ..builder.errors import OutOfMemoryError
+from ..builder.kernels import Routine
+from ..builder.operations import Array
+from ..builder.statics import Static
+from ..emit.cpp import emit_cpp
+from .allocation import padded_zeros
+from .compiler import Compiler
+from .engine import Engine
+
+_BATCH_WORK = 10**9  # operations that take a few hundredths of a second
+
+
+class _Entry(NamedTuple):
+    function: Callable[[int, int, int | None], int]
+    run: Array  # the generated `Run`
+    address: int
+    tiling: Tiling
+
+
+class Native(Engine):
+    name = "cpp"
+
+    def __init__(self, plan: Plan, compiler: Compiler, math: str) -> None:
+        assert isinstance(plan.target, Cpu)
+        self._plan, code = plan, emit_cpp(plan)
+        self.source = code.text
+        self._fields = {buffer: f"f{n}" for n, buffer in enumerate(code.arrays + code.scalars)}
+        arrays = {
+            buffer: padded_zeros(buffer.shape(plan.grid.extents), buffer.form.dtype, number)
+            for number, buffer in enumerate(code.arrays)
+        }
+        # Kernels exchange pointers, so an address tells which array a static has now.
+        self._arrays = {array.ctypes.data: array for array in arrays.values()}
+        self._state = self._initial_state(arrays, code.scalars)
+
+        library = ctypes.CDLL(str(compiler.library(code.text, math)))
+        create = _typed(library.om_create, ctypes.c_void_p, ctypes.c_int64)
+        self._pipeline = create(plan.target.threads)
+        if self._pipeline is None:
+            raise _no_scratch()
+        destroy = _typed(library.om_destroy, None, ctypes.c_void_p)
+        weakref.finalize(self, destroy, self._pipeline).atexit = False
+        self._entries = {
+            routine: self._entry(routine, library[name]) for routine, name in code.entries.items()
+        }
+        self._running = threading.Lock()
+
+    def _initial_state(self, arrays: dict[Buffer, Array], scalars: list[Buffer]) -> Array:
+        """The generated `State`."""
+        fields, grid = self._fields, self._plan.grid
+        layout: list[Any] = [("extent", np.int64, (grid.ndim,))]
+        layout += [(fields[buffer], np.int64, (1 + buffer.rank,)) for buffer in arrays]
+        layout += [(fields[buffer], buffer.form.dtype) for buffer in scalars]
+        state = np.zeros((), np.dtype(layout, align=True))
+        state["extent"] = grid.extents
+        for buffer, array in arrays.items():
+            strides = [stride // array.itemsize for stride in array.strides]
+            state[fields[buffer]] = [array.ctypes.data, *strides]
+        for static in self._plan.program.statics:
+            if not static.axes:
+                state[fields[Buffer.of(static)]] = static.initial
+        return state
+
+    def _entry(self, routine: Routine, function: Any) -> _Entry:
+        tiling = choose_tiling(self._plan, routine)
+        pointers = [self._state.ctypes.data, self._pipeline]
+        run = np.array(
+            [*pointers, tiling.threads, tiling.grain, tiling.depth, *tiling.tile], np.int64
+        )
+        typed = _typed(function, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
+        return _Entry(typed, run, run.ctypes.data, tiling)
+
+    def storage(self, static: Static) -> Array:
+        field: Array = self._state[self._fields[Buffer.of(static)]]
+        return self._arrays[int(field[0])] if static.axes else field
+
+    def run(self, routine: Routine, steps: int, until: Static | None) -> int:
+        function, _, address, _ = self._entries[routine]
+        flag = None if until is None else self.storage(until).ctypes.data
+        with self._running:
+            calls = function(address, steps, flag)
+        if calls < 0:
+            raise _no_scratch()
+        return calls
+
+    def batch(self, routine: Routine) -> int:
+        extents, per_pass = self._plan.grid.extents, self._entries[routine].tiling.steps
+        stages = [stage for _, stage in self._plan.stages_of(routine)]
+        work = 1000 + sum(operations(stage) * cell_count(stage, extents) for stage in stages)
+        return per_pass * math.ceil(_BATCH_WORK / (work * per_pass))
+
+    def explain(self) -> str:
+        def schedule(routine: Routine) -> str:
+            tiling = self._entries[routine].tiling
+            return (
+                f"{tiling.steps} step(s) per pass, tiles of {' × '.join(map(str, tiling.tile))}, "
+                f"up to {tiling.threads} thread(s)"
+            )
+
+        return explain(self._plan, schedule)
+
+
+def _typed(function: Any, result: Any, *arguments: Any) -> Any:
+    function.restype, function.argtypes = result, arguments
+    return function
+
+
+def _no_scratch() -> OutOfMemoryError:
+    return OutOfMemoryError(
+        "there is no memory left for the threads' tiles.", "use fewer threads or steps per pass."
+    )
