@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import operator
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -125,13 +125,22 @@ class _Drawn(Choices):
         return number
 
     def group(self, function: Callable[[], T]) -> T:
-        result: T = self._draw(self._st.just(function).map(operator.call))
-        return result
+        return self._draw(_strategy(lambda _: function()))
 
 
 def _strategy(function: Callable[[Choices], T]) -> SearchStrategy[T]:
-    strategy: SearchStrategy[T] = _hypothesis().composite(lambda draw: function(_Drawn(draw)))()
+    strategy: SearchStrategy[T] = _composite()(function)
     return strategy
+
+
+@functools.cache
+def _composite() -> Any:
+    """Only a composite may draw: Hypothesis calls a mapped function again while it shrinks."""
+
+    def drawn(draw: DrawFn, function: Callable[[Choices], T]) -> T:
+        return function(_Drawn(draw))
+
+    return _hypothesis().composite(drawn)
 
 
 def _hypothesis() -> ModuleType:
