@@ -1,5 +1,6 @@
 """What boundaries, shifts and sequences mean, as properties of random grids and programs."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -110,10 +111,10 @@ def test_a_filled_load_is_numpy_pad(ndim, data):
     np.testing.assert_array_equal(evaluated(lambda v: v[offset], u, boundary), expected)
 
 
-def outside(rule, inwards, d):
-    """The cell `d` places outside, given u₀, u₁, ... from that edge."""
+def outside(rule, inwards, d, c):
+    """The cell `d` places outside, given u₀, u₁, ... from that edge, and the rule's amount."""
     match rule:
-        case om.Fixed(amount=c):
+        case om.Fixed():
             return np.full_like(inwards[0], c)
         case om.Clamp():
             return inwards[0]
@@ -121,13 +122,13 @@ def outside(rule, inwards, d):
             return sign * inwards[d - 1]
         case om.Mirror(about="cell", sign=sign):
             return sign * inwards[d]
-        case om.Dirichlet(amount=c):
+        case om.Dirichlet():
             return 2 * c - inwards[d - 1]
-        case om.Neumann(amount=g):
-            return inwards[d - 1] + (2 * d - 1) * g
+        case om.Neumann():
+            return inwards[d - 1] + (2 * d - 1) * c
 
 
-def padded_by_formula(u, sides, reach):
+def padded_by_formula(u, sides, reach, profile=None):
     """Pads the first axis one layer at a time, so that a deep image finds the far end's layers."""
     lower, upper = (sides.lower, sides.upper) if isinstance(sides, om.Sides) else (sides, sides)
     inner, below, above = list(u), [], []
@@ -135,7 +136,8 @@ def padded_by_formula(u, sides, reach):
     def layer(rule, inwards, d):
         if len(u) == 1 and getattr(rule, "about", None) == "cell":
             return rule.sign * u[0]
-        return outside(rule, inwards, d)
+        amount = getattr(rule, "amount", None) if profile is None else profile
+        return outside(rule, inwards, d, amount)
 
     for d in range(1, reach + 1):
         low, high = layer(lower, inner + above, d), layer(upper, inner[::-1] + below, d)
@@ -156,6 +158,41 @@ def test_a_filled_load_follows_the_formula_of_its_rule(ndim, data):
             )
     expected = window(padded, offset, u.shape, reach)
     np.testing.assert_array_equal(evaluated(lambda v: v[offset], u, boundary), expected)
+
+
+@pytest.mark.parametrize("cyclic", [None, 0, 1])
+def test_in_a_corner_a_profile_wraps_or_is_clamped(backend, cyclic):
+    """Random programs seldom read a profile beyond its own ends, so this aims at every corner."""
+    shape, reach, rules = (3, 4, 5), 2, (om.Fixed, om.Dirichlet, om.Neumann)
+    corners = list(itertools.product((-reach, reach), repeat=3))
+    m = om.Machine("Corners", 3)
+    a, seen = m.array("a", "int64"), m.array("seen", "int64", components=len(corners))
+    m.kernel(lambda b: b.store(seen, [b.load(a)[each] for each in corners]), name="step")
+    profiles = [m.array(f"p{k}", "int64", axes=tuple({0, 1, 2} - {k})) for k in range(3)]
+    boundary = [
+        "cyclic" if k == cyclic else om.Sides(rules[k](profile), rules[k - 1](profile))
+        for k, profile in enumerate(profiles)
+    ]
+    sim = m.build(shape, boundary, backend=backend)
+    for name in sim:
+        sim[name] = distinct(sim[name].shape).astype(np.int64)
+    sim.run("step")
+
+    def padded(u, axis, mode):
+        return np.pad(u, [(reach * (k == axis),) * 2 for k in range(u.ndim)], mode)
+
+    u = sim["a"]
+    for axis in range(3):
+        if axis == cyclic:
+            u = padded(u, axis, "wrap")
+            continue
+        amount = sim[f"p{axis}"]
+        for earlier in range(axis):
+            amount = padded(amount, earlier, "wrap" if earlier == cyclic else "edge")
+        lines = np.moveaxis(u, axis, 0)
+        lines = padded_by_formula(lines, boundary[axis], reach, amount)
+        u = np.moveaxis(lines, 0, axis)
+    np.testing.assert_array_equal(sim["seen"], [window(u, each, shape, reach) for each in corners])
 
 
 # Open axes
