@@ -71,7 +71,8 @@ class Toolchain:
         self.log.touch()
         self.write_script()
 
-    def write_script(self, first=""):
+    def write_script(self, first="", instead=""):
+        """Shell commands: `first` runs on every call, and `instead` when kernels are compiled."""
         self.script.write_text(f"""#!/bin/sh
 {first}
 for argument; do
@@ -85,6 +86,7 @@ case $output in *.so)
     echo "error: the disk is full" >&2
     exit 1
   fi
+  {instead}
 esac
 exec {CXX} "$@" -O0
 """)
@@ -202,6 +204,14 @@ def test_a_failed_build_is_reported_and_not_taken_as_done(cold, backend, tmp_pat
     assert kept.read_text(encoding="utf-8") == sim.source
 
 
+@pytest.mark.xfail(strict=True, raises=OSError, reason="the bare OSError reaches the user")
+@pytest.mark.parametrize("deed", [":", 'echo junk > "$output"'], ids=["nothing", "junk"])
+def test_a_compiler_that_succeeds_without_a_usable_library_is_reported(cold, deed):
+    cold.write_script(instead=f"{deed}; exit 0")
+    with pytest.raises(om.OrthotopeError, match="CXX"):
+        build()
+
+
 def test_an_unwritable_cache_gives_way_to_a_folder_that_is_removed_at_exit(cold, tmp_path):
     scratch = tmp_path / "scratch"
     scratch.mkdir()
@@ -296,6 +306,21 @@ def test_no_mode_changes_how_the_process_rounds(math):
     assert bits() == expected
     sim.run("step", 3)
     assert bits() == expected
+
+
+@pytest.mark.xfail(strict=True, reason="the child waits for OpenMP threads that it does not have")
+def test_a_forked_child_can_run_after_its_parent_did(warm):
+    code = """
+import signal
+sim = scaler().build(2**22, "cyclic", backend="cpp", threads=2)
+sim.run("step")
+if os.fork() == 0:
+    signal.alarm(5)  # ends a hang
+    print(scaled(sim)[:2], flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert output(python(code)) == "[4.0, 6.0]"
 
 
 # Running
