@@ -30,6 +30,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def reshape(self, *shape):
         return ndarray(self._cells.reshape(*shape), self._allocation)
 
+    def astype(self, dtype):
+        return _on_device(self._cells.astype(dtype))
+
     def __len__(self):
         return len(self._cells)
 
