@@ -69,7 +69,9 @@ def runs(seed, whole):
         yield replace(
             whole,
             shape=tuple(map(max, shape, whole.shape)),
-            schedule=replace(schedule, keep=whole.schedule.keep, in_place=whole.schedule.in_place),
+            schedule=replace(
+                whole.schedule, tile=schedule.tile, steps_per_pass=schedule.steps_per_pass
+            ),
             threads=choose.integer(1, 3),
             seed=choose.integer(0, 999),
             extreme=True,
@@ -184,7 +186,7 @@ def simpler(program):
                 *program.kernels[k + 1 :],
             )
             yield tidied(replace(program, kernels=kernels))
-    if (plain := replace(schedule, keep="auto", in_place=True)) != schedule:
+    if (plain := replace(schedule, keep="auto", in_place=True, explicit_vectors=True)) != schedule:
         yield replace(program, schedule=plain)
 
 

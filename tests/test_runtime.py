@@ -204,11 +204,16 @@ def test_a_failed_build_is_reported_and_not_taken_as_done(cold, backend, tmp_pat
     assert kept.read_text(encoding="utf-8") == sim.source
 
 
-@pytest.mark.xfail(strict=True, raises=OSError, reason="the bare OSError reaches the user")
 @pytest.mark.parametrize("deed", [":", 'echo junk > "$output"'], ids=["nothing", "junk"])
 def test_a_compiler_that_succeeds_without_a_usable_library_is_reported(cold, deed):
     cold.write_script(instead=f"{deed}; exit 0")
     with pytest.raises(om.OrthotopeError, match="CXX"):
+        build()
+
+
+def test_flags_that_would_change_the_whole_process_are_refused(monkeypatch):
+    monkeypatch.setenv("CXX", "g++ -ffast-math")
+    with pytest.raises(om.OrthotopeError, match="CXX carries -ffast-math"):
         build()
 
 
@@ -308,7 +313,6 @@ def test_no_mode_changes_how_the_process_rounds(math):
     assert bits() == expected
 
 
-@pytest.mark.xfail(strict=True, reason="the child waits for OpenMP threads that it does not have")
 def test_a_forked_child_can_run_after_its_parent_did(warm):
     code = """
 import signal

@@ -293,7 +293,8 @@ def has(program, instruction):
 
 @pytest.mark.parametrize("instruction", [syntax.Shift, syntax.Fill, syntax.Reduce])
 def test_programs_shrink_to_a_few_instructions(instruction):
-    program = find(testing.programs(), lambda each: has(each, instruction), settings=SEARCH)
+    programs = testing.programs(2, dtypes=["int32"], kinds=["filled"])
+    program = find(programs, lambda each: has(each, instruction), settings=SEARCH)
     [kernel] = program.kernels
     assert np.prod(program.shape) == 1 and len(kernel.expressions) <= 8, program
 
@@ -355,8 +356,10 @@ def test_a_failing_program_comes_with_a_script_that_fails_too(spoil):
 
 def test_a_failing_batch_is_cut_down_to_one_small_program(spoil):
     spoil_every_shift(spoil)
+    firsts = ((seed, soak.draw_batch(seed, 1)[0]) for seed in range(100))
+    seed = next(n for n, p in firsts if has(p, syntax.Shift) and "float" in p.variables[0].dtype)
     with pytest.raises(AssertionError) as caught:
-        soak.check_batch(1, 6, "cpp")
+        soak.check_batch(seed, 6, "cpp")
     script = caught.value.__notes__[0]
     assert script.count("@m.kernel") == script.count("b.store") == 1
 

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 from ..builder.graph import Apply
 from .boxes import shape_of
 from .placement import operation_cost
 from .plan import KernelPlan
-from .stages import Stage
+from .stages import Group, Stage
 from .terms import Buffer, Read
+
+Stream: TypeAlias = tuple[Buffer, int | None]  # one component of an array
+
+
+def group_operations(group: Group) -> int:
+    """Its time, in additions."""
+    costs = (1 if term in group.inputs else operation_cost(term) for term, _ in group.steps)
+    return sum(costs) + len(group.rings) + len(group.outputs)
 
 
 def operations(stage: Stage) -> int:
-    """Its time, in additions."""
-    return len(stage.outputs) + sum(
-        1 if ref.term in group.inputs else operation_cost(ref.term)
-        for group in stage.groups
-        for ref in group.steps
-    )
+    return sum(map(group_operations, stage.groups))
 
 
 def arithmetic(stage: Stage) -> int:
@@ -31,7 +35,7 @@ def arithmetic(stage: Stage) -> int:
     )
 
 
-def streams(stage: Stage, kernel: KernelPlan) -> tuple[set[tuple[Buffer, int | None]], ...]:
+def streams(stage: Stage, kernel: KernelPlan) -> tuple[set[Stream], ...]:
     """The components of arrays that it reads, and those that it writes, that span its domain."""
     sources = [source for group in stage.groups for source, _ in group.accesses()]
     reads = [(source.buffer, source.part) for source in sources if isinstance(source, Read)]
@@ -42,9 +46,13 @@ def streams(stage: Stage, kernel: KernelPlan) -> tuple[set[tuple[Buffer, int | N
     )
 
 
+def size_of(streams: Iterable[Stream]) -> int:
+    return sum(buffer.form.dtype.itemsize for buffer, _ in streams)
+
+
 def traffic(stage: Stage, kernel: KernelPlan) -> int:
     """The bytes that it must read and write."""
-    return sum(buffer.form.dtype.itemsize for each in streams(stage, kernel) for buffer, _ in each)
+    return sum(map(size_of, streams(stage, kernel)))
 
 
 def cell_count(stage: Stage, extents: Sequence[int]) -> int:

@@ -38,6 +38,7 @@ class Plan:
     grid: Grid
     schedule: Schedule
     target: Target
+    math: str
     kernels: Mapping[Kernel, KernelPlan]
     buffers: tuple[Buffer, ...]  # all that is allocated: the statics, then the spares
 
@@ -56,4 +57,4 @@ def make_plan(program: Program, grid: Grid, target: Target, schedule: Schedule, 
         homes, swaps = assign_storage(before, after, flat.renames, spares, schedule.in_place)
         kernels[kernel] = KernelPlan(tuple(before), swaps, tuple(after), homes)
     buffers = (*map(Buffer.of, program.statics), *spares.all())
-    return Plan(program, grid, schedule, target, kernels, buffers)
+    return Plan(program, grid, schedule, target, math, kernels, buffers)

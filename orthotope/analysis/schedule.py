@@ -19,6 +19,7 @@ class Schedule:
     steps_per_pass: int | None = None  # calls that share one trip through memory
     keep: str = "auto"  # which shifted values are kept, not recomputed: "auto", "all" or "none"
     in_place: bool = True  # whether a result may overwrite data that is no longer needed
+    explicit_vectors: bool = True  # if False, the C++ compiler vectorises every loop
 
     def __post_init__(self) -> None:
         one_of(self.keep, "choice for keep", ("auto", "all", "none"))
@@ -27,8 +28,9 @@ class Schedule:
         if self.steps_per_pass is not None:
             steps = whole_number(self.steps_per_pass, "steps_per_pass", least=1)
             object.__setattr__(self, "steps_per_pass", steps)
-        if not isinstance(self.in_place, bool):
-            raise WrongTypeError(f"in_place cannot be {self.in_place!r}.", "pass True or False.")
+        for name in ("in_place", "explicit_vectors"):
+            if not isinstance(choice := getattr(self, name), bool):
+                raise WrongTypeError(f"{name} cannot be {choice!r}.", "pass True or False.")
 
     @classmethod
     def checked(cls, schedule: object, ndim: int) -> Schedule:

@@ -10,10 +10,10 @@ from typing import ClassVar, TypeAlias
 class Cpu:
     threads: int = 1
     private_cache: int = 2**20  # bytes, for each core
-    shared_cache: int = 2**24
+    shared_cache: int = 2**22  # each core's share of the last level
 
     # The operations that keeping a value must save in each cell, within a stage and between two.
-    keep_cost: ClassVar[int] = 8
+    keep_cost: ClassVar[int] = 12
     spill_cost: ClassVar[int] = 100
     widest_ring: ClassVar[int] = 12  # cells by which a kept value may outgrow its tile
 

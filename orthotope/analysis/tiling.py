@@ -1,17 +1,26 @@
-"""The CPU's cost model: how many stages share a pass through memory, and in what tiles."""
+"""Chooses how many stages share a pass through memory on the CPU, and in what tiles."""
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
+
+import numpy as np
 
 from ..builder.kernels import Routine
 from .plan import Plan
-from .stages import Group, Stage
+from .roofline import Roofline
+from .stages import Stage
 from .targets import Cpu
 
-VECTOR_BYTES = 64  # the widest vector; narrower ones take a few turns
 _ROW = 1024  # the most cells of a row that scratch memory holds
 _GRAIN = 200_000  # the operations that repay waking a thread
+_STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+_DEEPEST = 64  # stages in a pass
+_SIDES = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 128, 256)
+_ROWS = (128, 256, 512, 1024, 2048, 4096, 16384)
 
 
 class Tiling(NamedTuple):
@@ -21,17 +30,68 @@ class Tiling(NamedTuple):
     grain: int  # the least work worth giving to a thread
     steps: int  # calls that share a pass
     depth: int  # stages that share a pass
+    align: int  # rows are cut at multiples of this
+    bypass: bool  # whether a pass of one stage writes past the caches
     tile: tuple[int, ...]
 
+    def __str__(self) -> str:
+        tile, stores = " × ".join(map(str, self.tile)), ", stores past the caches" * self.bypass
+        return f"{self.steps} step(s) per pass, tiles of {tile}, {self.threads} thread(s){stores}"
 
-def lanes(stage: Stage, group: Group) -> int:
-    """The cells in one vector of the narrowest type that the group's loop handles."""
-    inner = stage.axes[-1]
-    types = [term.dtype for term, _ in group.steps if inner in term.axes and term.dtype != bool]
-    types += [term.dtype for term in group.inputs if inner in term.axes]
-    types += [ring.term.dtype for ring in group.rings]
-    types += [output.buffer.form.dtype for output in group.outputs]
-    return VECTOR_BYTES // min(dtype.itemsize for dtype in types)
+
+def choose_tiling(plan: Plan, routine: Routine, many_steps: bool) -> Tiling:
+    """The fastest that the schedule allows, for a run of many steps or for a single call."""
+    cpu, schedule, extents = plan.target, plan.schedule, plan.grid.extents
+    assert isinstance(cpu, Cpu)
+    stages = [(kernel, stage) for kernel, stage in plan.stages_of(routine) if stage.axes]
+    model, count = Roofline(stages, extents, cpu), max(len(stages), 1)
+    depths = _depths([stage for _, stage in stages], schedule.steps_per_pass, many_steps)
+    if model.state_bytes <= cpu.private_cache // 2:
+        depth, tile = depths[0], schedule.tile or extents
+    else:
+        tiles = np.array([schedule.tile] if schedule.tile else [*_tiles(model)])
+        times = np.array([model.cycles(depth, np.minimum(tiles, extents)) for depth in depths])
+        # The model is not exact, so a deeper pass must be clearly better.
+        times *= 1 + 0.005 * np.log2(depths)[:, None]
+        row, column = np.unravel_index(times.argmin(), times.shape)
+        depth, tile = depths[row], tuple(map(int, tiles[column]))
+    tile = tuple(map(min, tile, extents))
+    return Tiling(
+        cpu.threads,
+        1 if schedule.tile else _GRAIN,
+        max(depth // count, 1),
+        depth,
+        math.gcd(model.lanes, schedule.tile[-1] if schedule.tile else 0),
+        depth == 1 and model.state_bytes > cpu.threads * cpu.shared_cache,
+        tile,
+    )
+
+
+def _depths(stages: list[Stage], asked: int | None, many_steps: bool) -> list[int]:
+    """How many stages a pass may hold. It ends wherever a result of the whole grid is needed."""
+    runs = [0]
+    for stage in stages:
+        runs[-1] += stage.shares_passes
+        if not stage.shares_passes or any(output.combine for output in stage.outputs):
+            runs.append(0)
+    longest, repeats = max(*runs, 1), many_steps and len(runs) == 1
+    if asked is not None:
+        return [longest * (asked if repeats else 1)]
+    whole = [longest * steps for steps in (_STEPS if repeats else [1])]
+    return [n for n in (*(n for n in _STEPS if n < longest), *whole) if n <= _DEEPEST]
+
+
+def _tiles(model: Roofline) -> Iterator[tuple[int, ...]]:
+    """Larger ones first, which win a tie. The axes between the stream and the row share a size."""
+    *outer, length = model.extents
+    sides = [max(model.extents), *reversed(_SIDES)]
+    rows = [length, *(row for row in reversed(_ROWS) if row < length)]
+    for row, planes, side in itertools.product(rows, sides, sides):
+        sizes = (
+            1 if not model.radius[axis] else planes if axis == model.stream else side
+            for axis in range(len(outer))
+        )
+        yield (*sizes, row)
 
 
 def scratch_tile(stage: Stage, cpu: Cpu) -> dict[int, int]:
@@ -47,14 +107,3 @@ def scratch_tile(stage: Stage, cpu: Cpu) -> dict[int, int]:
 
 def _power_of_two(most: int) -> int:
     return 1 << most.bit_length() - 1
-
-
-def choose_tiling(plan: Plan, routine: Routine) -> Tiling:
-    cpu, schedule, extents = plan.target, plan.schedule, plan.grid.extents
-    assert isinstance(cpu, Cpu)
-    stages = [(kernel, stage) for kernel, stage in plan.stages_of(routine) if stage.axes]
-    steps = schedule.steps_per_pass or 1
-    tile = schedule.tile or extents
-    depth = steps * len(stages) if steps > 1 else 1
-    grain = 1 if schedule.tile else _GRAIN
-    return Tiling(cpu.threads, grain, steps, max(1, depth), tuple(map(min, tile, extents)))

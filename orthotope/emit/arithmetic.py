@@ -28,6 +28,10 @@ _OUR_OWN = {"where", "minimum", "maximum", "fmin", "fmax", "sign", "floor_divide
 _OUR_OWN |= {"isnan", "isinf", "isfinite", "signbit"}
 
 
+def c_name(name: str) -> str:
+    return _RENAMED.get(name, name)
+
+
 def operation(name: str, dtype: DType, args: Sequence[ir.Expr]) -> ir.Expr:
     """`name` applied to operands of `dtype`."""
     if operator := _COMPARISONS.get(name) or [_BOOL, {}, _FLOAT][kind(dtype)].get(name):
@@ -37,7 +41,7 @@ def operation(name: str, dtype: DType, args: Sequence[ir.Expr]) -> ir.Expr:
     if kind(dtype) == 2 and name == "negative":
         return ir.Prefix("-", args[0])
     if kind(dtype) == 2 and name not in _OUR_OWN:
-        return ir.call(_RENAMED.get(name, name), *args)
+        return ir.call(c_name(name), *args)
     return ir.call(f"om::{name}", *args)
 
 

@@ -17,6 +17,7 @@ from .memory import Memory, extent, loaded
 from .names import Globals, Locals
 from .printer import c_type
 
+AT = ir.Name("at")  # the cells on which the body of a packed loop works
 _LONGEST = 7  # operands in one expression; a longer one gets a variable
 
 Fetch: TypeAlias = Callable[[Ref], ir.Expr]
@@ -31,11 +32,17 @@ class Cells:
         self.scalars: list[ir.Statement] = []
 
     def lower(
-        self, group: Group, results: Sequence[Ref], fetch: Fetch, inner: int | None
+        self,
+        group: Group,
+        results: Sequence[Ref],
+        fetch: Fetch,
+        inner: int | None,
+        packed: bool = False,
     ) -> tuple[list[ir.Statement], list[ir.Statement], list[ir.Expr]]:
         """Statements for each row, statements for each cell, and the values of `results`.
 
         A row runs along `inner`. `fetch` supplies the group's inputs, and coordinates.
+        In a `packed` loop, a value that varies along the row is a whole pack of cells.
         """
         row: list[ir.Statement] = []
         cell: list[ir.Statement] = []
@@ -56,6 +63,9 @@ class Cells:
                 continue
             term = ref.term
             value = self._value(group, ref, [values[arg] for arg in args], fetch)
+            in_packs = packed and scope(ref) is cell
+            if in_packs and args:
+                value = _on_packs(ref, value, [scope(arg) is cell for arg in args])
             sizes[ref] = sum(sizes[arg] or 1 for arg in args)
             trivial = isinstance(value, ir.Constant | ir.Name)
             # C++ widens the result of & and | on bools to int, unless a variable takes it.
@@ -65,7 +75,8 @@ class Cells:
             named = bool(args) and (term.origin.name is not None or sizes[ref] > _LONGEST // 2)
             if not trivial and (uses[ref] > 1 or named or widened or not term.axes):
                 name = self._locals.fresh(_label(group, ref))
-                scope(ref).append(ir.Let(f"const {c_type(term.dtype)}", name, value))
+                type = "auto" if in_packs else c_type(term.dtype)
+                scope(ref).append(ir.Let(f"const {type}", name, value))
                 value, sizes[ref] = name, 1
             values[ref] = value
             if not term.axes:
@@ -90,6 +101,23 @@ class Cells:
             case Apply(name):
                 return operation(name, term.args[-1].term.dtype, args)
         raise AssertionError(f"{term.op} belongs to another stage")
+
+
+def _on_packs(ref: Ref, value: ir.Expr, varies: list[bool]) -> ir.Expr:
+    """Operators spread a number over a pack by themselves. A function needs that done for it."""
+    if not isinstance(value, ir.Call):
+        return value
+    function, args = value.function, value.args
+    if isinstance(ref.term.op, Cast):  # from a bool
+        numbers = (ir.Constant(number, ref.term.dtype) for number in (1, 0))
+        function, args, varies = "om::where", (*args, *numbers), [True, False, False]
+    elif function == "om::where":
+        varies = [True, *varies[1:]]  # a plain bool chooses between packs too
+    spread = (
+        arg if is_pack else ir.call(ir.Member(AT, "all"), arg)
+        for arg, is_pack in zip(args, varies, strict=True)
+    )
+    return ir.call(function, *spread)
 
 
 def _label(group: Group, ref: Ref) -> str:

@@ -11,14 +11,16 @@ from ..analysis.plan import KernelPlan, Plan
 from ..analysis.stages import Stage
 from ..analysis.targets import Cpu
 from ..analysis.terms import Buffer
-from ..analysis.tiling import scratch_tile
+from ..analysis.vectors import pack_type
 from ..builder.kernels import Kernel, Routine
 from ..builder.operations import identity
 from . import loops as ir
 from . import printer
 from .arithmetic import operation
 from .cells import scalar_stage
-from .cpu_stage import BOX, SCRATCH, WORKER, CpuStage, Scratch, extents
+from .cpu_maths import vector_forms
+from .cpu_stage import BOX, extents, lower_stage
+from .cpu_workspace import SCRATCH, WORKER, Scratch, Workspace
 from .memory import STATE, cells, loaded
 from .names import Globals
 from .skeletons import arrays_of, name_everything, render, scalars_of
@@ -45,7 +47,10 @@ def emit_cpp(plan: Plan) -> CppSource:
     cyclic = plan.grid.axes("cyclic")
     text = render(
         "machine.cpp.j2",
-        ["numbers.hpp", "grid.hpp", "rows.hpp", "pipeline.hpp"],
+        ["numbers.hpp", "grid.hpp", "rows.hpp", *["packs.hpp"] * module.packs, "pipeline.hpp"],
+        packs=module.packs,
+        library_calls=vector_forms(plan),
+        flushes=plan.math == "fast",
         name=plan.program.owner.name,
         ndim=plan.grid.ndim,
         cyclic=["true" if axis in cyclic else "false" for axis in range(plan.grid.ndim)],
@@ -68,6 +73,7 @@ class _Module:
     names: Globals
     functions: list[ir.Function] = field(default_factory=list)
     scratch: dict[str, list[Scratch]] = field(default_factory=dict)
+    packs: bool = False  # whether any loop has explicit vectors
 
     def add(self, routine: Routine) -> None:
         body: list[ir.Statement] = []
@@ -111,10 +117,12 @@ class _Module:
 
     def _define(self, name: str, stage: Stage, kernel: KernelPlan) -> None:
         assert isinstance(self.plan.target, Cpu)
-        lowering = CpuStage(stage, kernel, self.names, scratch_tile(stage, self.plan.target))
-        body = lowering.lower()
-        if lowering.scratch:
-            self.scratch[name] = lowering.scratch
+        work = Workspace(stage, kernel, self.names, self.plan.target)
+        explicit = self.plan.schedule.explicit_vectors
+        body = lower_stage(work, explicit)
+        self.packs |= explicit and any(pack_type(stage, g) is not None for g in stage.groups)
+        if work.scratch:
+            self.scratch[name] = work.scratch
             body.insert(0, ir.Let("auto&", SCRATCH, ir.Member(WORKER, name)))
         parameters = [("const State&", STATE), ("const Box&", BOX), ("Worker&", WORKER)]
         self.functions.append(ir.Function(summary(stage), "void", name, parameters, body))

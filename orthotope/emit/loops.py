@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TypeAlias
 
@@ -69,8 +69,9 @@ class Member:
 
 @dataclass(frozen=True)
 class Lambda:
-    indices: tuple[Name, ...]
+    parameters: tuple[Name, ...]
     result: Expr
+    type: str = "Index"  # of every parameter
 
 
 Expr: TypeAlias = (
@@ -115,6 +116,16 @@ class Each:
 
 
 @dataclass(frozen=True)
+class Visit:
+    """A loop that `function` runs, by calling the body with each `item`, which may vary in type."""
+
+    function: str
+    item: Name
+    items: Expr
+    body: Sequence[Statement]
+
+
+@dataclass(frozen=True)
 class If:
     condition: Expr
     body: Sequence[Statement]
@@ -136,7 +147,7 @@ class Comment:
     text: str
 
 
-Statement: TypeAlias = Let | Assign | Do | For | Each | If | Block | Return | Comment
+Statement: TypeAlias = Let | Assign | Do | For | Each | Visit | If | Block | Return | Comment
 
 
 @dataclass(frozen=True)
@@ -185,7 +196,7 @@ def names_in(expr: Expr) -> set[Name]:
     if isinstance(expr, Name):
         return {expr}
     if isinstance(expr, Lambda):
-        return names_in(expr.result).difference(expr.indices)
+        return names_in(expr.result).difference(expr.parameters)
     if isinstance(expr, int | Constant):
         return set()
     fields = [part for f in vars(expr).values() for part in (f if isinstance(f, tuple) else [f])]
@@ -216,9 +227,9 @@ def pruned(body: Sequence[Statement]) -> tuple[list[Statement], set[Name]]:
                     [start, stop, step],
                 )
                 inner.discard(index)
-            case Each(type, item, items, nested):
+            case Each(_, item, items, nested) | Visit(_, item, items, nested):
                 nested, inner = pruned(nested)
-                statement, reads = Each(type, item, items, nested), [items]
+                statement, reads = replace(statement, body=nested), [items]
                 inner.discard(item)
             case If(condition, nested, otherwise):
                 (nested, inner), (otherwise, other) = pruned(nested), pruned(otherwise)

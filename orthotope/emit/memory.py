@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from ..analysis.boxes import WHOLE, Bound, Box, Span, spans_of
 from ..analysis.plan import KernelPlan
@@ -15,7 +16,7 @@ from .arithmetic import conversion
 from .names import Globals, Locals
 from .printer import c_type
 
-STATE = ir.Name("s")
+STATE, STRETCH = ir.Name("s"), ir.Name("stretch")
 
 Position = Sequence[ir.Expr]  # one coordinate for each axis of the machine
 
@@ -69,7 +70,7 @@ class Memory:
 
     def __init__(self, kernel: KernelPlan, names: Globals, locals: Locals) -> None:
         self._kernel, self._names, self._locals = kernel, names, locals
-        self._functions: dict[Read, ir.Name] = {}
+        self._functions: dict[tuple[Read, str], ir.Name] = {}
         self.accessors: list[ir.Statement] = []
 
     def name(self, buffer: Buffer) -> str:
@@ -87,14 +88,36 @@ class Memory:
     def element(self, buffer: Buffer, part: int | None, indices: Sequence[ir.Expr]) -> ir.Expr:
         return ir.call(ir.Name(self.name(buffer)), *([] if part is None else [part]), *indices)
 
+    def row(self, buffer: Buffer, part: int | None, outer: Sequence[ir.Expr]) -> ir.Expr:
+        """The row at these indices, as a pointer for positions in the grid."""
+        axis = buffer.axes[-1]
+        first = ir.Prefix("&", self.element(buffer, part, [*outer, 0]))
+        start = bound(spans_of(buffer.form.box)[axis].lower, axis)
+        return first if start == 0 else ir.call("om::from", first, start)
+
     def padded(self, read: Read, at: Position) -> ir.Expr:
         """The element at any position."""
         axes = read.buffer.axes
-        if read not in self._functions:
-            self._functions[read] = name = self._locals.fresh(f"{read.buffer.name}_at")
-            function = ir.Lambda(tuple(map(index, axes)), self._pad(read, {}))
-            self.accessors.append(ir.Let("const auto", name, function))
-        return ir.call(self._functions[read], *(at[axis] for axis in axes))
+        if (read, "cell") not in self._functions:
+            body = self._pad(read, axes, partial(self.element, read.buffer, read.part), {})
+            self._define((read, "cell"), "at", ir.Lambda(tuple(map(index, axes)), body))
+        return ir.call(self._functions[read, "cell"], *(at[axis] for axis in axes))
+
+    def padded_stretch(self, read: Read, at: Position) -> ir.Expr:
+        """STRETCH of the row through any position. No profile may vary along that row."""
+        outer = read.buffer.axes[:-1]
+
+        def inside(indices: Sequence[ir.Expr]) -> ir.Expr:
+            return ir.call(ir.Member(STRETCH, "of"), self.row(read.buffer, read.part, indices))
+
+        if (read, "row") not in self._functions:
+            parameters, body = (*map(index, outer), STRETCH), self._pad(read, outer, inside, {})
+            self._define((read, "row"), "row_at", ir.Lambda(parameters, body, "auto"))
+        return ir.call(self._functions[read, "row"], *(at[axis] for axis in outer), STRETCH)
+
+    def _define(self, key: tuple[Read, str], label: str, function: ir.Lambda) -> None:
+        self._functions[key] = name = self._locals.fresh(f"{key[0].buffer.name}_{label}")
+        self.accessors.append(ir.Let("const auto", name, function))
 
     def source_index(self, read: Read, axis: int, coordinate: ir.Expr) -> ir.Expr:
         """The index of the cell that an axis which `only_moves` copies to `coordinate`."""
@@ -103,23 +126,37 @@ class Memory:
         if rule in ("cyclic", "open", Sides(Clamp(), Clamp())):
             return ir.call("om::wrap" if rule == "cyclic" else "om::clamp", local, size)
         assert isinstance(rule, Sides)
-        return ir.call("om::fold", local, size, *(self._rule(r, read, {}) for r in rule.rules))
+        return ir.call("om::fold", local, size, *(self._rule(r, read) for r in rule.rules))
 
-    def _pad(self, read: Read, inside: dict[int, ir.Expr]) -> ir.Expr:
+    def row_rules(self, read: Read, at: Position) -> list[ir.Expr]:
+        """The rules at the two ends of the row through `at`: none if it is cyclic."""
+        rule = read.rules[read.buffer.axes[-1]]
+        if isinstance(rule, Sides):
+            return [self._rule(side, read, _on_profile(read, at, {})) for side in rule.rules]
+        return [] if rule == "cyclic" else [ir.braces("om::Clamp")] * 2
+
+    def _pad(
+        self,
+        read: Read,
+        axes: Sequence[int],
+        fetch: Callable[[Sequence[ir.Expr]], ir.Expr],
+        inside: dict[int, ir.Expr],
+    ) -> ir.Expr:
         """Axis 0 is padded first, so the last axis is undone first. `inside` has those done."""
-        axes = read.buffer.axes
         if len(inside) == len(axes):
-            return self.element(read.buffer, read.part, [inside[axis] for axis in axes])
+            return fetch([inside[axis] for axis in axes])
         axis = axes[-1 - len(inside)]
         rule, inner = read.rules[axis], ir.Name(f"j{axis}")
         if only_moves(rule):
-            return self._pad(read, inside | {axis: self.source_index(read, axis, index(axis))})
+            source = self.source_index(read, axis, index(axis))
+            return self._pad(read, axes, fetch, inside | {axis: source})
         assert isinstance(rule, Sides)
-        rest = ir.Lambda((inner,), self._pad(read, inside | {axis: inner}))
-        sides = [self._rule(side, read, inside) for side in rule.rules]
+        rest = ir.Lambda((inner,), self._pad(read, axes, fetch, inside | {axis: inner}))
+        at = _on_profile(read, position((0,) * len(read.rules)), inside)
+        sides = [self._rule(side, read, at) for side in rule.rules]
         return ir.call("om::pad", index(axis), extent(axis), *sides, rest)
 
-    def _rule(self, rule: Rule, read: Read, inside: dict[int, ir.Expr]) -> ir.Expr:
+    def _rule(self, rule: Rule, read: Read, on_profile: Position = ()) -> ir.Expr:
         dtype = read.buffer.form.dtype
         if isinstance(rule, Clamp):
             return ir.braces("om::Clamp")
@@ -127,18 +164,21 @@ class Memory:
             return ir.braces(f"om::Mirror<om::About::{rule.about}, {rule.sign}>")
         if isinstance(rule.amount, Static):
             profile = Buffer.of(rule.amount)
-            at = [self._on_profile(read, axis, inside) for axis in range(len(read.rules))]
-            found = loaded(self.cell(profile, None, at), rule.amount.dtype)
+            found = loaded(self.cell(profile, None, on_profile), rule.amount.dtype)
             amount = conversion(found, rule.amount.dtype, dtype)
         else:
             amount = ir.Constant(rounded(rule.amount, dtype), dtype)
         return ir.braces(f"om::{type(rule).__name__}<{c_type(dtype)}>", amount)
 
-    def _on_profile(self, read: Read, axis: int, inside: dict[int, ir.Expr]) -> ir.Expr:
-        if axis in inside and read.rules[axis] != "open":
-            return inside[axis]
-        function = "om::wrap" if read.rules[axis] == "cyclic" else "om::clamp"
-        return ir.call(function, index(axis), extent(axis))
+
+def _on_profile(read: Read, at: Position, inside: dict[int, ir.Expr]) -> Position:
+    """Where a rule reads its profile. The axes of `inside` have been brought in already."""
+    return [
+        inside[axis]
+        if axis in inside and rule != "open"
+        else ir.call("om::wrap" if rule == "cyclic" else "om::clamp", at[axis], extent(axis))
+        for axis, rule in enumerate(read.rules)
+    ]
 
 
 def loaded(element: ir.Expr, dtype: DType) -> ir.Expr:

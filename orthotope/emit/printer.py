@@ -83,8 +83,8 @@ def _expression(expr: ir.Expr) -> tuple[str, int]:
             return f"{expression(base, _ATOM)}[{expression(index)}]", _ATOM
         case ir.Member(base, field):
             return f"{expression(base, _ATOM)}.{field}", _ATOM
-        case ir.Lambda(indices, result):
-            parameters = ", ".join(f"Index {index.text}" for index in indices)
+        case ir.Lambda(names, result, type):
+            parameters = ", ".join(f"{type} {name.text}" for name in names)
             return f"[&]({parameters}) {{ return {expression(result)}; }}", _ATOM
 
 
@@ -125,6 +125,9 @@ def _statements(body: Sequence[ir.Statement], indent: str) -> Iterator[str]:
                 yield from nested(f"for ({bounds}; {advance})", inner)
             case ir.Each(type, item, items, inner):
                 yield from nested(f"for ({type} {item.text} : {expression(items)})", inner)
+            case ir.Visit(function, item, items, inner):
+                head = f"{function}({expression(items)}, [&](auto {item.text}) OM_INLINE_BODY"
+                yield from [*nested(head, inner)[:-1], indent + "});"]
             case ir.If(condition, inner, otherwise):
                 lines = nested(f"if ({expression(condition)})", inner)
                 yield from lines[:-1] + nested("} else", otherwise) if otherwise else lines

@@ -42,8 +42,7 @@ def _start(program: Program, grid: Grid, options: Options) -> Engine:
     if options.backend == "numpy":
         return Reference(program, grid)
     if options.backend == "cuda":
-        plan = make_plan(program, grid, Gpu(), options.schedule, options.math)
-        return Cuda(plan, options.math)
+        return Cuda(make_plan(program, grid, Gpu(), options.schedule, options.math))
     try:
         compiler = Compiler.find()
     except NoCompilerError as error:
@@ -55,6 +54,4 @@ def _start(program: Program, grid: Grid, options: Options) -> Engine:
     if cpu.threads > 1 and not compiler.has_openmp:
         warn("the C++ compiler has no OpenMP, so kernels will run on one thread.", INSTALL_OPENMP)
         cpu = replace(cpu, threads=1)
-    return Native(
-        make_plan(program, grid, cpu, options.schedule, options.math), compiler, options.math
-    )
+    return Native(make_plan(program, grid, cpu, options.schedule, options.math), compiler)

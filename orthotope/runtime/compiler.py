@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import platform
@@ -24,7 +25,7 @@ INSTALL_OPENMP = (
     "to its g++), or pass threads=1."
 )
 
-# Never -ffast-math: it folds NaN away, and linking with it flushes subnormals in the whole process.
+_UNSAFE = {"-ffast-math", "-Ofast", "-funsafe-math-optimizations", "-ffinite-math-only"}
 _COMMON = ["-std=c++17", "-O2", "-fPIC", "-shared", "-fno-math-errno", "-fno-trapping-math"]
 _MATH = {
     "strict": ["-ffp-contract=off"],
@@ -37,6 +38,7 @@ _CHOICES = [
     [_OPENMP, "-fopenmp-simd"],
     ["-mcpu=native"] if platform.machine() in ("arm64", "ppc64le") else ["-march=native"],
     ["-mprefer-vector-width=512"],
+    *[["-fveclib=libmvec"]] * (platform.libc_ver()[0] == "glibc"),
 ]
 _PROBE = """
 #ifdef _OPENMP
@@ -68,6 +70,12 @@ class Compiler:
         if not words or not shutil.which(words[0]):
             cause = f"CXX is {setting!r}, which is not a program." if setting else ""
             raise NoCompilerError(cause or "no C++ compiler was found.", INSTALL)
+        if unsafe := _UNSAFE.intersection(words):
+            raise BackendError(
+                f"CXX carries {min(unsafe)}, which drops tests for NaN, and can make the whole "
+                "process flush subnormal numbers.",
+                'remove it, and pass math="fast" to build.',
+            )
         split = next((n for n, word in enumerate(words) if word.startswith("-")), len(words))
         paths = [Path(path).resolve() for word in words[:split] if (path := shutil.which(word))]
         identity = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
@@ -81,7 +89,7 @@ class Compiler:
 
             found = [choice[0] for choice in _CHOICES]
             if not accepts(*found):
-                self._check(self._compile("", _COMMON, path), None)
+                self._check(self._compile("", _COMMON, path), path, None)
                 found = [f for choice in _CHOICES for f in [f for f in choice if accepts(f)][:1]]
             path.write_text(json.dumps(found))
 
@@ -92,13 +100,21 @@ class Compiler:
     def has_openmp(self) -> bool:
         return _OPENMP in self.accepted_flags()
 
-    def library(self, source: str, math: str) -> Path:
+    def library(self, source: str, math: str) -> ctypes.CDLL:
         flags = [*_COMMON, *self.accepted_flags(), *_MATH[math]]
-        return self._cached(
+        path = self._cached(
             [source, *flags],
             ".so",
-            lambda path: self._check(self._compile(source, flags, path), source),
+            lambda path: self._check(self._compile(source, flags, path), path, source),
         )
+        try:
+            return ctypes.CDLL(str(path))
+        except OSError as error:
+            raise BackendError(
+                f"what {shlex.join(self.program)} built cannot be loaded: {error}.",
+                "CXX must name a C++ compiler for this computer, such as g++, and not gcc; the "
+                "cache (ORTHOTOPE_CACHE) must be on a disk that allows programs to run.",
+            ) from None
 
     def _cached(self, ingredients: list[str], suffix: str, build: cache.Build) -> Path:
         toolchain = [self.identity, *self.program, *self.user_flags, host.instruction_set()]
@@ -109,12 +125,12 @@ class Compiler:
         file.write_text(source, encoding="utf-8")
         return _run([*self.program, *flags, str(file), "-o", str(output), *self.user_flags])
 
-    def _check(self, result: Finished, source: str | None) -> None:
-        if result.returncode == 0:
+    def _check(self, result: Finished, output: Path, source: str | None) -> None:
+        if result.returncode == 0 and output.exists():
             return
         lines = (result.stderr + result.stdout).splitlines()
         shown = [line for line in lines if "error" in line][:10] or lines[-10:]
-        cause = f"{shlex.join(self.program)} failed with status {result.returncode}:\n"
+        cause = f"{shlex.join(self.program)} built nothing, and left status {result.returncode}:\n"
         fix = "check CXX and its flags; " + INSTALL
         if source is not None:
             with tempfile.NamedTemporaryFile(

@@ -23,12 +23,12 @@ _CALLS, _STOPPED = 0, 1  # the first two words of the generated `Scalars`
 class Cuda(Engine):
     name = "cuda"
 
-    def __init__(self, plan: Plan, math: str) -> None:
+    def __init__(self, plan: Plan) -> None:
         self._cupy = cupy = device.import_cupy()
         self._device = cupy.cuda.Device()
         self._plan, self._code = plan, emit_cuda(plan)
         self.source = self._code.text
-        self._module = device.load(cupy, self.source, math)
+        self._module = device.load(cupy, self.source, plan.math)
         extents, code = plan.grid.extents, self._code
         self._arrays = {b: cupy.zeros(b.shape(extents), b.form.dtype) for b in code.arrays}
         # Each scalar has a word of its own, whatever its type.

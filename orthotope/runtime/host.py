@@ -26,24 +26,29 @@ def default_threads() -> int:
 
 
 def this_cpu(threads: int | None) -> Cpu:
-    sizes, default = _cache_sizes(), Cpu()
+    shares, default = _cache_shares(), Cpu()
+    private = shares.get(2, default.private_cache)
     return Cpu(
         threads or default_threads(),
-        sizes.get(2, default.private_cache),
-        sizes.get(3, default.shared_cache),
+        private,
+        shares.get(3, private if shares else default.shared_cache),
     )
 
 
 @cache
-def _cache_sizes() -> dict[int, int]:
-    sizes = {}
+def _cache_shares() -> dict[int, int]:
+    """The bytes that each hardware thread has of each level of cache."""
+    shares = {}
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         try:
-            level, size = ((folder / name).read_text().strip() for name in ("level", "size"))
-            sizes[int(level)] = int(size.removesuffix("K")) * 1024
+            level, size, users = (
+                (folder / name).read_text().strip() for name in ("level", "size", "shared_cpu_map")
+            )
+            count = int(users.replace(",", ""), 16).bit_count()
+            shares[int(level)] = int(size.removesuffix("K")) * 1024 // max(count, 1)
         except (OSError, ValueError):
             continue
-    return sizes
+    return shares
 
 
 @cache

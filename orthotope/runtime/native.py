@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -27,19 +28,22 @@ from .compiler import Compiler
 from .engine import Engine
 
 _BATCH_WORK = 10**9  # operations that take a few hundredths of a second
+_SOFT_PAUSE = 1
+_PAUSED_RUNTIMES: set[int | None] = set()
 
 
 class _Entry(NamedTuple):
     function: Callable[[int, int, int | None], int]
     run: Array  # the generated `Run`
     address: int
-    tiling: Tiling
+    single: Tiling
+    many: Tiling
 
 
 class Native(Engine):
     name = "cpp"
 
-    def __init__(self, plan: Plan, compiler: Compiler, math: str) -> None:
+    def __init__(self, plan: Plan, compiler: Compiler) -> None:
         assert isinstance(plan.target, Cpu)
         self._plan, code = plan, emit_cpp(plan)
         self.source = code.text
@@ -52,7 +56,13 @@ class Native(Engine):
         self._arrays = {array.ctypes.data: array for array in arrays.values()}
         self._state = self._initial_state(arrays, code.scalars)
 
-        library = ctypes.CDLL(str(compiler.library(code.text, math)))
+        library = compiler.library(code.text, plan.math)
+        _survive_forks(library)
+        touch = _typed(library.om_touch, None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+        for buffer, array in arrays.items():
+            for part in array if buffer.form.components else [array]:
+                if plan.target.threads > 1 and part.nbytes > plan.target.private_cache:
+                    touch(part.ctypes.data, len(part) * part.strides[0], plan.target.threads)
         create = _typed(library.om_create, ctypes.c_void_p, ctypes.c_int64)
         self._pipeline = create(plan.target.threads)
         if self._pipeline is None:
@@ -81,20 +91,18 @@ class Native(Engine):
         return state
 
     def _entry(self, routine: Routine, function: Any) -> _Entry:
-        tiling = choose_tiling(self._plan, routine)
-        pointers = [self._state.ctypes.data, self._pipeline]
-        run = np.array(
-            [*pointers, tiling.threads, tiling.grain, tiling.depth, *tiling.tile], np.int64
-        )
+        single, many = (choose_tiling(self._plan, routine, each) for each in (False, True))
+        tilings = [n for *numbers, tile in (single, many) for n in (*numbers, *tile)]
+        run = np.array([self._state.ctypes.data, self._pipeline, *tilings], np.int64)
         typed = _typed(function, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
-        return _Entry(typed, run, run.ctypes.data, tiling)
+        return _Entry(typed, run, run.ctypes.data, single, many)
 
     def storage(self, static: Static) -> Array:
         field: Array = self._state[self._fields[Buffer.of(static)]]
         return self._arrays[int(field[0])] if static.axes else field
 
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:
-        function, _, address, _ = self._entries[routine]
+        function, _, address, _, _ = self._entries[routine]
         flag = None if until is None else self.storage(until).ctypes.data
         with self._running:
             calls = function(address, steps, flag)
@@ -103,18 +111,15 @@ class Native(Engine):
         return calls
 
     def batch(self, routine: Routine) -> int:
-        extents, per_pass = self._plan.grid.extents, self._entries[routine].tiling.steps
+        extents, per_pass = self._plan.grid.extents, self._entries[routine].many.steps
         stages = [stage for _, stage in self._plan.stages_of(routine)]
         work = 1000 + sum(operations(stage) * cell_count(stage, extents) for stage in stages)
         return per_pass * math.ceil(_BATCH_WORK / (work * per_pass))
 
     def explain(self) -> str:
         def schedule(routine: Routine) -> str:
-            tiling = self._entries[routine].tiling
-            return (
-                f"{tiling.steps} step(s) per pass, tiles of {' × '.join(map(str, tiling.tile))}, "
-                f"up to {tiling.threads} thread(s)"
-            )
+            *_, single, many = self._entries[routine]
+            return str(many) + f"; for a single call, {single}" * (single != many)
 
         return explain(self._plan, schedule)
 
@@ -122,6 +127,14 @@ class Native(Engine):
 def _typed(function: Any, result: Any, *arguments: Any) -> Any:
     function.restype, function.argtypes = result, arguments
     return function
+
+
+def _survive_forks(library: ctypes.CDLL) -> None:
+    """A forked child would wait for OpenMP's threads, which it lacks. So they end before a fork."""
+    pause = getattr(library, "omp_pause_resource_all", None)
+    if pause and (address := ctypes.cast(pause, ctypes.c_void_p).value) not in _PAUSED_RUNTIMES:
+        _PAUSED_RUNTIMES.add(address)
+        os.register_at_fork(before=lambda: pause(_SOFT_PAUSE))
 
 
 def _no_scratch() -> OutOfMemoryError:

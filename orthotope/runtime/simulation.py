@@ -65,7 +65,8 @@ class Simulation:
 
         Returns the number of calls.
         """
-        routine = self._routine(kernel)
+        routine = self._routines.get(kernel) if type(kernel) is str else None
+        routine = routine or self._routine(kernel)
         if steps is not None:
             steps = whole_number(steps, "steps", least=0)
         elif until is None:

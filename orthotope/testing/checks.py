@@ -87,6 +87,7 @@ def assert_schedule_independent(
             Schedule(tile=(1,) * machine.ndim, steps_per_pass=1),
             Schedule(tile=(3,) * machine.ndim, steps_per_pass=2, keep="all"),
             Schedule(tile=(1000,) * machine.ndim, steps_per_pass=3, keep="none", in_place=False),
+            Schedule(explicit_vectors=False),
         ]
     counts = [options["threads"]] if options.get("threads") else [2, 3, 1]
     for schedule, threads in zip(schedules, itertools.cycle(counts)):

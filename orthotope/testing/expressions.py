@@ -17,6 +17,7 @@ from .settings import draw_boundary, draw_number, suits
 from .syntax import Boundary, Part, Variable
 from .terms import Term, apply, cast, constant, derived
 
+_COMMON = {"negative", "absolute", "sqrt", "invert", "divide", "minimum", "maximum", "fmin", "fmax"}
 _UNARY = ["negative", "absolute", "invert", "sign", "sqrt", "fabs", "floor", "ceil", "trunc"]
 _UNARY += ["rint", "round", "isnan", "isinf", "isfinite", "signbit"]
 _EXTREMES = ["minimum", "maximum", "fmin", "fmax"]
@@ -180,14 +181,18 @@ class Expressions:
             return apply("bitwise_xor", left, right)
         return apply(self._choose.weighted({"add": 3, "subtract": 3, "multiply": 2}), left, right)
 
+    def _function(self, names: list[str]) -> str:
+        mixed = "mixed" in self._scope.features
+        return self._choose.pick([name for name in names if mixed or name in _COMMON])
+
     def _unary(self, want: Want) -> Term:
-        function, term = self._choose.pick(_UNARY), self.exact(want.split(1))
+        function, term = self._function(_UNARY), self.exact(want.split(1))
         return apply(function, terms.without_nan(term) if function == "signbit" else term)
 
     def _binary(self, want: Want) -> Term:
         left, right = self._pair(want)
         whole = max(left.kind, right.kind) < 2
-        function = self._choose.pick(_BINARY + _BITS * whole)
+        function = self._function(_BINARY + _BITS * whole)
         result = apply(
             function, left, terms.without_nan(right) if function == "copysign" else right
         )

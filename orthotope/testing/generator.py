@@ -20,6 +20,7 @@ from .syntax import Boundary, Kernel, Part, Region, Store, Variable
 # The percentage of programs that may use each. Most use few, because some optimisations apply only
 # where a feature is absent.
 FEATURES = {
+    "mixed": 65,
     "index": 55,
     "reduce": 40,
     "region": 35,
@@ -57,6 +58,8 @@ class _Generator:
         weights = {each: {"f": 5, "i": 2}.get(each.kind, 1) for each in reversed(frame.dtypes)}
         usual = choose.weighted(weights)
         self._dtypes = (usual,) * 2 * len(frame.dtypes) + frame.dtypes
+        if "mixed" not in self._features:
+            self._dtypes = (usual,)
         self._results: list[Variable] = []
 
     def program(self) -> Program:

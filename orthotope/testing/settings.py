@@ -39,6 +39,7 @@ def draw_schedule(choose: Choices, ndim: int) -> Schedule:
         steps_per_pass=choose.pick([None, None, 1, 2, 2, 3, 4]),
         keep=choose.pick(["auto", "auto", "all", "none"]),
         in_place=not choose.chance(25),
+        explicit_vectors=not choose.chance(20),
     )
 
 

@@ -100,7 +100,8 @@ def programs(
     """Whole programs, whose results `math="strict"` settles to the bit.
 
     `dtypes` are those of the statics that kernels read, and `kinds` those of the axes. `without`
-    leaves out any of "index", "reduce", "region", "fill", "vector", "sequence", "override" (except
+    leaves out any of "mixed" (several types, and the rarer functions),
+    "index", "reduce", "region", "fill", "vector", "sequence", "override" (except
     where a type needs one) and "inexact" (functions such as exp, which are compared loosely).
     """
     rank, max_cells = ndim if ndim is None else _rank(ndim), _cells(max_cells)

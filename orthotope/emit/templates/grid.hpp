@@ -82,22 +82,31 @@ OM_INLINE Index image(Index i, Index n) {
   return Rule::about == About::cell && n > 1 ? -i : 0;
 }
 
+// The same for an i beyond either end. One that is inside stays where it is.
+template <class Lower, class Upper>
+OM_INLINE Index bounce(Index i, Index n) {
+  return i < 0 ? image<Lower>(i, n) : i < n ? i : n - 1 - image<Upper>(n - 1 - i, n);
+}
+
+template <class Rule, class T>
+OM_INLINE T apply(Rule rule, T value, Index d) { return rule(value, d); }
+
 // The value at any i of an axis of n cells, where `inside` gives those from 0 to n - 1.
 template <class Lower, class Upper, class Inside>
 OM_INLINE auto pad(Index i, Index n, Lower lower, Upper upper, Inside inside) {
   // On a short axis an image may lie past the other end. Follow it in, then apply the rules out.
-  Index outside = i, bounces = 0;
-  for (; u64(i) >= u64(n); ++bounces) {
-    outside = i;
-    i = i < 0 ? image<Lower>(i, n) : n - 1 - image<Upper>(n - 1 - i, n);
+  Index source = bounce<Lower, Upper>(i, n), outside = i, bounces = 0;
+  for (; !OM_LIKELY(u64(source) < u64(n)); ++bounces) {
+    outside = source;
+    source = bounce<Lower, Upper>(source, n);
   }
-  auto value = inside(i);
-  for (; bounces > 0; --bounces) {
+  auto value = inside(source);
+  for (; !OM_LIKELY(bounces == 0); --bounces) {
     const bool below = outside < 0;
-    value = below ? lower(value, -outside) : upper(value, outside - n + 1);
+    value = below ? apply(lower, value, -outside) : apply(upper, value, outside - n + 1);
     outside = below ? n - 1 - image<Upper>(n - 1 - outside, n) : image<Lower>(outside, n);
   }
-  return value;
+  return i < 0 ? apply(lower, value, -i) : i < n ? value : apply(upper, value, i - n + 1);
 }
 
 // The cell of which i is a copy, for rules that change no value.

@@ -23,7 +23,7 @@ template <class T>
 OM_INLINE T nan() { return T(OM_NAN); }
 
 template <class T>
-OM_INLINE bool isnan(T a) { return a != a; }
+OM_INLINE auto isnan(T a) { return a != a; }
 
 template <class T>
 OM_INLINE bool isinf(T a) { return fabs(a) == infinity<T>(); }

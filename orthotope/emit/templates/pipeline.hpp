@@ -1,24 +1,47 @@
 // Runs stages on the CPU: over threads, in tiles, and several in one pass through memory.
 
+// While it lives, this thread may treat subnormal numbers as zero, which are slow on many cores.
+template <bool flush>
+struct FloatMode {
+#ifdef __SSE__
+  const unsigned saved = flush ? __builtin_ia32_stmxcsr() : 0;
+  OM_INLINE FloatMode() { if (flush) __builtin_ia32_ldmxcsr(saved | 0x8040); }
+  OM_INLINE ~FloatMode() { if (flush) __builtin_ia32_ldmxcsr(saved); }
+#else
+  OM_INLINE FloatMode() {}
+#endif
+};
+
+// Stores that bypass the caches are not ordered like others.
+OM_INLINE void finish_stores() {
+#ifdef __AVX__
+  __builtin_ia32_sfence();
+#endif
+}
+
 // How a run is divided. It changes the speed and no result.
 template <int D>
 struct Tiling {
   Index threads;
   Index grain;  // the least work worth giving to a thread
-  Index depth;  // stages that share a pass
+  Index steps, depth;  // calls and stages that share a pass
+  Index align;  // rows are cut at multiples of this
+  Index bypass;  // whether a pass of one stage writes past the caches
   Index tile[D];
 };
 
 // One axis of a pass, in which each stage reads at most `skew` cells from where it writes.
 //
 // The axis is cut into chunks. In each, a trapezoid shrinks by `skew` with every stage, so it needs
-// nothing from its neighbours. The triangles left over the cuts follow once all trapezoids are done.
+// nothing from its neighbours. The triangles over the cuts follow once all trapezoids are done.
 struct Slicing {
   Range cells;
-  Index skew, tile, chunks;
+  Index skew, tile, chunks, align;
   bool ring;  // its two ends meet, and count as a cut
 
-  Index cut(Index k) const { return cells.lo + cells.size() * k / chunks; }
+  Index cut(Index k) const {
+    return k == chunks ? cells.hi : cells.lo + (cells.size() * k / chunks & -align);
+  }
   Index pieces() const { return skew == 0 ? chunks : 2 * chunks - !ring; }
   bool is_triangle(Index piece) const { return piece >= chunks; }
 
@@ -65,7 +88,10 @@ class Pipeline {
     finish();
     const Index amount = work(stage);
     if (amount == 0) return;
-    if (amount < 2 * tiling.grain) return stage.run(state, stage.domain, workers[0]);
+    if (amount < 2 * tiling.grain) {
+      const FloatMode<State::flushes_subnormals> mode;
+      return stage.run(state, stage.domain, workers[0]);
+    }
     waiting_.push_back({stage, state});
     pass(undivided);
   }
@@ -106,9 +132,14 @@ class Pipeline {
       if (phase.empty()) continue;
       #pragma omp for schedule(static, 1)
       for (int thread = 0; thread < threads; ++thread) {
+        const FloatMode<State::flushes_subnormals> mode;
+        Worker& worker = workers[size_t(thread)];
+        worker.bypass = tiling.bypass;
         for (size_t k = size_t(thread); k < phase.size(); k += size_t(threads)) {
-          sweep(phase[k], workers[size_t(thread)]);
+          sweep(phase[k], worker);
         }
+        worker.bypass = false;
+        finish_stores();
       }
     }
     waiting_.clear();
@@ -123,7 +154,8 @@ class Pipeline {
       order_[radius > 0 ? fast++ : --slow] = a;
       Slicing& axis = axes_[a];
       axis.cells = depth > 1 ? Range{0, waiting_[0].state.extent[a]} : waiting_[0].stage.domain[a];
-      axis.skew = depth > 1 ? radius : 0;
+      axis.align = a + 1 == D ? tiling.align : 1;
+      axis.skew = depth > 1 ? -(-radius & -axis.align) : 0;
       axis.tile = tiling.tile[a];
 
       // A chunk must hold the triangles at both its ends, and be a fair share.

@@ -22,25 +22,30 @@ struct Tiles {
   Index end() const { return whole.hi; }
 };
 
-// Cuts a row into one long span within `direct`, and single vectors where it leaves that.
+// The whole vectors that cover `cells`, when one of them starts at `origin`.
+template <int lanes>
+OM_INLINE Range in_vectors(Range cells, Index origin) {
+  return {origin + ((cells.lo - origin) & -lanes), origin - ((origin - cells.hi) & -lanes)};
+}
+
+// Cuts a row into the whole vectors that lie within `direct`, and an edge on either side of them.
 template <int lanes>
 struct Spans {
-  Range row, direct;
+  Range row, middle;
 
-  OM_INLINE Spans(Range whole, Range safe) : row(whole), direct(safe) {}
+  OM_INLINE Spans(Range whole, Range direct) : row(whole), middle(whole & direct) {
+    middle.lo = row.lo - ((row.lo - middle.lo) & -lanes);
+    if (middle.hi < row.hi) {  // and leave the edge a whole vector, or more
+      middle.hi = row.lo + ((minimum(middle.hi, row.hi - lanes) - row.lo) & -lanes);
+    }
+    if (middle.size() < 4 * lanes) middle = row;  // too short to repay a loop of its own
+  }
   OM_INLINE Index end_of(Index i) const {
-    if (direct.contains(Range{i, row.hi})) return row.hi;
-    if (direct.contains(Range{i, i + lanes})) return i + ((direct.hi - i) & -lanes);
-    return i + lanes < row.hi ? i + lanes : row.hi;
+    return i < middle.lo ? middle.lo : i < middle.hi ? middle.hi : row.hi;
   }
   OM_INLINE Cursor<Spans> begin() const { return {*this, {row.lo, end_of(row.lo)}}; }
   OM_INLINE Index end() const { return row.hi; }
 };
-
-template <int lanes>
-OM_INLINE Range in_vectors(Range cells) {
-  return {cells.lo, cells.lo + ((cells.size() + lanes - 1) & -lanes)};
-}
 
 // The place in a ring of plane i, which may be negative.
 template <int planes>
@@ -56,11 +61,60 @@ inline const T* gather(T* memory, Range cells, Value value) {
   return from(memory, cells.lo);
 }
 
-// The row itself if it has all of `cells`, or else a copy of those, padded by `value`.
-template <class T, class Value>
-OM_INLINE const T* window(const T* row, Range has, Range cells, T* memory, Value value) {
+// Part of a row, as one value for `pad`. What a rule makes of it goes to `copy`.
+template <class T>
+struct Stretch {
+  const T* row;
+  T* copy;
+  Range cells;
+
+  OM_INLINE Stretch of(const T* other) const { return {other, copy, cells}; }
+
+  template <class Rule>
+  friend Stretch apply(Rule rule, Stretch part, Index d) {
+    #pragma omp simd
+    for (Index i = part.cells.lo; i < part.cells.hi; ++i) part.copy[i] = rule(part.row[i], d);
+    return part.of(part.copy);
+  }
+};
+
+// Builds `cells` of a row outside its array: those within `has` together, and the rest singly.
+template <class T, class Together, class Value>
+inline const T* gather(T* memory, Range cells, Range has, Together together, Value value) {
+  T* copy = from(memory, cells.lo);
+  together(Stretch<T>{nullptr, copy, cells & has});
+  for (Index i = cells.lo; i < cells.hi && i < has.lo; ++i) copy[i] = value(i);
+  for (Index i = maximum(cells.lo, has.hi); i < cells.hi; ++i) copy[i] = value(i);
+  return copy;
+}
+
+// Copies `cells` of a row of n cells that repeats without end.
+template <class T>
+inline void copy_padded(T* copy, Range cells, const T* row, Index n) {
+  for (Index i = cells.lo, j = wrap(i, n); i < cells.hi; i += n - j, j = 0) {
+    memcpy(copy + i, row + j, sizeof(T) * size_t(minimum(cells.hi - i, n - j)));
+  }
+}
+
+// Copies `cells` of a row of n cells that has a rule at each end.
+template <class T, class Lower, class Upper>
+inline void copy_padded(T* copy, Range cells, const T* row, Index n, Lower lower, Upper upper) {
+  const Range inside = cells & Range{0, n};
+  const auto at = [&](Index j) { return row[j]; };
+  if (inside.size() > 0) {
+    memcpy(copy + inside.lo, row + inside.lo, sizeof(T) * size_t(inside.size()));
+  }
+  for (Index i = cells.lo; i < cells.hi && i < 0; ++i) copy[i] = pad(i, n, lower, upper, at);
+  for (Index i = maximum(cells.lo, n); i < cells.hi; ++i) copy[i] = pad(i, n, lower, upper, at);
+}
+
+// The row itself if it has all of `cells`, or else a padded copy of those. No rules mean a cycle.
+template <class T, class... Rules>
+OM_INLINE const T* window(const T* row, Range has, Range cells, T* memory, Rules... rules) {
   if (has.contains(cells)) return row;
-  return gather(memory, cells, [&](Index i) { return has.contains(i) ? row[i] : T(value(i)); });
+  T* copy = from(memory, cells.lo & -Index(64 / sizeof(T)));  // as well aligned as the row
+  copy_padded(copy + has.lo, cells.grown(-has.lo, -has.lo), row + has.lo, has.size(), rules...);
+  return copy;
 }
 
 template <class T>

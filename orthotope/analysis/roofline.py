@@ -1,0 +1,126 @@
+"""The CPU's cost model: the cycles that a call takes in each cell, for a given tiling.
+
+It adds up arithmetic, the overheads of short rows and small tiles, and the bytes that miss each of
+two caches. Which bytes miss depends on what fits: the whole state, a tile through all the stages of
+a pass, or only the planes that one stage reads at a time.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..builder.operations import Array
+from .boxes import here
+from .costs import Stream, cell_count, group_operations, size_of, streams
+from .plan import KernelPlan
+from .stages import Stage
+from .targets import Cpu
+from .terms import Buffer
+from .vectors import lanes
+
+# Cycles, on a core of about 2020.
+_OPERATION = 0.9  # on a whole cache line
+_ROW, _ROW_ACCESS = 40, 4  # to start a loop, and to find each row that it reads
+_TILE, _BARRIER = 300, 4000
+_SHARED_BYTE, _MEMORY_BYTE = 1 / 24, 1 / 5
+_MOST_SHARED = 2**24  # bytes of the last cache that a core can count on, whatever its share
+
+
+class Roofline:
+    def __init__(
+        self, stages: Sequence[tuple[KernelPlan, Stage]], extents: tuple[int, ...], cpu: Cpu
+    ) -> None:
+        self.extents, self._cpu, self._count = extents, cpu, len(stages)
+        self._cells = math.prod(extents)
+        kernels = {stage: kernel for kernel, stage in stages}
+        self.radius = np.max([(0,) * len(extents), *(stage.radius for stage in kernels)], axis=0)
+        self.stream = int(np.argmax(self.radius > 0))  # tiles follow each other along this axis
+        widths = [lanes(stage, group) for stage in kernels for group in stage.groups]
+        self.lanes = min(max(widths, default=1), 16)
+
+        self._sweeps: dict[Stage, float] = {}  # how many times each covers the grid in a call
+        # Bytes in a cell: those that a call moves, that it also reads in other cells, that it reads
+        # again from older planes, and that one stage must keep so as not to miss those.
+        self._moved = self._shifted = self._revisited = self._window = 0.0
+        arrays: set[Stream] = set()
+        written: set[Stream] = set()
+        for stage, calls in Counter(stage for _, stage in stages).items():
+            share = cell_count(stage, extents) / self._cells
+            reads, writes = streams(stage, kernels[stage])
+            self._sweeps[stage] = calls * share
+            self._moved += calls * share * (size_of(reads | writes) + size_of(writes))
+            reaches = [(b, reach) for b, reach in stage.reads.items() if b.axes == stage.axes]
+            shifted = sum(_cell_bytes(b) for b, reach in reaches if reach != here(len(extents)))
+            older = sum(_cell_bytes(b) * np.ptp(reach[self.stream]) for b, reach in reaches)
+            self._shifted += calls * share * shifted
+            self._revisited += calls * share * older
+            if share > 0.5:
+                arrays |= reads | writes
+                written |= writes
+                self._window = max(self._window, size_of(reads | writes) + older)
+        self._held, self._written = size_of(arrays), size_of(written)
+        self.state_bytes = self._held * self._cells
+
+    def cycles(self, depth: int, tiles: Array) -> Array:
+        """For each row of `tiles`, when `depth` stages share a pass."""
+        skew = self.radius.copy()
+        skew[-1] = -(-skew[-1] // self.lanes) * self.lanes
+        lean = skew * (depth - 1)
+        cpu, shared = self._cpu, min(self._cpu.shared_cache, _MOST_SHARED)
+        waiting = _SHARED_BYTE * self._missed(cpu.private_cache, depth, tiles, lean)
+        waiting += _MEMORY_BYTE * self._missed(max(shared, cpu.private_cache), depth, tiles, lean)
+        barriers = _BARRIER * (cpu.threads - 1) * self._count / depth / self._cells
+        # Waiting for memory overlaps with arithmetic, but not wholly.
+        cycles: Array = np.hypot(self._arithmetic(tiles), waiting) + barriers
+        return cycles * self._idling(depth, skew)
+
+    def _arithmetic(self, tiles: Array) -> Array:
+        cycles = np.zeros(len(tiles))
+        for stage, weight in self._sweeps.items():
+            cycles += _TILE / tiles.prod(axis=1, dtype=float)
+            for group in stage.groups:
+                width = lanes(stage, group)
+                grown = tiles + [high - low for low, high in group.reach]
+                start = _ROW + _ROW_ACCESS * sum(1 for _ in group.accesses())
+                lines = grown[:, -1] / width + bool(group.rings)
+                row = start + _OPERATION * group_operations(group) * lines
+                cycles += weight * row * (grown / tiles)[:, :-1].prod(axis=1) / tiles[:, -1]
+        return cycles
+
+    def _missed(self, capacity: int, depth: int, tiles: Array, lean: Array) -> Array:
+        """The bytes in each cell that pass between a cache of this size and the level beyond."""
+
+        def overflow(size: Array | float) -> Array:
+            """The share of so many bytes that is gone before it is needed again."""
+            return np.asarray(np.clip(size / capacity - 0.5, 0, 1))
+
+        across = np.arange(len(self.extents)) != self.stream
+        halo = np.minimum(tiles + 2 * self.radius, self.extents).astype(float)
+        # A short row also wastes what the hardware fetches past its end.
+        halo[:, -1] = np.minimum(halo[:, -1] + 8 * self.lanes, self.extents[-1])
+        rim = (halo / tiles)[:, across | (depth > 1)].prod(axis=1) - 1
+        lost = overflow(self._window * halo[:, across].prod(axis=1))
+        missed: Array = self._moved + rim * self._shifted + lost * self._revisited
+        if depth > 1:
+            swept = np.minimum(halo + lean, self.extents)
+            once = (self._held + self._written) * self._count / depth
+            once *= (swept / tiles)[:, across].prod(axis=1)
+            missed -= np.maximum(missed - once, 0) * (1 - overflow(self._held * swept.prod(axis=1)))
+        return missed * overflow(self.state_bytes / self._cpu.threads)
+
+    def _idling(self, depth: int, skew: Array) -> int:
+        """The factor lost because chunks that can hold so deep a pass are fewer than threads."""
+        threads = self._cpu.threads
+        for axis in range(max(len(self.extents) - 1, 1)):  # cutting rows is a last resort
+            least = 2 * depth * skew[axis] if depth > 1 else 0
+            most = min(threads, self.extents[axis] // max(least, 1))
+            threads //= next((n for n in range(most, 0, -1) if threads % n == 0), 1)
+        return threads
+
+
+def _cell_bytes(buffer: Buffer) -> int:
+    return buffer.form.dtype.itemsize * (buffer.form.components or 1)

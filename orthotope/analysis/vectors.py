@@ -1,0 +1,62 @@
+"""How a loop along a row fills the CPU's vectors, and which rows it should fetch ahead."""
+
+from __future__ import annotations
+
+from ..builder.dtypes import BOOL, DType, kind
+from ..builder.graph import Apply, Cast, Offset
+from ..builder.operations import COMPARISONS
+from .stages import Group, Stage
+from .terms import Buffer, Read, Term
+
+LINE = 64  # bytes in a cache line, and in the widest vector
+
+_ON_MASKS = {"bitwise_and", "bitwise_or", "bitwise_xor", "invert"}
+_ON_PACKS = {"add", "subtract", "multiply", "divide", "negative", "absolute", "fabs", "sqrt"}
+_ON_PACKS |= {"where", "minimum", "maximum", "fmin", "fmax", "isnan", *COMPARISONS}
+
+
+def _along_row(stage: Stage, group: Group) -> list[Term]:
+    return [term for term, _ in group.steps if stage.axes[-1] in term.axes]
+
+
+def _types(stage: Stage, group: Group) -> set[DType]:
+    """The types that the loop holds in vectors. A bool counts only when it is in memory."""
+    types = {t.dtype for t in _along_row(stage, group) if t.dtype != BOOL or t in group.inputs}
+    types.update(ring.term.dtype for ring in group.rings)
+    return types.union(output.buffer.form.dtype for output in group.outputs)
+
+
+def lanes(stage: Stage, group: Group) -> int:
+    """The cells in one line of the narrowest type that the group's loop handles."""
+    return LINE // min(dtype.itemsize for dtype in _types(stage, group))
+
+
+def pack_type(stage: Stage, group: Group) -> DType | None:
+    """The float in which the loop can be written with explicit vectors, if there is one.
+
+    Loops that mix types or call the maths library are left to the compiler's vectoriser.
+    """
+    (dtype, *others) = _types(stage, group)
+    if others or kind(dtype) != 2 or any(output.mask for output in group.outputs):
+        return None
+    computed = [term for term in _along_row(stage, group) if term not in group.inputs]
+    return dtype if all(map(_has_packed_form, computed)) else None
+
+
+def _has_packed_form(term: Term) -> bool:
+    if isinstance(term.op, Apply):
+        return term.op.name in (_ON_MASKS if term.args[-1].term.dtype == BOOL else _ON_PACKS)
+    return isinstance(term.op, Cast)
+
+
+def leading_reads(stage: Stage) -> set[tuple[Group, Read, Offset]]:
+    """For each array that spans the domain, the read that comes to its cells first."""
+    first: dict[tuple[Buffer, int | None], tuple[Offset, tuple[Group, Read, Offset]]] = {}
+    for group in stage.groups:
+        for source, offset in group.accesses():
+            if isinstance(source, Read) and source.buffer.axes == stage.axes:
+                ahead = tuple(n + high for n, (_, high) in zip(offset, group.reach, strict=True))
+                key = source.buffer, source.part
+                if key not in first or ahead > first[key][0]:
+                    first[key] = ahead, (group, source, offset)
+    return {read for _, read in first.values()}

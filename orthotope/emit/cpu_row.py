@@ -1,0 +1,279 @@
+"""Lowers the work of one group on one row, for the CPU.
+
+The innermost loop reads plain rows. A row beyond an end is another row, or is built in scratch
+memory. Along the row, the few cells near each end are a span of their own, which reads from padded
+copies. So the loop body exists once, and holds no boundary test.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial, reduce
+
+from ..analysis.boxes import WHOLE, Reach, Span, hull, spans_of
+from ..analysis.stages import Group, Ring
+from ..analysis.terms import Buffer, Coordinate, Output, Read, Ref
+from ..analysis.vectors import LINE, lanes
+from ..builder.dtypes import INT64, DType
+from ..builder.graph import Offset
+from ..builder.operations import identity
+from . import loops as ir
+from .arithmetic import operation
+from .cells import AT
+from .cpu_workspace import WORKER, Workspace, grown, hi, lo, tile
+from .memory import (
+    STRETCH,
+    Position,
+    bound,
+    cells,
+    contains,
+    extent,
+    index,
+    loaded,
+    only_moves,
+    position,
+    stays_inside,
+    validity,
+)
+from .printer import c_type, stored_type
+
+_ROW, _SPAN = ir.Name("row"), ir.Name("span")
+_NEAR = 32  # offsets along a row that lie this close share one padded copy
+
+
+def lower_row(work: Workspace, group: Group, pack: DType | None) -> list[ir.Statement]:
+    """With a `pack` type the loop has explicit vectors. Without, the compiler makes them."""
+    return _Row(work, group, pack).lower()
+
+
+def _simd(axis: int, range_: ir.Expr, body: Sequence[ir.Statement]) -> ir.Statement:
+    return ir.For(index(axis), lo(range_), hi(range_), body, pragma="omp simd")
+
+
+def _at(method: str, *args: ir.Expr) -> ir.Statement:
+    return ir.Do(ir.call(ir.Member(AT, method), *args))
+
+
+class _Row:
+    def __init__(self, work: Workspace, group: Group, pack: DType | None) -> None:
+        self.work, self.group, self.pack = work, group, pack
+        self.stage, self.inner, self.memory = work.stage, work.inner, work.memory
+        self.lanes, self.zero = lanes(work.stage, group), (0,) * len(group.reach)
+        inputs = set(map(work.kernel.home, work.stage.reads))
+        self.overwrites = any(work.kernel.home(each.buffer) in inputs for each in group.outputs)
+        self.before: list[ir.Statement] = []
+        self.per_span: list[ir.Statement] = []
+        self.after: list[ir.Statement] = []
+        self.pointers: dict[tuple[Read | Ring, Offset], ir.Name] = {}
+        self.fresh_rows: list[ir.Name] = []  # those that are not yet in the cache
+        # The reads that may leave their row, by the cells that the row has.
+        self.overhanging: dict[Span, list[Reach]] = defaultdict(list)
+
+    def lower(self) -> list[ir.Statement]:
+        group = self.group
+        self._find_rows()
+        results = [Ref(ring.term, self.zero) for ring in group.rings]
+        results += [ref for output in group.outputs for ref in output.needs]
+        packed = self.pack is not None
+        per_row, body, values = self.work.cells.lower(
+            group, results, self._fetch, self.inner, packed
+        )
+        value_of = dict(zip(results, values, strict=True))
+        for ring in group.rings:
+            row = self._pointer("kept", ring.term.dtype, self.work.ring_row(ring, self.zero), True)
+            body.append(self._store(row, value_of[Ref(ring.term, self.zero)]))
+        for output in group.outputs:
+            if output.combine:
+                store = self._store(self._total_row(output), value_of[output.value])
+            else:
+                store = self._store(self._output_row(output), value_of[output.value], output)
+            body += ir.guarded([value_of[output.mask]] if output.mask else [], [store])
+
+        whole_row: ir.Expr = tile(self.inner)
+        if group.rings:  # rings have room to spare, so their rows are whole, aligned vectors
+            needed = grown(whole_row, group.reach[self.inner])
+            whole_row = ir.call(f"om::in_vectors<{self.lanes}>", needed, lo(whole_row))
+        loop = self._loop(_SPAN if self.overhanging else _ROW, body)
+        if self.overhanging:
+            loop = ir.Each("const Range", _SPAN, self._spans(), [*self.per_span, loop])
+        return [ir.Let("const Range", _ROW, whole_row), *self.before, *per_row, loop, *self.after]
+
+    def _spans(self) -> ir.Expr:
+        direct = [
+            grown(cells(span, self.inner), (-low, -high))
+            for span, reaches in self.overhanging.items()
+            for low, high in hull(reaches)
+        ]
+        return ir.call(f"om::Spans<{self.lanes}>", _ROW, reduce(partial(ir.Infix, "&"), direct))
+
+    def _loop(self, range_: ir.Expr, body: list[ir.Statement]) -> ir.Statement:
+        if self.pack is None:
+            return _simd(self.inner, range_, body)
+        visit = "in_whole_packs" if self.group.rings else "in_packs"
+        body = [*(_at("prefetch", row) for row in self.fresh_rows), *body]
+        return ir.Visit(f"om::{visit}<{c_type(self.pack)}>", AT, range_, body)
+
+    def _store(self, row: ir.Name, value: ir.Expr, output: Output | None = None) -> ir.Statement:
+        """To the row of an output's array, or else to scratch memory."""
+        if self.pack is None:
+            return ir.Assign(ir.Subscript(row, index(self.inner)), value)
+        if self.overwrites:
+            return _at("update", row, value)
+        if output is None or (output.valid[self.inner] or WHOLE) != WHOLE:
+            return _at("store", row, value)
+        tests: list[ir.Expr] = [ir.Member(WORKER, "bypass"), ir.call("om::fills_lines", row, _ROW)]
+        tests += validity(output.valid, self.stage.axes[:-1])
+        bypass = self.work.locals.fresh("bypass")
+        self.before.append(ir.Let("const bool", bypass, ir.all_of(tests)))
+        return _at("stream", row, value, bypass)
+
+    def _pointer(self, label: str, dtype: DType, address: ir.Expr, writes: bool = False) -> ir.Name:
+        name = self.work.locals.fresh(label)
+        self.before.append(ir.Let(f"{'const ' * (not writes)}{stored_type(dtype)}*", name, address))
+        return name
+
+    def _find_rows(self) -> None:
+        """Gives each row that the group reads one pointer, for all its nearby offsets."""
+        inner = self.inner
+        rows: dict[tuple[Read | Ring, Offset], list[Offset]] = defaultdict(list)
+        for source, offset in self.group.accesses():
+            if isinstance(source, Ring) or inner in source.buffer.axes:
+                rows[source, (*offset[:inner], 0, *offset[inner + 1 :])].append(offset)
+        for (source, row), offsets in rows.items():
+            while offsets:
+                first = min(offset[inner] for offset in offsets)
+                near = [offset for offset in offsets if offset[inner] <= first + _NEAR]
+                offsets = [offset for offset in offsets if offset[inner] > first + _NEAR]
+                if isinstance(source, Ring):
+                    label = f"{source.term.origin.name or 'kept'}_row"
+                    name = self._pointer(label, source.term.dtype, self.work.ring_row(source, row))
+                else:
+                    fresh = any((self.group, source, each) in self.work.leading for each in near)
+                    name = self._read_row(source, row, (first, max(o[inner] for o in near)), fresh)
+                self.pointers.update({(source, offset): name for offset in near})
+
+    def _leaves(self, buffer: Buffer, offset: Offset) -> list[int]:
+        """The axes, other than the row's own, along which a read may fall outside."""
+        return [
+            axis
+            for axis, (low, high) in enumerate(self.group.reach)
+            if axis in buffer.axes
+            and axis != self.inner
+            and not stays_inside(
+                buffer, self.stage.domain, axis, (low + offset[axis], high + offset[axis])
+            )
+        ]
+
+    def _read_row(self, read: Read, offset: Offset, along: tuple[int, int], fresh: bool) -> ir.Name:
+        buffer, inner, memory, at = read.buffer, self.inner, self.memory, position(offset)
+        dtype, spans, label = buffer.form.dtype, spans_of(buffer.form.box), buffer.name
+        size = self.work.row_capacity(self.group.reach[inner]) + along[1] - along[0]
+        leaves = self._leaves(buffer, offset)
+        moves = {
+            a: memory.source_index(read, a, at[a]) for a in leaves if only_moves(read.rules[a])
+        }
+        address = self._row_address(buffer, read.part, at, moves)
+        if real := [contains(spans[a], a, at[a]) for a in leaves if a not in moves]:
+            ghosts = self._ghosts(
+                read, at, along, self.work.allocate(f"{label}_ghosts", dtype, size)
+            )
+            address = ir.Choice(ir.all_of(real), address, ghosts)
+        row = self._pointer(f"{label}_row", dtype, address)
+        self.fresh_rows += [row] * fresh
+        if not self.group.rings and stays_inside(buffer, self.stage.domain, inner, along):
+            return row
+
+        self.overhanging[spans[inner]].append((along,))
+        copy = self.work.allocate(f"{label}_edge", dtype, size + LINE // dtype.itemsize)
+        has, rules = cells(spans[inner], inner), memory.row_rules(read, at)
+        window: ir.Expr = ir.call("om::window", row, has, grown(_SPAN, along), copy, *rules)
+        if real:  # a row of ghosts is built with its ends
+            window = ir.Choice(ir.all_of(real), window, row)
+        name = self.work.locals.fresh(f"{label}_span")
+        self.per_span.append(ir.Let(f"const {stored_type(dtype)}*", name, window))
+        return name
+
+    def _ghosts(self, read: Read, at: Position, along: tuple[int, int], room: ir.Expr) -> ir.Expr:
+        """Builds a row that lies beyond an end whose rule changes values."""
+        inner, needed = self.inner, grown(_ROW, along)
+        singly = ir.Lambda((index(inner),), self.memory.padded(read, at))
+        if any(inner in profile.axes for profile in read.amounts):
+            return ir.call("om::gather", room, needed, singly)
+        together = ir.Lambda((STRETCH,), self.memory.padded_stretch(read, at), "auto")
+        has = cells(spans_of(read.buffer.form.box)[inner], inner)
+        return ir.call("om::gather", room, needed, has, together, singly)
+
+    def _row_address(
+        self, buffer: Buffer, part: int | None, at: Position, moved: dict[int, ir.Expr]
+    ) -> ir.Expr:
+        """The row through `at`, or with the indices in `moved`, as a pointer for grid positions."""
+        *outer, _ = spans_of(buffer.form.box).items()
+        indices = [moved.get(a, ir.minus(at[a], bound(span.lower, a))) for a, span in outer]
+        return self.memory.row(buffer, part, indices)
+
+    def _fetch(self, ref: Ref) -> ir.Expr:
+        source, at = self.group.inputs.get(ref.term), position(ref.offset)
+        if source is None:
+            assert isinstance(ref.term.op, Coordinate)
+            return self._coordinate(ref.term.op, ref.offset[ref.term.op.axis])
+        if self.inner in ref.term.axes:
+            row, offset = self.pointers[source, ref.offset], ref.offset[self.inner]
+            if self.pack is None:
+                return ir.Subscript(row, at[self.inner])
+            return ir.call(AT, row, offset) if offset else ir.call(AT, row)
+        if isinstance(source, Ring):  # whose row then holds one value throughout
+            return ir.Subscript(self.pointers[source, ref.offset], lo(_ROW))
+        if self._leaves(source.buffer, ref.offset):
+            return self.memory.padded(source, at)
+        return self.memory.cell(source.buffer, source.part, at)
+
+    def _coordinate(self, op: Coordinate, offset: int) -> ir.Expr:
+        axis, (low, high) = op.axis, self.group.reach[op.axis]
+        here = ir.plus(index(axis), offset)
+        if not op.wraps or (low + offset, high + offset) == (0, 0):
+            return here
+        wrapped = ir.call("om::wrap", here, extent(axis))
+        if axis != self.inner:
+            return wrapped
+        table = self.work.allocate("wrapped", INT64, self.work.row_capacity((low, high)))
+        needed = grown(tile(axis), (low - self.lanes, high + self.lanes))
+        name = self.work.locals.fresh("index")
+        filled = ir.call("om::gather", table, needed, ir.Lambda((index(axis),), wrapped))
+        self.work.per_tile.append(ir.Let("const Index*", name, filled))
+        return ir.Subscript(name, index(axis))
+
+    def _target_row(self, output: Output) -> ir.Name:
+        buffer = output.buffer
+        address = self._row_address(buffer, output.part, position(self.zero), {})
+        return self._pointer(f"{buffer.name}_out", buffer.form.dtype, address, True)
+
+    def _output_row(self, output: Output) -> ir.Name:
+        row, span = self._target_row(output), output.valid[self.inner] or WHOLE
+        tests = validity(output.valid, self.stage.axes[:-1])
+        if tests or span != WHOLE:
+            valid = cells(span, self.inner)
+            valid = ir.Choice(ir.all_of(tests), valid, ir.braces("Range")) if tests else valid
+            self.after.append(ir.Do(ir.call("om::zero_outside", row, _ROW, valid)))
+        return row
+
+    def _total_row(self, output: Output) -> ir.Name:
+        """A row of scratch memory for the terms of a reduction, which is folded once it is full."""
+        assert output.combine is not None
+        buffer, inner, dtype = output.buffer, self.inner, output.buffer.form.dtype
+        memory = self.work.allocate("terms", dtype, self.work.row_capacity((0, 0)))
+        terms = self._pointer("terms", dtype, ir.call("om::from", memory, lo(_ROW)), True)
+        if (counted := output.valid[inner]) is None:
+            total: ir.Expr = ir.Subscript(self._target_row(output), index(inner))
+            operands = [loaded(each, dtype) for each in (total, ir.Subscript(terms, index(inner)))]
+            update = ir.Assign(total, operation(output.combine, dtype, operands))
+            action = _simd(inner, _ROW, [update])
+        else:
+            total = self.memory.cell(buffer, None, position(self.zero))
+            total = total if buffer.axes else ir.Member(WORKER, self.memory.name(buffer))
+            span = _ROW if counted == WHOLE else ir.Infix("&", _ROW, cells(counted, inner))
+            nothing = ir.Constant(identity(output.combine, dtype), dtype)
+            fold = f"om::reduce<om::{output.combine}<{c_type(dtype)}>>"
+            action = ir.Do(ir.call(fold, total, nothing, terms, span))
+        self.after += ir.guarded(validity(output.valid, self.stage.axes[:-1]), [action])
+        return terms

@@ -1,0 +1,136 @@
+// Explicit vectors, for loops over one type of float. A file gets only the paragraphs that it uses.
+
+// The outcome of a comparison in each lane of a pack.
+template <class T, int... k>
+struct Mask {
+  static constexpr int bytes = 64 / sizeof...(k);
+  typedef T Floats __attribute__((vector_size(bytes)));
+  using Vector = decltype(Floats{} < Floats{});
+  Vector v[sizeof...(k)];
+
+  OM_INLINE Mask(bool all) : v{((void)k, Vector{} - all)...} {}
+  template <class... Rest>
+  OM_INLINE Mask(Vector first, Rest... rest) : v{first, rest...} {}
+  OM_INLINE friend Mask operator!(Mask a) { return {~a.v[k]...}; }
+  OM_INLINE friend Mask operator&(Mask a, Mask b) { return {a.v[k] & b.v[k]...}; }
+  OM_INLINE friend Mask operator|(Mask a, Mask b) { return {a.v[k] | b.v[k]...}; }
+  OM_INLINE friend Mask operator!=(Mask a, Mask b) { return {a.v[k] ^ b.v[k]...}; }
+};
+
+template <class Vector>
+OM_INLINE void store_past_caches(Vector* to, Vector value) {
+#ifdef __AVX__
+  asm("vmovntps %1, %0" : "=m"(*to) : "v"(value));
+#else
+  *to = value;
+#endif
+}
+
+// A cache line of floats, in as many of the processor's vectors as it takes. Their instructions
+// interleave, so that one vector's work hides the latency of another's.
+template <class T, int... k>
+struct Pack {
+  using Test = Mask<T, k...>;
+  using Vector = typename Test::Floats;
+  using Bits = typename Test::Vector;
+  typedef T Unaligned __attribute__((vector_size(sizeof(Vector)), aligned(sizeof(T))));
+  Vector v[sizeof...(k)];
+
+  OM_INLINE Pack(T all) : v{((void)k, all - Vector{})...} {}
+  template <class... Rest>
+  OM_INLINE Pack(Vector first, Rest... rest) : v{first, rest...} {}
+  OM_INLINE static Pack load(const T* p) { return {Vector(((const Unaligned*)p)[k])...}; }
+  OM_INLINE void store(T* p) const { ((((Unaligned*)p)[k] = v[k]), ...); }
+  OM_INLINE void stream(T* p) const { (store_past_caches((Vector*)p + k, v[k]), ...); }
+
+  OM_INLINE friend Pack operator-(Pack a) { return {-a.v[k]...}; }
+  OM_INLINE friend Pack operator+(Pack a, Pack b) { return {a.v[k] + b.v[k]...}; }
+  OM_INLINE friend Pack operator-(Pack a, Pack b) { return {a.v[k] - b.v[k]...}; }
+  OM_INLINE friend Pack operator*(Pack a, Pack b) { return {a.v[k] * b.v[k]...}; }
+  OM_INLINE friend Pack operator/(Pack a, Pack b) { return {a.v[k] / b.v[k]...}; }
+  OM_INLINE friend Test operator<(Pack a, Pack b) { return {a.v[k] < b.v[k]...}; }
+  OM_INLINE friend Test operator>(Pack a, Pack b) { return {a.v[k] > b.v[k]...}; }
+  OM_INLINE friend Test operator<=(Pack a, Pack b) { return {a.v[k] <= b.v[k]...}; }
+  OM_INLINE friend Test operator>=(Pack a, Pack b) { return {a.v[k] >= b.v[k]...}; }
+  OM_INLINE friend Test operator==(Pack a, Pack b) { return {a.v[k] == b.v[k]...}; }
+  OM_INLINE friend Test operator!=(Pack a, Pack b) { return {a.v[k] != b.v[k]...}; }
+  OM_INLINE friend Pack fabs(Pack a) { return {Vector(Bits(a.v[k]) & ~Bits(-Vector{}))...}; }
+  OM_INLINE friend Pack sqrt(Pack a) {
+    return {roots(a.v[k], std::make_index_sequence<sizeof(Vector) / sizeof(T)>())...};
+  }
+
+  template <size_t... lane>
+  OM_INLINE static Vector roots(Vector a, std::index_sequence<lane...>) {
+    return Vector{::sqrt(a[lane])...};
+  }
+};
+
+template <class T, int... k>
+OM_INLINE Pack<T, k...> where(Mask<T, k...> condition, Pack<T, k...> a, Pack<T, k...> b) {
+  return {condition.v[k] ? a.v[k] : b.v[k]...};
+}
+
+// Where a loop's body works: on one cell of each row, or on a pack of them.
+template <class T>
+struct AtCell {
+  Index i;
+
+  OM_INLINE T operator()(const T* row, Index offset = 0) const { return row[i + offset]; }
+  OM_INLINE T all(T value) const { return value; }
+  OM_INLINE void prefetch(const T*) const {}
+  OM_INLINE void store(T* row, T value) const { row[i] = value; }
+  OM_INLINE void update(T* row, T value) const { row[i] = value; }
+  OM_INLINE void stream(T* row, T value, bool) const { row[i] = value; }
+};
+
+template <class T>
+struct AtPack {
+  using Cells = Pack<T, OM_VECTORS_IN_A_LINE>;
+  static constexpr Index lanes = 64 / sizeof(T);
+  Index i, fresh;  // the cells before `fresh` have been done already
+
+  OM_INLINE Cells operator()(const T* row, Index offset = 0) const {
+    return Cells::load(row + i + offset);
+  }
+  OM_INLINE Cells all(T value) const { return value; }
+  OM_INLINE void prefetch(const T* row) const { __builtin_prefetch(row + i + 12 * lanes); }
+  OM_INLINE void store(T* row, Cells value) const { value.store(row + i); }
+
+  // For a body that overwrites its input, where a cell that is done twice would come out wrong.
+  OM_INLINE void update(T* row, Cells value) const {
+    static constexpr T lane[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    if (OM_LIKELY(i >= fresh)) return store(row, value);
+    store(row, where(Cells::load(lane) < T(fresh - i), (*this)(row), value));
+  }
+
+  // A store that may bypass the caches, which saves reading the line that it replaces.
+  OM_INLINE void stream(T* row, Cells value, bool bypass) const {
+    if (bypass) return value.stream(row + i);
+    prefetch(row);
+    store(row, value);
+  }
+};
+
+// Only whole lines may bypass the caches, and only those that nothing writes again.
+template <class T>
+OM_INLINE bool fills_lines(const T* row, Range cells) {
+  return (uintptr_t(row + cells.lo) | uintptr_t(row + cells.hi)) % 64 == 0;
+}
+
+template <class T, class Body>
+OM_INLINE void in_whole_packs(Range cells, Body body) {
+  for (Index i = cells.lo; i < cells.hi; i += AtPack<T>::lanes) body(AtPack<T>{i, i});
+}
+
+// The last pack ends with the cells, so it may overlap the one before.
+template <class T, class Body>
+OM_INLINE void in_packs(Range cells, Body body) {
+  const Index last = cells.hi - AtPack<T>::lanes;
+  if (OM_LIKELY(last >= cells.lo)) {
+    for (Index fresh = cells.lo, i; fresh < cells.hi; fresh = i) {
+      for (i = minimum(fresh, last); i <= last; i += AtPack<T>::lanes) body(AtPack<T>{i, fresh});
+    }
+  } else {
+    for (Index i = cells.lo; i < cells.hi; ++i) body(AtCell<T>{i});
+  }
+}
