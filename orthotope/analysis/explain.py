@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from ..builder.kernels import Kernel, Routine
@@ -64,9 +65,10 @@ def _stage(number: int, stage: Stage, kernel: KernelPlan) -> Iterator[str]:
     for buffer, reach in stage.reads.items():
         offsets = ", ".join(_offsets(*reach[axis]) for axis in buffer.axes)
         yield f"  reads {buffer.name}" + f" at [{offsets}]" * bool(offsets)
-    for ring, planes in stage.planes.items():
-        name, at = ring.term.origin.name or "a value", ring.term.origin.at
-        yield f"  keeps {name} in a ring of {planes} plane(s) for each thread ({at})"
+    rings = Counter((ring.term.origin, planes) for ring, planes in stage.planes.items())
+    for (origin, planes), count in rings.items():
+        name, each = origin.name or "a value", "a ring" if count == 1 else f"{count} rings"
+        yield f"  keeps {name} in {each} of {planes} plane(s) for each thread ({origin.at})"
     for output in {output.buffer: output for output in stage.outputs}.values():
         yield f"  writes {_result(output)}{_home(output.buffer, kernel)} ({output.origin.at})"
 

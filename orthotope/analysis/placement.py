@@ -169,7 +169,9 @@ class _Placer:
         ]
         place = Place(max(0, earliest + (readers != [(domain, on_the_way)])), domain, reduced)
 
-        name = term.origin.name or value.term.origin.name or ("total" if combine else "kept")
+        name = value.term.origin.name
+        name = term.origin.name or (f"{name}_total" if name and combine else name)
+        name = name or ("total" if combine else "kept")
         buffer = Buffer(name, Form(term.dtype, box), "kept", len(self.placement.spilled))
         self.placement.spilled[term] = place, Read(buffer, None, rules)
         self._add(place, Output(buffer, None, value, valid, term.origin, combine))

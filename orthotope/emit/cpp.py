@@ -80,22 +80,22 @@ class _Module:
         if isinstance(routine, Kernel):
             kernel = self.plan.kernels[routine]
             body += extents(self.plan.grid.ndim)
-            for stage in kernel.before:
-                body += self._run(routine, stage)
+            for number, stage in enumerate(kernel.before):
+                body += self._run(routine, number, stage)
             body += self._move(kernel)
-            for stage in kernel.after:
-                body += self._run(routine, stage)
+            for number, stage in enumerate(kernel.after, len(kernel.before)):
+                body += self._run(routine, number, stage)
         else:
             body += [ir.Do(ir.call(self.names[each], STATE, _PIPELINE)) for each in routine.calls]
         parameters = [("State&", STATE), ("Pipeline&", _PIPELINE)]
         comment = f"{type(routine).__name__} {routine.name!r} ({routine.at})."
         self.functions.append(ir.Function(comment, "void", self.names[routine], parameters, body))
 
-    def _run(self, routine: Kernel, stage: Stage) -> list[ir.Statement]:
+    def _run(self, routine: Kernel, number: int, stage: Stage) -> list[ir.Statement]:
         kernel = self.plan.kernels[routine]
         if not stage.axes:
             return scalar_stage(stage, kernel, self.names)
-        name = f"{self.names[routine]}stage{kernel.stages.index(stage)}"
+        name = f"{self.names[routine]}stage{number}"
         self._define(name, stage, kernel)
         domain = [
             cells(span, a) if span else ir.braces("Range", 0, 1)
