@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint soak
+.PHONY: demo test lint soak bench
 
 demo: .venv/.examples
 	$(BIN)/python examples/kelvin_helmholtz.py
@@ -17,6 +17,9 @@ lint: .venv/.dev
 
 soak: .venv/.dev
 	$(BIN)/python tests/soak.py
+
+bench: .venv/.bench
+	$(BIN)/python benchmarks/run.py
 
 # Installs the project with the extra of that name.
 .venv/.%: pyproject.toml

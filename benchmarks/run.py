@@ -1,0 +1,92 @@
+"""Times Orthotope on the CPU against Numba, JAX, Halide and Devito.
+
+Orthotope runs on a cyclic grid with its default schedule. The peers get padded arrays, do no
+boundary work, and run the best of a few tunings. Each result is checked against NumPy first.
+"""
+
+import argparse
+import json
+import sys
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
+
+import report
+from contender import MANY, PEERS, SINGLE, Contender, ContenderError
+from workloads import WORKLOADS
+from workloads.base import TOLERANCE
+
+
+def measure(workload: str, peers: list[str], small: bool, rounds: int) -> report.Result:
+    work = WORKLOADS[workload]
+    result = report.Result(work.small if small else work.shape)
+    contenders = {}
+    for name in [MANY, SINGLE, *(peer for peer in peers if peer in work.peers)]:
+        print(f"{workload}: preparing {name}", file=sys.stderr)
+        try:
+            contenders[name] = Contender(workload, name, small)
+        except ContenderError as error:
+            result.failures[name] = str(error)
+    # Taking turns spreads a noisy host's slow spells over everyone.
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            result.rates.setdefault(name, []).append(contender.rate())
+    for name, contender in contenders.items():
+        result.tunings[name] = contender.tuning
+        contender.close()
+    return result
+
+
+def parse(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", metavar="workload", help=", ".join(WORKLOADS))
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="all by default")
+    parser.add_argument("--small", action="store_true", help="small grids, as a quick check")
+    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="3 by default")
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the ratios")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="save every measurement")
+    args = parser.parse_args(argv)
+    if unknown := [name for name in args.workloads if name not in WORKLOADS]:
+        parser.error(f"there is no workload {unknown[0]!r}; choose from {', '.join(WORKLOADS)}")
+    if args.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+    if args.chart and not find_spec("matplotlib"):
+        parser.error("--chart needs matplotlib")
+    if args.chart and args.chart.suffix not in (".svg", ".png", ".pdf"):
+        parser.error("--chart takes an .svg, .png or .pdf file")
+    for path in filter(None, [args.chart, args.json]):
+        if path.is_dir() or not path.parent.is_dir():
+            parser.error(f"{path} is not a file in a folder that exists")
+    return args
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = parse(argv)
+    peers = [peer for peer in args.peers if find_spec(peer)]
+    for peer in args.peers:
+        if peer not in peers:
+            print(f"{peer} is not installed, so it is skipped")
+    names = args.workloads or WORKLOADS
+    results = {name: measure(name, peers, args.small, args.rounds) for name in names}
+
+    tolerances = ", ".join(f"{limit:g} in {dtype}" for dtype, limit in TOLERANCE.items())
+    print(f"\n{report.hardware()}; the median of {args.rounds} round(s)")
+    print(f"checked against NumPy, to a relative error of {tolerances}\n")
+    print(report.table(results, peers))
+    if args.json:
+        workloads = {name: asdict(result) for name, result in results.items()}
+        record = {"hardware": report.hardware(), "unit": "Mcell/s", "workloads": workloads}
+        args.json.write_text(json.dumps(record, indent=2) + "\n")
+    if args.chart:
+        report.draw(results, args.chart)
+    failures = [
+        f"FAILED: {workload}, {name}: {why}"
+        for workload, result in results.items()
+        for name, why in result.failures.items()
+    ]
+    if failures:
+        sys.exit("\n".join(failures))
+
+
+if __name__ == "__main__":
+    main()
