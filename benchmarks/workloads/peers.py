@@ -115,12 +115,18 @@ def with_jax(work: Workload, fields: Fields) -> Iterator[Runner]:
     import jax.numpy as jnp
 
     jax.config.update("jax_enable_x64", any(f.dtype == np.float64 for f in fields.values()))
+
+    def keep(patches: Sequence[Patch]) -> list[Patch]:
+        """Stops XLA from recomputing costly values in each of their users."""
+        arrays = jax.lax.optimization_barrier([patch.array for patch in patches])
+        return [Patch(a, patch.start) for a, patch in zip(arrays, patches, strict=True)]
+
     functions = ("where", "minimum", "maximum", "sqrt", "exp")
     xp = SimpleNamespace(
         **{name: _on_patches(getattr(jnp, name)) for name in functions},
         shift=Patch.shift,
         cast=_on_patches(jnp.astype),
-        keep=lambda values: values,
+        keep=keep,
     )
     shape, halo = np.array(shape_of(fields)), np.array(work.halo)
 
