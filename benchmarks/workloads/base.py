@@ -29,7 +29,7 @@ NUMPY = SimpleNamespace(
     sqrt=np.sqrt,
     exp=np.exp,
     cast=np.astype,
-    keep=lambda values: values,  # marks what is worth storing, for Halide's schedule
+    keep=lambda values, window: values,  # tells the peers what is worth storing
 )
 
 

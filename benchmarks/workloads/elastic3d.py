@@ -99,7 +99,9 @@ def with_numba(work: Workload, fields: Fields) -> Iterator[Runner]:
         return near * (f[i, j, k + 1] - f[i, j, k]) + far * (f[i, j, k + 2] - f[i, j, k - 1])
 
     @peers.jit
-    def kernel(v0, v1, v2, s00, s01, s02, s11, s12, s22) -> None:
+    def kernel(
+        v0: Any, v1: Any, v2: Any, s00: Any, s01: Any, s02: Any, s11: Any, s12: Any, s22: Any
+    ) -> None:
         """Updates in place. Short inner loops are what the compiler will vectorise."""
         for i in prange(4, nz + 4):
             for j in range(4, ny + 4):

@@ -83,19 +83,20 @@ def hllc(xp: Any, left: State, right: State, axis: int) -> State:
 
 
 def forward(xp: Any, q: State) -> State:
-    w = xp.keep(primitive(q))
+    w = xp.keep(primitive(q), window=4)
     for axis in range(len(q) - 2):
-        slopes = xp.keep([half_slope(xp, each, axis) for each in w])
+        window = 2 if axis == 0 else 1
+        slopes = xp.keep([half_slope(xp, each, axis) for each in w], window)
         left = [xp.shift(a + slope, 1, axis) for a, slope in zip(w, slopes, strict=True)]
         right = [a - slope for a, slope in zip(w, slopes, strict=True)]
-        flux = xp.keep(hllc(xp, left, right, axis))
+        flux = xp.keep(hllc(xp, left, right, axis), window)
         q = [a + DT * (f - xp.shift(f, -1, axis)) for a, f in zip(q, flux, strict=True)]
     return q
 
 
 def step(xp: Any, **fields: Any) -> dict[str, Any]:
     q = [fields[name] for name in names(len(fields) - 2)]
-    twice = forward(xp, xp.keep(forward(xp, q)))
+    twice = forward(xp, xp.keep(forward(xp, q), window=4))
     return {name: 0.5 * (a + b) for name, a, b in zip(names(len(q) - 2), q, twice, strict=True)}
 
 
@@ -112,5 +113,5 @@ def workload(shape: Shape, small: Shape, heights: tuple[int, ...]) -> Workload:
     )
 
 
-WORKLOAD_2D = workload((1024, 1024), (256, 256), heights=(64, 128, 512))
-WORKLOAD_3D = workload((160, 160, 160), (32, 32, 32), heights=(10, 20, 40, 80))
+WORKLOAD_2D = workload((1024, 1024), (256, 256), heights=(128, 512))
+WORKLOAD_3D = workload((160, 160, 160), (32, 32, 32), heights=(16, 40))

@@ -27,7 +27,7 @@ def diffused(xp: Any, u: Any, lap: Any, c: Any) -> Any:
 
 
 def step(xp: Any, u: Any, c: Any) -> dict[str, Any]:
-    (lap,) = xp.keep([laplacian(xp, u)])
+    (lap,) = xp.keep([laplacian(xp, u)], window=4)
     return {"u": diffused(xp, u, lap, c)}
 
 

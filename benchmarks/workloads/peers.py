@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from .base import Fields, Runner, Shape, Workload, interior, shape_of
+from .base import NUMPY, Fields, Runner, Shape, Workload, interior, shape_of
 
 _allocations = count()
 
@@ -109,14 +109,14 @@ class Patch:
     __and__, __or__ = _on_patches(operator.and_), _on_patches(operator.or_)
 
 
-def with_jax(work: Workload, fields: Fields) -> Iterator[Runner]:
+def with_jax(work: Workload, fields: Fields, barriers: bool = False) -> Iterator[Runner]:
     """The whole step under one `jit`, writing into donated buffers so that nothing is allocated."""
     import jax
     import jax.numpy as jnp
 
     jax.config.update("jax_enable_x64", any(f.dtype == np.float64 for f in fields.values()))
 
-    def keep(patches: Sequence[Patch]) -> list[Patch]:
+    def keep(patches: Sequence[Patch], window: int) -> list[Patch]:
         """Stops XLA from recomputing costly values in each of their users."""
         arrays = jax.lax.optimization_barrier([patch.array for patch in patches])
         return [Patch(a, patch.start) for a, patch in zip(arrays, patches, strict=True)]
@@ -126,7 +126,7 @@ def with_jax(work: Workload, fields: Fields) -> Iterator[Runner]:
         **{name: _on_patches(getattr(jnp, name)) for name in functions},
         shift=Patch.shift,
         cast=_on_patches(jnp.astype),
-        keep=keep,
+        keep=keep if barriers else NUMPY.keep,
     )
     shape, halo = np.array(shape_of(fields)), np.array(work.halo)
 
@@ -159,7 +159,7 @@ class HalideNamespace:
         self.where, self.minimum, self.maximum = hl.select, hl.min, hl.max
         self.sqrt, self.exp = hl.sqrt, hl.exp
         self.point = [hl.Var(name) for name in "xyz"[:ndim]]  # NumPy's axes, in reverse
-        self.kept: list[Any] = []
+        self.kept: list[tuple[Any, int]] = []
 
     def load(self, array: np.ndarray, halo: Shape) -> Any:
         buffer = self.hl.Buffer(array)
@@ -182,50 +182,58 @@ class HalideNamespace:
     def cast(self, value: Any, dtype: str) -> Any:
         return self.hl.cast({"uint8": self.hl.UInt(8)}[dtype], value)
 
-    def keep(self, values: Sequence[Any]) -> list[Any]:
-        self.kept.append(self.func(values))
-        cell = self.kept[-1][self.point]
+    def keep(self, values: Sequence[Any], window: int) -> list[Any]:
+        """`window` is how many rows or planes are needed at once, rounded up to a power of two."""
+        func = self.func(values)
+        self.kept.append((func, window))
+        cell = func[self.point]
         return [cell[n] for n in range(len(values))] if len(values) > 1 else [self.hl.Expr(cell)]
 
 
 def with_halide(
     work: Workload, fields: Fields, heights: Sequence[int] = (16, 32, 80), slide: bool = True
 ) -> Iterator[Runner]:
+    warnings.filterwarnings("ignore", "The floating-point value")  # float32 constants are meant
+    inputs = {name: padded(field, work.halo) for name, field in fields.items()}
+    for height in sorted({min(height, shape_of(fields)[-2]) for height in heights}):
+        yield halide_runner(work, inputs, height, slide)
+
+
+def halide_runner(work: Workload, inputs: Fields, height: int, slide: bool) -> Runner:
     """Strips of rows in parallel, vectors along each row, and sliding windows for kept values."""
     import halide as hl
 
-    warnings.filterwarnings("ignore", "The floating-point value")  # float32 constants are meant
-    xp = HalideNamespace(len(work.halo))
-    inputs = {name: padded(field, work.halo) for name, field in fields.items()}
+    xp, target = HalideNamespace(len(work.halo)), hl.get_host_target()
     results = computed(work, xp, {name: xp.load(a, work.halo) for name, a in inputs.items()})
+    outputs = {name: staggered(interior(inputs[name], work.halo)) for name in results}
     output = xp.func(list(results.values()))
 
+    for variable, extent in zip(xp.point, reversed(shape_of(outputs)), strict=True):
+        output.bound(variable, 0, extent)
     x, y, *z = xp.point
-    strip, row, height = hl.Var("strip"), hl.Var("row"), hl.Param(hl.Int(32), "height", 1)
-    lanes = hl.get_host_target().natural_vector_size(output.types()[0])
-    output.split(y, strip, row, height, hl.TailStrategy.GuardWithIf)
-    output.reorder(x, row, *z, strip).parallel(strip).vectorize(x, lanes)
+    strip, row = hl.Var("strip"), hl.Var("row")
+    lanes = target.natural_vector_size(output.types()[0])
+    output.split(y, strip, row, height).reorder(x, row, *z, strip)
+    output.parallel(strip).vectorize(x, lanes)
     # Windows slide along the outermost axis that the stencil reaches along.
     if not z:
-        store, compute = strip, row
+        store, compute, along = strip, row, y
     elif work.halo[0]:
-        store, compute = strip, z[0]
+        store, compute, along = strip, z[0], z[0]
     else:
-        store, compute = z[0], row
-    for func in xp.kept if slide else []:
+        store, compute, along = z[0], row, y
+    for func, window in xp.kept if slide else []:
         func.store_at(output, store).compute_at(output, compute).vectorize(x, lanes)
+        func.fold_storage(along, window)  # left to itself, Halide misses some of these
 
-    outputs = {name: staggered(fields[name]) for name in results}
+    compiled = hl.Pipeline(output).compile_to_callable([], target)
     buffers = [hl.Buffer(array) for array in outputs.values()]
-    target = hl.get_host_target().with_feature(hl.TargetFeature.NoAsserts)
-    compiled = hl.Pipeline(output).compile_to_callable([height], target)
-    for rows in heights:
-        # `inputs` is bound here to keep alive the memory that the pipeline points to.
-        def step(rows: int = rows, inputs: Fields = inputs) -> None:
-            compiled(rows, *buffers)
 
-        label = f"strips of {rows} rows" + (", sliding windows" if slide and xp.kept else "")
-        yield Runner(repeated(step), lambda: outputs, label)
+    def step(inputs: Fields = inputs) -> None:  # keeps alive the arrays that the pipeline reads
+        compiled(*buffers)
+
+    label = f"strips of {height} rows" + (", sliding windows" if slide and xp.kept else "")
+    return Runner(repeated(step), lambda: outputs, label)
 
 
 # Devito
