@@ -29,7 +29,7 @@ NUMPY = SimpleNamespace(
     sqrt=np.sqrt,
     exp=np.exp,
     cast=np.astype,
-    keep=lambda values, window: values,  # tells the peers what is worth storing
+    keep=lambda values, window: values,  # tells Halide what is worth storing
 )
 
 

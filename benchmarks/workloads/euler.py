@@ -100,7 +100,7 @@ def step(xp: Any, **fields: Any) -> dict[str, Any]:
     return {name: 0.5 * (a + b) for name, a, b in zip(names(len(q) - 2), q, twice, strict=True)}
 
 
-def workload(shape: Shape, small: Shape, heights: tuple[int, ...]) -> Workload:
+def workload(shape: Shape, small: Shape, heights: tuple[int, ...], **others: Any) -> Workload:
     return Workload(
         shape=shape,
         small=small,
@@ -108,10 +108,11 @@ def workload(shape: Shape, small: Shape, heights: tuple[int, ...]) -> Workload:
         machine=partial(machine, len(shape)),
         initial=initial,
         step=step,
-        peers={"jax": peers.with_jax, "halide": partial(peers.with_halide, heights=heights)},
+        peers={**others, "halide": partial(peers.with_halide, heights=heights)},
         vector="state",
     )
 
 
-WORKLOAD_2D = workload((1024, 1024), (256, 256), heights=(128, 512))
+WORKLOAD_2D = workload((1024, 1024), (256, 256), heights=(128, 512), jax=peers.with_jax)
+# JAX is dozens of times slower than Halide on this scheme, and in 3-D would take minutes.
 WORKLOAD_3D = workload((160, 160, 160), (32, 32, 32), heights=(16, 40))

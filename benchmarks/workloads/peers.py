@@ -109,24 +109,18 @@ class Patch:
     __and__, __or__ = _on_patches(operator.and_), _on_patches(operator.or_)
 
 
-def with_jax(work: Workload, fields: Fields, barriers: bool = False) -> Iterator[Runner]:
+def with_jax(work: Workload, fields: Fields) -> Iterator[Runner]:
     """The whole step under one `jit`, writing into donated buffers so that nothing is allocated."""
     import jax
     import jax.numpy as jnp
 
     jax.config.update("jax_enable_x64", any(f.dtype == np.float64 for f in fields.values()))
-
-    def keep(patches: Sequence[Patch], window: int) -> list[Patch]:
-        """Stops XLA from recomputing costly values in each of their users."""
-        arrays = jax.lax.optimization_barrier([patch.array for patch in patches])
-        return [Patch(a, patch.start) for a, patch in zip(arrays, patches, strict=True)]
-
     functions = ("where", "minimum", "maximum", "sqrt", "exp")
     xp = SimpleNamespace(
         **{name: _on_patches(getattr(jnp, name)) for name in functions},
         shift=Patch.shift,
         cast=_on_patches(jnp.astype),
-        keep=keep if barriers else NUMPY.keep,
+        keep=NUMPY.keep,  # XLA makes its own choice
     )
     shape, halo = np.array(shape_of(fields)), np.array(work.halo)
 
