@@ -59,6 +59,9 @@ class _Flattener:
                 key = node.op.static if isinstance(node.op, ops.Load) else node
                 self.reached[key] |= reached_axes(reach)
         self.refs: dict[tuple[Node, int | None], Ref] = {}
+        # `x = om.buffered(...)` names the hint, but it is the operand that is kept.
+        hints = (node for node in graph.nodes if isinstance(node.op, ops.Hint) and node.origin.name)
+        self.origins = {hint.args[0]: hint.origin for hint in hints}
         for node in graph.nodes:
             for part in node.parts:
                 self.refs[node, part] = self._translate(node, part)
@@ -71,7 +74,7 @@ class _Flattener:
         self._find_renames()
 
     def _translate(self, node: Node, part: int | None) -> Ref:
-        terms, origin, grid = self.terms, node.origin, self.grid
+        terms, origin, grid = self.terms, self.origins.get(node, node.origin), self.grid
         chosen = node.op.number if isinstance(node.op, ops.Component) else part
         args = [self.refs[arg, chosen if arg.width else None] for arg in node.args]
         match node.op:

@@ -1,0 +1,208 @@
+"""Schedules change no result, and the cost model's choices follow the graph and the caches."""
+
+import dataclasses
+import json
+import platform
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from soak import check_batch
+
+import orthotope as om
+from orthotope.analysis.grid import make_grid
+from orthotope.analysis.plan import make_plan
+from orthotope.analysis.targets import Cpu
+from orthotope.analysis.tiling import choose_tiling
+from orthotope.runtime import host
+
+X86 = platform.machine() == "x86_64"
+# Lines of one, two and four vectors, as on AVX-512, AVX2 and NEON, as far as this processor goes.
+COMPILERS = [f"{cxx} {flag}" for cxx in ("g++", "clang++") for flag in ("", "-mno-avx")[: 1 + X86]]
+
+
+@pytest.fixture(params=COMPILERS)
+def compiler(request, monkeypatch):
+    if not shutil.which(program := request.param.split()[0]):
+        pytest.skip(f"{program} is not installed")
+    monkeypatch.setenv("CXX", request.param)
+
+
+@pytest.fixture
+def tiny_caches(monkeypatch):
+    """Small grids then get what large ones do: tiles, deep passes and stores past the caches."""
+    monkeypatch.setattr(host, "_cache_shares", lambda: {2: 2048, 3: 4096})
+
+
+def leapfrog(xp, shift, u, old):
+    """It overwrites `old`, reads it for a second result too, and keeps a ring."""
+    root = xp.sqrt(abs(u) + 1) / xp.maximum(shift(u, 1, 1), 0.5)
+    flux = xp.where((root > 2) | (u < 0.1), shift(root, -1, 0), -shift(root, 3, 1))
+    return u - old * 0.5 + (flux - shift(flux, 1, 1)) * 0.125, u, old + (u > 0.5)
+
+
+def leapfrog_machine(dtype):
+    m = om.Machine("Leapfrog", 2)
+    statics = [m.array(name, dtype) for name in ("u", "old", "extra")]
+
+    @m.kernel
+    def step(b):
+        results = leapfrog(om, om.shift, *map(b.load, statics[:2]))
+        for static, result in zip(statics, results, strict=True):
+            b.store(static, result)
+
+    return m
+
+
+def check_leapfrog(dtype, shape, steps, schedule=None):
+    sim = leapfrog_machine(dtype).build(shape, "cyclic", math="strict", schedule=schedule)
+    sim["u"], sim["old"] = u, old = np.random.default_rng(0).random((2, *shape)).astype(dtype)
+    sim.run("step", steps)
+    for _ in range(steps):
+        u, old, extra = leapfrog(np, np.roll, u, old)
+    for name, expected in zip(sim, (u, old, extra), strict=True):
+        np.testing.assert_array_equal(sim[name], expected, err_msg=f"{name} on {shape}")
+    return sim
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_explicit_vectors_give_numpys_bits_for_every_length_of_row(compiler, dtype):
+    for length in (1, 7, 8, 15, 16, 17, 31, 33, 96, 97, 111, 127, 1024, 1025, 2055):
+        sim = check_leapfrog(dtype, (3, length), 2)
+    assert (
+        "in_packs<" in sim.source and "omp simd\n" not in sim.source.split("}  // namespace om")[1]
+    )
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+@pytest.mark.parametrize("shape", [(300, 1024), (301, 1021)])
+def test_the_default_schedule_of_a_grid_beyond_the_caches(tiny_caches, shape, in_place):
+    for steps in (1, 5):
+        sim = check_leapfrog("float32", shape, steps, om.Schedule(in_place=in_place))
+    assert "stores past the caches" in sim.explain()
+
+
+@pytest.mark.parametrize("seed", [100, 102, 105, 111])
+def test_random_programs_with_tiny_caches(tiny_caches, seed):
+    check_batch(seed, 12, "cpp")
+
+
+@pytest.mark.parametrize("steps_per_pass", [2, 5, 16])
+@pytest.mark.parametrize("threads", [1, 2, 3, 6])
+def test_any_number_of_steps_shares_passes_between_walls(steps_per_pass, threads):
+    m = om.Machine("Heat", 2)
+    u = m.array("u")
+    m.kernel(lambda b: b.store(u, (b.load(u)[1, 1] + b.load(u)[-1, 0]) / 2), name="spread")
+    m.kernel(lambda b: b.store(u, 3, region=np.s_[5, :]), name="heat")
+    m.sequence("step", "spread", "heat")
+    schedule = om.Schedule(tile=(7, 32), steps_per_pass=steps_per_pass)
+    sim = m.build((200, 150), [om.Clamp(), "cyclic"], schedule=schedule, threads=threads)
+    sim["u"] = expected = np.random.default_rng(0).random(sim.shape)
+    sim.run("step", 23)
+    for _ in range(23):
+        padded = np.pad(expected, [(1, 1), (0, 0)], "edge")
+        expected = (np.roll(padded[2:], -1, 1) + padded[:-2]) / 2
+        expected[5] = 3
+    np.testing.assert_array_equal(sim["u"], expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_vector_forms_of_the_maths_library_are_within_four_ulps(compiler, dtype):
+    functions = {"exp": np.exp, "log": np.log, "sin": np.sin, "cos": np.cos, "tanh": np.tanh}
+    functions["power"] = lambda x: np.power(x, 1.25)
+    m = om.Machine("Functions", 1)
+    x, y = m.array("x", dtype), m.array("y", dtype, components=tuple(functions))
+    m.kernel(lambda b: b.store(y, om.Vector([f(b.load(x)) for f in functions.values()])), name="k")
+    sim = m.build(1000, "cyclic")
+    special = [0, -1, np.inf, -np.inf, np.nan, 1e-40, 1e6, 1e30]
+    sim["x"] = np.r_[special, np.linspace(-20, 80, 1000 - len(special))]
+    sim.run("k")
+    with np.errstate(all="ignore"):
+        exact = np.array([f(sim["x"].astype(np.longdouble)) for f in functions.values()], dtype)
+    np.testing.assert_allclose(sim["y"], exact, rtol=4 * np.finfo(dtype).eps, atol=1e-44)
+
+
+@pytest.mark.skipif(not X86 or platform.libc_ver()[0] != "glibc", reason="needs glibc's libmvec")
+def test_loops_call_the_vector_forms(compiler, monkeypatch, tmp_path):
+    monkeypatch.setenv("ORTHOTOPE_CACHE", str(tmp_path))
+    m = om.Machine("Functions", 1)
+    x = m.array("x")
+    terms = (om.exp, om.log, om.sin, om.cos, lambda v: v**v)
+    m.kernel(lambda b: b.store(x, sum(f(b.load(x)) for f in terms)), name="k")
+    m.build(64, "cyclic")
+    [library] = tmp_path.glob("*.so")
+    symbols = subprocess.run(["nm", "-D", library], capture_output=True, text=True).stdout
+    assert set(re.findall(r"_ZGV\w+_(\w+)", symbols)) == {"exp", "log", "sin", "cos", "pow"}
+
+
+@pytest.mark.skipif(not X86, reason="subnormals are flushed on x86-64 only")
+def test_only_fast_math_flushes_subnormals():
+    m = om.Machine("Halve", 1)
+    x = m.array("x")
+    m.kernel(lambda b: b.store(x, b.load(x) / 2), name="k")
+    for math, expected in [("fused", 2.0**-1023), ("fast", 0)]:
+        sim = m.build(2**20, "cyclic", math=math)
+        sim["x"] = 2.0**-1022
+        sim.run("k")
+        assert (sim["x"] == expected).all()
+
+
+def tiling(update, shape, cpu, many_steps=True):
+    m = om.Machine("Example", len(shape))
+    u = m.array("u")
+    kernel = m.kernel(lambda b: b.store(u, update(b.load(u))), name="step")
+    program = m._program()
+    plan = make_plan(
+        program, make_grid(program, shape, "cyclic", None), cpu, om.Schedule(), "fused"
+    )
+    return choose_tiling(plan, kernel, many_steps)
+
+
+def smooth(u):
+    return sum(om.shift(u, n, axis) for axis in range(3) for n in (-1, 1)) / 6
+
+
+def test_steps_share_a_pass_only_where_memory_is_the_limit():
+    cpu, large = Cpu(threads=2), (400, 400, 400)
+    assert tiling(smooth, large, cpu).steps >= 4
+    assert tiling(smooth, large, cpu, many_steps=False).steps == 1
+    assert tiling(smooth, (16, 16, 16), cpu).steps == 1
+    assert tiling(lambda u: om.tgamma(om.tgamma(smooth(u))), large, cpu).steps == 1
+    assert tiling(lambda u: smooth(u) / om.reduce(u, "max"), large, cpu).steps == 1
+
+
+def test_tiles_follow_the_caches_and_passes_leave_work_for_every_thread():
+    small, large = (tiling(smooth, (400, 400, 400), Cpu(2, n, 8 * n)) for n in (2**17, 2**21))
+    assert np.prod(small.tile) * small.steps < np.prod(large.tile) * large.steps
+    crowded = tiling(smooth, (128, 128, 2048), Cpu(threads=256))
+    assert (128 // (2 * crowded.steps)) ** 2 >= 256
+
+
+@pytest.mark.parametrize(("hint", "keep", "kept"), [
+    (om.buffered, "none", True),
+    (om.inlined, "all", False),
+    (lambda v: v, "all", True),
+    (lambda v: v, "none", False),
+])  # fmt: skip
+def test_a_hint_beats_the_schedules_choice(hint, keep, kept):
+    m = om.Machine("Hinted", 1)
+    u = m.array("u")
+
+    @m.kernel
+    def step(b):
+        square = hint(b.load(u) ** 2)
+        b.store(u, square[1] - square[-1])
+
+    sim = m.build(4, "cyclic", schedule=om.Schedule(keep=keep))
+    sim["u"] = [1, 2, 3, 4]
+    sim.run("step")
+    assert sim["u"].tolist() == [-12, 8, 12, -8]
+    assert ("keeps square" in sim.explain()) == kept
+
+
+def test_a_schedule_survives_json():
+    schedule = om.Schedule(tile=(4, 64), steps_per_pass=3, keep="all", explicit_vectors=False)
+    again = om.Schedule(**json.loads(json.dumps(dataclasses.asdict(schedule))))
+    assert again == schedule and hash(again) == hash(schedule)
