@@ -70,6 +70,31 @@ OM_INLINE Pack<T, k...> where(Mask<T, k...> condition, Pack<T, k...> a, Pack<T, 
   return {condition.v[k] ? a.v[k] : b.v[k]...};
 }
 
+// b if it is less than a (or greater), and else a. GCC does not find the one instruction for that.
+template <bool greater, class Vector>
+OM_INLINE Vector further(Vector a, Vector b) {
+#if defined(__AVX__) && !defined(__clang__)
+  constexpr bool single = sizeof(a[0]) == 4;
+  if constexpr (greater && single) asm("vmaxps %2, %1, %0" : "=v"(a) : "v"(b), "v"(a));
+  else if constexpr (greater) asm("vmaxpd %2, %1, %0" : "=v"(a) : "v"(b), "v"(a));
+  else if constexpr (single) asm("vminps %2, %1, %0" : "=v"(a) : "v"(b), "v"(a));
+  else asm("vminpd %2, %1, %0" : "=v"(a) : "v"(b), "v"(a));
+  return a;
+#else
+  return (greater ? b > a : b < a) ? b : a;
+#endif
+}
+
+template <class T, int... k>
+OM_INLINE Pack<T, k...> minimum(Pack<T, k...> a, Pack<T, k...> b) {
+  return where(isnan(b), b, Pack<T, k...>{further<false>(a.v[k], b.v[k])...});
+}
+
+template <class T, int... k>
+OM_INLINE Pack<T, k...> maximum(Pack<T, k...> a, Pack<T, k...> b) {
+  return where(isnan(b), b, Pack<T, k...>{further<true>(a.v[k], b.v[k])...});
+}
+
 // Where a loop's body works: on one cell of each row, or on a pack of them.
 template <class T>
 struct AtCell {
