@@ -107,7 +107,7 @@ class Machine:
     def build(
         self,
         shape: int | SequenceOf[int],
-        boundary: Any,
+        boundary: Any = None,
         *,
         backend: str = "auto",
         math: str = "fused",
@@ -116,6 +116,11 @@ class Machine:
         threads: int | None = None,
     ) -> Simulation:
         """Compiles the machine for a grid, and allocates its state."""
+        if boundary is None:
+            raise WrongTypeError(
+                "build needs a boundary, because none is right for every problem.",
+                'pass "cyclic", "open", a rule such as om.Dirichlet(0), or one for each axis.',
+            )
         options = Options(
             one_of(backend, "back end", ("auto", "numpy", "cpp", "cuda")),
             one_of(math, "math mode", ("strict", "fused", "fast")),

@@ -112,7 +112,7 @@ def test_bad_declarations(call, builtin, cause, fix):
     (lambda b, t, u: u[0.5, 0], TypeError, "whole number of cells", "interpolate"),
     (lambda b, t, u: om.shift(u, 1.0, axis=0), TypeError, "not 1.0", "integers"),
     (lambda b, t, u: u[b.index(0), 0], TypeError, "a shift must", "when the kernel is declared"),
-    (lambda b, t, u: u[1:, :], TypeError, "slice", "integers"),
+    (lambda b, t, u: u[1:, :], TypeError, "slice", "region="),
     (lambda b, t, u: u[1], ValueError, "2 dimension", "axis"),
     (lambda b, t, u: om.shift(u, (1, 0, 0)), ValueError, "2 dimension", "axis"),
     (lambda b, t, u: om.shift(u, 1, axis=2), IndexError, "no axis 2", "0 to 1"),
@@ -137,7 +137,7 @@ def test_bad_declarations(call, builtin, cause, fix):
     (lambda b, t, u: b.store(t.u, 1, np.s_[0, 0, 0]), IndexError, "the 2 axes of 'u'", "at most"),
     (lambda b, t, u: b.store(t.u, 1, np.s_[::0]), ValueError, "step", "1 or more"),
     (lambda b, t, u: b.store(t.u, 1, np.s_[:0.5]), TypeError, "0.5", "integer"),
-    (lambda b, t, u: b.store(t.u, 1, u > 0), TypeError, "region", "integer"),
+    (lambda b, t, u: b.store(t.u, 1, u > 0), TypeError, "region", "om.where"),
 )
 def test_bad_kernels(call, builtin, cause, fix):
     t = Model()
@@ -179,7 +179,7 @@ SHAPE, CLAMP = (4, 5), om.Clamp()
     (lambda t: t.m.build((4, 0), "open"), ValueError, "cannot be 0", "1 or more"),
     (lambda t: t.m.build((4, 2.5), "open"), TypeError, "2.5", "integer"),
     (lambda t: t.m.build(SHAPE, "periodic"), ValueError, "'periodic'", '"cyclic"'),
-    (lambda t: t.m.build(SHAPE, None), TypeError, "None is not a boundary", '"open"'),
+    (lambda t: t.m.build(SHAPE, None), TypeError, "needs a boundary", '"open"'),
     (lambda t: t.m.build(SHAPE, om.Clamp), TypeError, "Clamp", "om.Clamp()"),
     (lambda t: t.m.build(SHAPE, ["open"] * 3), ValueError, "3 rule(s)", "each axis"),
     (lambda t: t.m.build(SHAPE, "open", backend="gpu"), ValueError, "'gpu'", "'cuda'"),
@@ -277,6 +277,16 @@ def test_bad_calls_leave_the_state_untouched(backend):
             np.testing.assert_array_equal(sim.read(name, margins=True), cells)
     sim.run("step")
     np.testing.assert_array_equal(sim["u"], state["u"][1:, 1:])
+
+
+@cases(
+    (lambda m, u: m.build((2**40, 2**40), "cyclic"), MemoryError, "does not fit", "smaller"),
+    (lambda m, u: np.sqrt(u), TypeError, "is not a value", "b.load"),
+    (lambda m, u: m.kernel(lambda b: b.load(u).mean(), "k"), AttributeError, "mean", "om.reduce"),
+)
+def test_habits_from_numpy(call, builtin, cause, fix):
+    m = om.Machine("Habits", 2)
+    assert_refused(call, [m, m.array("u")], builtin, cause, fix)
 
 
 def test_errors_cross_to_other_processes():

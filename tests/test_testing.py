@@ -152,6 +152,14 @@ def test_heat_is_conserved_unless_a_wall_lets_it_out():
         testing.assert_conserved(m, "step", (5, 7), om.Dirichlet(0), sum_of="u", **NUMPY)
 
 
+@pytest.mark.parametrize("wall", [om.Neumann(0.01), om.Dirichlet(1)])
+def test_a_small_leak_is_seen_in_float32_on_a_large_grid(wall):
+    m = machine(heat, "float32")
+    testing.assert_conserved(m, "step", (256, 256), om.Clamp(), sum_of="u", **NUMPY)
+    with pytest.raises(AssertionError, match="the sum of u"):
+        testing.assert_conserved(m, "step", (256, 256), wall, sum_of="u", **NUMPY)
+
+
 def test_each_component_has_its_own_sum():
     walls = {"override": {("q", "v"): om.Mirror("face", sign=-1)}, **NUMPY}
     testing.assert_conserved(sound(), "step", (5, 7), om.Clamp(), sum_of=("q", "p"), **walls)

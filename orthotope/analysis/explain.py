@@ -27,7 +27,7 @@ def _result(output: Output) -> str:
     return f"the {_REDUCTIONS[output.combine]} {name}" if output.combine else name
 
 
-def explain(plan: Plan, schedule_of: Callable[[Routine], str]) -> str:
+def explain(plan: Plan, schedule_of: Callable[[Routine], str], scratch: int = 0) -> str:
     grid = plan.grid
     lines = [f"machine {plan.program.owner.name!r} on {' × '.join(map(str, grid.shape))} cells"]
     for axis, (rule, margin) in enumerate(zip(grid.boundary, grid.margins, strict=True)):
@@ -37,6 +37,8 @@ def explain(plan: Plan, schedule_of: Callable[[Routine], str]) -> str:
     for buffer, size in sizes.items():
         shape = list(buffer.shape(grid.extents)) or ""
         lines.append(f"  {buffer.name}: {buffer.form.dtype}{shape}, {_bytes(size)}")
+    if scratch:
+        lines += ["", f"rings and other scratch memory: {_bytes(scratch)} for each thread"]
     for routine in plan.program.routines:
         lines += ["", f"{type(routine).__name__.lower()} {routine.name!r} ({routine.at})"]
         lines.append(f"  schedule: {schedule_of(routine)}")

@@ -7,6 +7,7 @@ depth and reach share a loop. A term always lands before its readers, so neither
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
@@ -116,11 +117,7 @@ class _Placer:
             for place, demand in demands.items()
             if self._worth_keeping(term, self.costs[term], len(demand))
         }
-        too_wide = any(
-            high - low > self.target.widest_ring
-            for loop in loops.values()
-            for low, high in loop.reach
-        )
+        too_wide = any(self._outgrows_tiles(loop.reach) for loop in loops.values())
         if too_wide or self._costly_in_several(term, len(demands)):
             itself = Ref(term, (0,) * self.grid.ndim)
             demands = {self._spill(term, itself, demands): {(self.last, itself.offset)}}
@@ -134,6 +131,11 @@ class _Placer:
                 self.demands[arg.term][place] |= {
                     (loop, arg.moved(offset).offset) for loop, offset in demand
                 }
+
+    def _outgrows_tiles(self, reach: Reach) -> bool:
+        """Whether a ring would be mostly rim: along one axis, or over many together."""
+        widths = [high - low for low, high in reach]
+        return max(widths) > self.target.widest_ring or math.prod(1 + n / 8 for n in widths) > 16
 
     def _costly_in_several(self, term: Term, stages: int) -> bool:
         cost = self.costs[term]

@@ -83,6 +83,10 @@ class UnknownNameError(WrongValueError, KeyError):
         return cls(f"there is no {what} {name!r}.", fix)
 
 
+class NoSuchAttributeError(OrthotopeError, AttributeError):
+    """A value was used as if it were an array."""
+
+
 class BackendError(OrthotopeError, RuntimeError):
     """A compiler, a library or a device is missing, or has failed."""
 

@@ -184,6 +184,11 @@ def _parse_region(region: Any, static: Static) -> Region:
 
 
 def _region_entry(entry: Any) -> int | slice:
+    if isinstance(entry, Value):
+        raise WrongTypeError(
+            "a region is fixed when the kernel is declared, so it cannot be a value.",
+            "store om.where(condition, new, b.load(static)), or use slices, as in np.s_[1:-1].",
+        )
     if not isinstance(entry, slice):
         return whole_number(entry, "an entry of a region that is not a slice")
     start, stop, step = (

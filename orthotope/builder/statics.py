@@ -99,14 +99,14 @@ class Static:
             )
         return self.components.number(key)
 
-    def refuse_as_value(self, *_: object) -> NoReturn:
+    def refuse_as_value(self, *_: object, **__: object) -> NoReturn:
         raise WrongTypeError(
             f"the static {self.name!r} is not a value.", f"use b.load({self.name})."
         )
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = refuse_as_value
     __truediv__ = __rtruediv__ = __pow__ = __neg__ = __lt__ = __gt__ = refuse_as_value
-    __le__ = __ge__ = __getitem__ = refuse_as_value
+    __le__ = __ge__ = __getitem__ = __array_ufunc__ = refuse_as_value
 
     def __repr__(self) -> str:
         return f"<{'array' if self.axes else 'scalar'} {self.name!r}: {self.type}>"

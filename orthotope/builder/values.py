@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from . import nodes
 from .arguments import is_sequence, whole_numbers
 from .dtypes import FLOAT64, INT64, DType, Type
-from .errors import WrongTypeError, WrongValueError, user_frame
+from .errors import NoSuchAttributeError, WrongTypeError, WrongValueError, user_frame
 from .graph import Component, Node, Shift
 from .operations import OPERATIONS, UFUNC_NAMES
 from .statics import Components, Static
@@ -49,6 +49,11 @@ def shifted(value: Any, op: Shift) -> Any:
 
 
 def shift_distances(offset: Any) -> tuple[int, ...]:
+    if any(isinstance(each, slice) for each in (offset if is_sequence(offset) else [offset])):
+        raise WrongTypeError(
+            "a value cannot be sliced: it stands for every cell at once.",
+            "v[1, 0] is a neighbour, and b.store(static, v, region=np.s_[1:-1]) writes a part.",
+        )
     try:
         distances = whole_numbers(offset, "a shift")
     except WrongTypeError:
@@ -119,6 +124,17 @@ class Operand:
         raise WrongTypeError(
             "a value cannot be changed.", "write b.store(static, value, region=np.s_[...])."
         )
+
+    if not TYPE_CHECKING:  # which would take any name for an attribute
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if name.startswith("_"):
+                raise AttributeError(name)
+            raise NoSuchAttributeError(
+                f"a value has no attribute {name!r}: it is not a NumPy array.",
+                "use om.cast to change its type, om.reduce for sums and extremes, "
+                "and b.size for the grid's shape.",
+            )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         name = UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__)

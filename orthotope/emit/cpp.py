@@ -36,6 +36,7 @@ class CppSource:
     arrays: list[Buffer]
     scalars: list[Buffer]
     entries: Mapping[Routine, str]
+    scratch_bytes: int  # for each thread
 
 
 def emit_cpp(plan: Plan) -> CppSource:
@@ -64,7 +65,8 @@ def emit_cpp(plan: Plan) -> CppSource:
         routines=[names[routine] for routine in plan.program.routines],
     )
     entries = {routine: f"om_run_{names[routine]}" for routine in plan.program.routines}
-    return CppSource(text, arrays, scalars, entries)
+    sizes = [sum(each.size for each in stage) for stage in module.scratch.values()]
+    return CppSource(text, arrays, scalars, entries, max(sizes, default=0))
 
 
 @dataclass

@@ -222,8 +222,9 @@ class _Row:
             if self.pack is None:
                 return ir.Subscript(row, at[self.inner])
             return ir.call(AT, row, offset) if offset else ir.call(AT, row)
-        if isinstance(source, Ring):  # whose row then holds one value throughout
-            return ir.Subscript(self.pointers[source, ref.offset], lo(_ROW))
+        if isinstance(source, Ring):  # whose row then has one value, in all the cells it must have
+            first = ir.plus(lo(tile(self.inner)), source.reach[self.inner][0])
+            return ir.Subscript(self.pointers[source, ref.offset], first)
         if self._leaves(source.buffer, ref.offset):
             return self.memory.padded(source, at)
         return self.memory.cell(source.buffer, source.part, at)

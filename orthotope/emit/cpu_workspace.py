@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from ..analysis.plan import KernelPlan
@@ -26,6 +27,7 @@ class Scratch(NamedTuple):
     type: str
     name: str
     shape: tuple[int, ...]
+    size: int  # in bytes
 
 
 def tile(axis: int) -> ir.Name:
@@ -61,7 +63,8 @@ class Workspace:
         """Scratch memory whose rows hold a whole number of cache lines."""
         per_line = LINE // dtype.itemsize
         name, row = self.locals.fresh(label).text, -(-shape[-1] // per_line) * per_line
-        self.scratch.append(Scratch(stored_type(dtype), name, (*shape[:-1], row)))
+        size = math.prod(shape[:-1]) * row * dtype.itemsize
+        self.scratch.append(Scratch(stored_type(dtype), name, (*shape[:-1], row), size))
         return ir.Member(SCRATCH, name)
 
     def row_capacity(self, reach: tuple[int, int]) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -28,6 +29,8 @@ class Options(NamedTuple):
 
 def start(program: Program, grid: Grid, options: Options) -> Engine:
     try:
+        if any(math.prod(grid.allocation(static)) >= 2**56 for static in program.statics):
+            raise MemoryError("no address space is that large.")
         return _start(program, grid, options)
     except MemoryError as error:
         if isinstance(error, OutOfMemoryError):

@@ -48,7 +48,7 @@ def _cache_shares() -> dict[int, int]:
             shares[int(level)] = int(size.removesuffix("K")) * 1024 // max(count, 1)
         except (OSError, ValueError):
             continue
-    return shares
+    return {level: size for level, size in shares.items() if size}
 
 
 @cache

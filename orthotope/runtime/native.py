@@ -46,7 +46,7 @@ class Native(Engine):
     def __init__(self, plan: Plan, compiler: Compiler) -> None:
         assert isinstance(plan.target, Cpu)
         self._plan, code = plan, emit_cpp(plan)
-        self.source = code.text
+        self.source, self._scratch = code.text, code.scratch_bytes
         self._fields = {buffer: f"f{n}" for n, buffer in enumerate(code.arrays + code.scalars)}
         arrays = {
             buffer: padded_zeros(buffer.shape(plan.grid.extents), buffer.form.dtype, number)
@@ -121,7 +121,7 @@ class Native(Engine):
             *_, single, many = self._entries[routine]
             return str(many) + f"; for a single call, {single}" * (single != many)
 
-        return explain(self._plan, schedule)
+        return explain(self._plan, schedule, self._scratch)
 
 
 def _typed(function: Any, result: Any, *arguments: Any) -> Any:

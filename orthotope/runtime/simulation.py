@@ -186,10 +186,10 @@ class Simulation:
         return self._routines[key]
 
     def _flag(self, until: object, routine: Routine, endless: bool) -> Static:
-        flag = self._static(until)
-        if flag.axes or flag.dtype != BOOL:
+        flag = self._static(until) if isinstance(until, str | Static) else None
+        if flag is None or flag.axes or flag.dtype != BOOL:
             raise WrongTypeError(
-                f"until needs a bool scalar, and {flag.name!r} is not one.",
+                f"until needs a bool scalar, and {flag.name if flag else until!r} is not one.",
                 'declare m.scalar("done", "bool"), and store the condition in it.',
             )
         stores: list[Store] = [s for call in kernel_calls(routine) for s in call.graph.stores]

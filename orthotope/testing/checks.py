@@ -50,7 +50,10 @@ def assert_backends_agree(
 ) -> None:
     """Asserts that each of `backends` gives the state that the NumPy back end gives."""
     if "backend" in options or isinstance(backends, str) or not backends:
-        raise WrongTypeError("the back ends must be a list.", 'write backends=["cpp", "cuda"].')
+        raise WrongTypeError(
+            "`backends` must be a list, and `backend` has no meaning here.",
+            'write backends=["cpp", "cuda"].',
+        )
     trial = Trial(
         machine, kernel, steps, state, rtol, dict(options, shape=shape, boundary=boundary)
     )
@@ -187,7 +190,7 @@ def assert_conserved(
     """Asserts that the sum of a static over the interior does not change.
 
     Each component has its own sum; `("q", 0)` names one. Here `rtol` is relative to the sum of
-    the magnitudes, and integers must agree exactly.
+    the magnitudes, and is 4 epsilons for each step by default. Integers must agree exactly.
     """
     trial = Trial(
         machine, kernel, steps, state, rtol, dict(options, shape=shape, boundary=boundary)
@@ -208,7 +211,10 @@ def assert_conserved(
             )
         old, new = map(math.fsum if kind(static.dtype) == 2 else sum, cells)
         size = max(sum(map(abs, each)) for each in cells)
-        if abs(new - old) > tolerance(rtol, static.name, static.dtype) * size:
+        # A leak grows with the surface and the sum with the volume, so the default is tight.
+        rounding = 4 * steps * float(np.finfo(static.dtype).eps) if kind(static.dtype) == 2 else 0
+        allowed = rounding if rtol is None else tolerance(rtol, static.name, static.dtype)
+        if abs(new - old) > allowed * size:
             raise CheckError(
                 f"the sum of {static.label(part)} went from {old} to {new} in {trial}: "
                 f"a change of {abs(new - old) / size:.1e} of its size.",

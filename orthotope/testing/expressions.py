@@ -165,7 +165,10 @@ class Expressions:
 
     def _stencil(self, want: Want) -> Term:
         """One value read at several shifts: what a back end may keep in a ring buffer."""
-        choose, term = self._choose, self.exact(want._replace(size=want.size - 3))
+        choose, axes = self._choose, want.axes
+        if len(axes) > 1 and choose.chance(20):  # a kept profile
+            axes -= {choose.pick(sorted(axes, reverse=True))}
+        term = self.exact(want._replace(size=want.size - 3, axes=axes))
         if choose.chance(30):
             hint = syntax.Hint((term.expression,), choose.pick(("buffered", "inlined")))
             term = replace(term, expression=hint)

@@ -30,6 +30,12 @@ class Trial:
     rtol: Tolerance
     options: Mapping[str, Any]  # for Machine.build
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.machine, Machine):
+            raise WrongTypeError(
+                f"{self.machine!r} is not a machine.", "pass the om.Machine; the check builds it."
+            )
+
     def build(self, **changes: Any) -> Simulation:
         return self.machine.build(**{"math": "strict", **self.options, **changes})
 

@@ -70,19 +70,23 @@ OM_INLINE T absolute(T a) { return is_negative(a) ? negative(a) : a; }
 template <class T>
 OM_INLINE T sign(T a) { return a > 0 ? T(1) : is_negative(a) ? T(-1) : a == 0 ? T(0) : a; }
 
+// b if it is greater than a (or less), and else a.
+template <bool greater, class T>
+OM_INLINE T further(T a, T b) { return (greater ? b > a : b < a) ? b : a; }
+
 // A NaN on either side is passed on.
 template <class T>
-OM_INLINE T minimum(T a, T b) { return where(isnan(b), b, where(b < a, b, a)); }
+OM_INLINE T minimum(T a, T b) { return where(isnan(b), b, further<false>(a, b)); }
 
 template <class T>
-OM_INLINE T maximum(T a, T b) { return where(isnan(b), b, where(b > a, b, a)); }
+OM_INLINE T maximum(T a, T b) { return where(isnan(b), b, further<true>(a, b)); }
 
 // A NaN on one side is dropped.
 template <class T>
-OM_INLINE T fmin(T a, T b) { return where(isnan(a), b, where(b < a, b, a)); }
+OM_INLINE T fmin(T a, T b) { return where(isnan(a), b, further<false>(a, b)); }
 
 template <class T>
-OM_INLINE T fmax(T a, T b) { return where(isnan(a), b, where(b > a, b, a)); }
+OM_INLINE T fmax(T a, T b) { return where(isnan(a), b, further<true>(a, b)); }
 
 // Has the sign of a. An integer divisor of 0 gives 0, and -1 does not trap.
 template <class T>

@@ -70,9 +70,9 @@ OM_INLINE Pack<T, k...> where(Mask<T, k...> condition, Pack<T, k...> a, Pack<T, 
   return {condition.v[k] ? a.v[k] : b.v[k]...};
 }
 
-// b if it is less than a (or greater), and else a. GCC does not find the one instruction for that.
+// GCC does not find the one instruction for this.
 template <bool greater, class Vector>
-OM_INLINE Vector further(Vector a, Vector b) {
+OM_INLINE Vector further_lanes(Vector a, Vector b) {
 #if defined(__AVX__) && !defined(__clang__)
   constexpr bool single = sizeof(a[0]) == 4;
   if constexpr (greater && single) asm("vmaxps %2, %1, %0" : "=v"(a) : "v"(b), "v"(a));
@@ -81,18 +81,13 @@ OM_INLINE Vector further(Vector a, Vector b) {
   else asm("vminpd %2, %1, %0" : "=v"(a) : "v"(b), "v"(a));
   return a;
 #else
-  return (greater ? b > a : b < a) ? b : a;
+  return further<greater>(a, b);
 #endif
 }
 
-template <class T, int... k>
-OM_INLINE Pack<T, k...> minimum(Pack<T, k...> a, Pack<T, k...> b) {
-  return where(isnan(b), b, Pack<T, k...>{further<false>(a.v[k], b.v[k])...});
-}
-
-template <class T, int... k>
-OM_INLINE Pack<T, k...> maximum(Pack<T, k...> a, Pack<T, k...> b) {
-  return where(isnan(b), b, Pack<T, k...>{further<true>(a.v[k], b.v[k])...});
+template <bool greater, class T, int... k>
+OM_INLINE Pack<T, k...> further(Pack<T, k...> a, Pack<T, k...> b) {
+  return {further_lanes<greater>(a.v[k], b.v[k])...};
 }
 
 // Where a loop's body works: on one cell of each row, or on a pack of them.
