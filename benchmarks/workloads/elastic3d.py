@@ -4,6 +4,7 @@ Normal stresses lie at the nodes. A velocity lies half a cell further along its 
 shear stress half a cell further along both of its axes. A step is a sequence of two kernels.
 """
 
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import combinations_with_replacement
@@ -139,6 +140,7 @@ def with_numba(work: Workload, fields: Fields) -> Iterator[Runner]:
 def with_devito(work: Workload, fields: Fields) -> Iterator[Runner]:
     from devito import Buffer, Eq, TensorTimeFunction, VectorTimeFunction, diag, div, grad
 
+    warnings.filterwarnings("ignore", r"\s*non-Expr objects")  # Devito's tensors upset SymPy
     grid = peers.devito_grid(fields)
     options = {"grid": grid, "space_order": 4, "time_order": 1, "save": Buffer(1)}  # in place
     v, s = VectorTimeFunction(name="v", **options), TensorTimeFunction(name="s", **options)
