@@ -8,6 +8,7 @@ from importlib.resources import files
 from typing import Any, NamedTuple
 
 import jinja2
+import networkx as nx
 
 from ..analysis.plan import Plan
 from ..analysis.terms import Buffer
@@ -56,12 +57,12 @@ def _template(name: str) -> jinja2.Template:
 def render(skeleton: str, headers: list[str], **context: Any) -> str:
     marker = "@support@"
     text = _template(skeleton).render(support=marker, **context)
-    wanted, support = set(re.findall(r"om::(\w+)", text)), []
-    for definition in reversed([each for header in headers for each in _definitions(header)]):
-        if definition.name in wanted:
-            wanted |= definition.uses
-            support.append(definition.text)
-    return text.replace(marker, "\n\n".join(reversed(support)), 1)
+    definitions = [each for header in headers for each in _definitions(header)]
+    uses: nx.DiGraph[str] = nx.DiGraph()
+    uses.add_edges_from((each.name, word) for each in definitions for word in each.uses)
+    uses.add_edges_from((marker, name) for name in re.findall(r"om::(\w+)", text))
+    wanted = nx.descendants(uses, marker)
+    return text.replace(marker, "\n\n".join(d.text for d in definitions if d.name in wanted), 1)
 
 
 def name_everything(plan: Plan) -> Globals:
