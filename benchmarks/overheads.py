@@ -241,6 +241,7 @@ def first_result(script: str, caches: str, cold: bool) -> float:
     cache = tempfile.mkdtemp(dir=caches) if cold else caches
     environment = os.environ | {"ORTHOTOPE_CACHE": cache, "TMPDIR": cache}
     environment |= {"DEVITO_LANGUAGE": "openmp", "DEVITO_LOGGING": "ERROR"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     command, began = [sys.executable, "-c", script], time.perf_counter()
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
         answer, seconds = process.stdout.readline(), time.perf_counter() - began

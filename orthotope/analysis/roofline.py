@@ -20,13 +20,14 @@ from .plan import KernelPlan
 from .stages import Stage
 from .targets import Cpu
 from .terms import Buffer
-from .vectors import lanes
+from .vectors import LINE, lanes
 
 # Cycles, on a core of about 2020.
 _OPERATION = 0.9  # on a whole cache line
 _ROW, _ROW_ACCESS = 40, 4  # to start a loop, and to find each row that it reads
 _TILE, _BARRIER = 300, 4000
-_SHARED_BYTE, _MEMORY_BYTE = 1 / 24, 1 / 5
+_SHARED_BYTE, _MEMORY_BYTE = 1 / 18, 1 / 8
+_RESTART = 3000  # bytes that could have arrived while the hardware notices a new run of them
 _MOST_SHARED = 2**24  # bytes of the last cache that a core can count on, whatever its share
 
 
@@ -43,9 +44,12 @@ class Roofline:
         self.lanes = min(max(widths, default=1), 16)
 
         self._sweeps: dict[Stage, float] = {}  # how many times each covers the grid in a call
-        # Bytes in a cell: those that a call moves, that it also reads in other cells, that it reads
-        # again from older planes, and that one stage must keep so as not to miss those.
-        self._moved = self._shifted = self._revisited = self._window = 0.0
+        # Bytes in a cell, during a call.
+        self._moved = 0.0  # that come and go
+        self._replaced = 0.0  # of those, that come only to be overwritten
+        self._shifted = 0.0  # that other cells read too
+        self._revisited = 0.0  # that are read again from older planes
+        self._window = 0.0  # that a stage must keep so as not to miss those
         arrays: set[Stream] = set()
         written: set[Stream] = set()
         for stage, calls in Counter(stage for _, stage in stages).items():
@@ -53,6 +57,7 @@ class Roofline:
             reads, writes = streams(stage, kernels[stage])
             self._sweeps[stage] = calls * share
             self._moved += calls * share * (size_of(reads | writes) + size_of(writes))
+            self._replaced += calls * share * size_of(writes - reads)
             reaches = [(b, reach) for b, reach in stage.reads.items() if b.axes == stage.axes]
             shifted = sum(_cell_bytes(b) for b, reach in reaches if reach != here(len(extents)))
             older = sum(_cell_bytes(b) * np.ptp(reach[self.stream]) for b, reach in reaches)
@@ -70,13 +75,29 @@ class Roofline:
         skew = self.radius.copy()
         skew[-1] = -(-skew[-1] // self.lanes) * self.lanes
         lean = skew * (depth - 1)
-        cpu, shared = self._cpu, min(self._cpu.shared_cache, _MOST_SHARED)
-        waiting = _SHARED_BYTE * self._missed(cpu.private_cache, depth, tiles, lean)
-        waiting += _MEMORY_BYTE * self._missed(max(shared, cpu.private_cache), depth, tiles, lean)
-        barriers = _BARRIER * (cpu.threads - 1) * self._count / depth / self._cells
-        # Waiting for memory overlaps with arithmetic, but not wholly.
-        cycles: Array = np.hypot(self._arithmetic(tiles), waiting) + barriers
+        cpu = self._cpu
+        shared = max(cpu.private_cache, min(cpu.shared_cache, _MOST_SHARED))
+        restarts = 1 + _RESTART / self._run_bytes(tiles)
+        from_cache, from_memory = (
+            cost * restarts * self._missed(capacity, depth, tiles, lean)
+            for cost, capacity in [(_SHARED_BYTE, cpu.private_cache), (_MEMORY_BYTE, shared)]
+        )
+        # Waiting partly overlaps with arithmetic. A tile waits for memory in its first stage.
+        arithmetic = self._arithmetic(tiles)
+        cycles: Array = np.hypot(arithmetic, from_cache + depth * from_memory) / depth
+        cycles += np.hypot(arithmetic, from_cache) * (depth - 1) / depth
+        cycles += _BARRIER * (cpu.threads - 1) * self._count / depth / self._cells
         return cycles * self._idling(depth, skew)
+
+    def bypasses(self, depth: int) -> bool:
+        """Whether results are better written past the caches, which they would only leave again."""
+        return depth == 1 and self.state_bytes > self._cpu.threads * self._cpu.shared_cache
+
+    def _run_bytes(self, tiles: Array) -> Array:
+        """How much of a tile lies together in memory."""
+        whole = np.cumprod((tiles == self.extents)[:, ::-1], axis=1)[:, -2::-1]
+        cells = np.where(whole, tiles[:, :-1], 1).prod(axis=1, dtype=float) * tiles[:, -1]
+        return np.asarray(cells * LINE / self.lanes)
 
     def _arithmetic(self, tiles: Array) -> Array:
         cycles = np.zeros(len(tiles))
@@ -100,11 +121,10 @@ class Roofline:
 
         across = np.arange(len(self.extents)) != self.stream
         halo = np.minimum(tiles + 2 * self.radius, self.extents).astype(float)
-        # A short row also wastes what the hardware fetches past its end.
-        halo[:, -1] = np.minimum(halo[:, -1] + 8 * self.lanes, self.extents[-1])
         rim = (halo / tiles)[:, across | (depth > 1)].prod(axis=1) - 1
         lost = overflow(self._window * halo[:, across].prod(axis=1))
         missed: Array = self._moved + rim * self._shifted + lost * self._revisited
+        missed -= self._replaced * self.bypasses(depth)
         if depth > 1:
             swept = np.minimum(halo + lean, self.extents)
             once = (self._held + self._written) * self._count / depth

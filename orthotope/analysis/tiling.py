@@ -18,8 +18,7 @@ from .targets import Cpu
 _ROW = 1024  # the most cells of a row that scratch memory holds
 _GRAIN = 200_000  # the operations that repay waking a thread
 _STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
-_MOST_STEPS = 1024  # whatever the schedule asks for
-_DEEPEST = 64  # stages in a pass
+_DEEPEST = 128  # stages in a pass, as in pipeline.hpp
 _SIDES = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 128, 256)
 _ROWS = (128, 256, 512, 1024, 2048, 4096, 16384)
 
@@ -55,7 +54,7 @@ def choose_tiling(plan: Plan, routine: Routine, many_steps: bool) -> Tiling:
         )
         times = np.array([model.cycles(depth, np.minimum(tiles, extents)) for depth in depths])
         # The model is not exact, so a deeper pass must be clearly better.
-        times *= 1 + 0.005 * np.log2(depths)[:, None]
+        times *= np.array([1 + 0.04 * (n > 1) + 0.002 * math.log2(n) for n in depths])[:, None]
         row, column = np.unravel_index(times.argmin(), times.shape)
         depth, tile = depths[row], tuple(map(int, tiles[column]))
     tile = tuple(map(min, tile, extents))
@@ -65,7 +64,7 @@ def choose_tiling(plan: Plan, routine: Routine, many_steps: bool) -> Tiling:
         max(depth // count, 1),
         depth,
         math.gcd(model.lanes, schedule.tile[-1] if schedule.tile else 0),
-        depth == 1 and model.state_bytes > cpu.threads * cpu.shared_cache,
+        model.bypasses(depth),
         tile,
     )
 
@@ -79,7 +78,7 @@ def _depths(stages: list[Stage], asked: int | None, many_steps: bool) -> list[in
             runs.append(0)
     longest, repeats = max(*runs, 1), many_steps and len(runs) == 1
     if asked is not None:
-        return [longest * (min(asked, _MOST_STEPS) if repeats else 1)]
+        return [longest * (min(asked, max(_DEEPEST // longest, 1)) if repeats else 1)]
     whole = [longest * steps for steps in (_STEPS if repeats else [1])]
     return [n for n in (*(n for n in _STEPS if n < longest), *whole) if n <= _DEEPEST]
 

@@ -18,7 +18,7 @@ from . import loops as ir
 from . import printer
 from .arithmetic import operation
 from .cells import scalar_stage
-from .cpu_maths import vector_forms
+from .cpu_maths import needs_library, vector_forms
 from .cpu_stage import BOX, extents, lower_stage
 from .cpu_workspace import SCRATCH, WORKER, Scratch, Workspace
 from .memory import STATE, cells, loaded
@@ -50,6 +50,7 @@ def emit_cpp(plan: Plan) -> CppSource:
         "machine.cpp.j2",
         ["numbers.hpp", "grid.hpp", "rows.hpp", *["packs.hpp"] * module.packs, "pipeline.hpp"],
         packs=module.packs,
+        needs_library=needs_library(plan),
         library_calls=vector_forms(plan),
         flushes=plan.math == "fast",
         name=plan.program.owner.name,
@@ -156,6 +157,6 @@ class _Module:
 
     def _move(self, kernel: KernelPlan) -> list[ir.Statement]:
         return [
-            ir.Do(ir.call("std::swap", *(ir.Member(STATE, self.names[each]) for each in pair)))
+            ir.Do(ir.call("om::swap", *(ir.Member(STATE, self.names[each]) for each in pair)))
             for pair in kernel.swaps
         ]

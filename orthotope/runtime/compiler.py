@@ -38,8 +38,8 @@ _CHOICES = [
     [_OPENMP, "-fopenmp-simd"],
     ["-mcpu=native"] if platform.machine() in ("arm64", "ppc64le") else ["-march=native"],
     ["-mprefer-vector-width=512"],
-    *[["-fveclib=libmvec"]] * (platform.libc_ver()[0] == "glibc"),
 ]
+_CLANG_WITH_GLIBC = [["-fveclib=libmvec"]]
 _PROBE = """
 #ifdef _OPENMP
 #include <omp.h>
@@ -83,17 +83,20 @@ class Compiler:
         return cls(tuple(words[:split]), tuple(words[split:]), f"{identity} {version}")
 
     def accepted_flags(self) -> list[str]:
+        is_clang_with_glibc = "clang" in self.identity and platform.libc_ver()[0] == "glibc"
+        choices = _CHOICES + _CLANG_WITH_GLIBC * is_clang_with_glibc
+
         def probe(path: Path) -> None:
             def accepts(*flags: str) -> bool:
                 return not self._compile(_PROBE, [*_COMMON, "-Werror", *flags], path).returncode
 
-            found = [choice[0] for choice in _CHOICES]
+            found = [choice[0] for choice in choices]
             if not accepts(*found):
                 self._check(self._compile("", _COMMON, path), path, None)
-                found = [f for choice in _CHOICES for f in [f for f in choice if accepts(f)][:1]]
+                found = [f for choice in choices for f in [f for f in choice if accepts(f)][:1]]
             path.write_text(json.dumps(found))
 
-        flags: list[str] = json.loads(self._cached([str(_CHOICES)], ".json", probe).read_text())
+        flags: list[str] = json.loads(self._cached([str(choices)], ".json", probe).read_text())
         return flags
 
     @property

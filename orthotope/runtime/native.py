@@ -33,9 +33,9 @@ _PAUSED_RUNTIMES: set[int | None] = set()
 
 
 class _Entry(NamedTuple):
-    function: Callable[[int, int, int | None], int]
+    function: Callable[[ctypes.c_void_p, int, int | None], int]
     run: Array  # the generated `Run`
-    address: int
+    address: ctypes.c_void_p
     single: Tiling
     many: Tiling
 
@@ -66,7 +66,7 @@ class Native(Engine):
         create = _typed(library.om_create, ctypes.c_void_p, ctypes.c_int64)
         self._pipeline = create(plan.target.threads)
         if self._pipeline is None:
-            raise _no_scratch()
+            raise OutOfMemoryError("the threads' tiles do not fit in memory.", "use fewer threads.")
         destroy = _typed(library.om_destroy, None, ctypes.c_void_p)
         weakref.finalize(self, destroy, self._pipeline).atexit = False
         self._entries = {
@@ -95,7 +95,7 @@ class Native(Engine):
         tilings = [n for *numbers, tile in (single, many) for n in (*numbers, *tile)]
         run = np.array([self._state.ctypes.data, self._pipeline, *tilings], np.int64)
         typed = _typed(function, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
-        return _Entry(typed, run, run.ctypes.data, single, many)
+        return _Entry(typed, run, ctypes.c_void_p(run.ctypes.data), single, many)
 
     def storage(self, static: Static) -> Array:
         field: Array = self._state[self._fields[Buffer.of(static)]]
@@ -105,10 +105,7 @@ class Native(Engine):
         function, _, address, _, _ = self._entries[routine]
         flag = None if until is None else self.storage(until).ctypes.data
         with self._running:
-            calls = function(address, steps, flag)
-        if calls < 0:
-            raise _no_scratch()
-        return calls
+            return function(address, steps, flag)
 
     def batch(self, routine: Routine) -> int:
         extents, per_pass = self._plan.grid.extents, self._entries[routine].many.steps
@@ -135,9 +132,3 @@ def _survive_forks(library: ctypes.CDLL) -> None:
     if pause and (address := ctypes.cast(pause, ctypes.c_void_p).value) not in _PAUSED_RUNTIMES:
         _PAUSED_RUNTIMES.add(address)
         os.register_at_fork(before=lambda: pause(_SOFT_PAUSE))
-
-
-def _no_scratch() -> OutOfMemoryError:
-    return OutOfMemoryError(
-        "there is no memory left for the threads' tiles.", "use fewer threads or steps per pass."
-    )

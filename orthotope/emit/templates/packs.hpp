@@ -55,13 +55,15 @@ struct Pack {
   OM_INLINE friend Test operator==(Pack a, Pack b) { return {a.v[k] == b.v[k]...}; }
   OM_INLINE friend Test operator!=(Pack a, Pack b) { return {a.v[k] != b.v[k]...}; }
   OM_INLINE friend Pack fabs(Pack a) { return {Vector(Bits(a.v[k]) & ~Bits(-Vector{}))...}; }
-  OM_INLINE friend Pack sqrt(Pack a) {
-    return {roots(a.v[k], std::make_index_sequence<sizeof(Vector) / sizeof(T)>())...};
-  }
+  OM_INLINE friend Pack sqrt(Pack a) { return {roots(a.v[k])...}; }
 
-  template <size_t... lane>
-  OM_INLINE static Vector roots(Vector a, std::index_sequence<lane...>) {
-    return Vector{::sqrt(a[lane])...};
+  OM_INLINE static Vector roots(Vector a) {
+    Vector root{};
+    #pragma GCC unroll 16
+    for (size_t n = 0; n < sizeof(a) / sizeof(T); ++n) {
+      root[n] = sizeof(T) == 4 ? T(__builtin_sqrtf(float(a[n]))) : T(__builtin_sqrt(a[n]));
+    }
+    return root;
   }
 };
 
@@ -113,7 +115,7 @@ struct AtPack {
     return Cells::load(row + i + offset);
   }
   OM_INLINE Cells all(T value) const { return value; }
-  OM_INLINE void prefetch(const T* row) const { __builtin_prefetch(row + i + 12 * lanes); }
+  OM_INLINE void prefetch(const T* row) const { __builtin_prefetch(row + i + 10 * lanes); }
   OM_INLINE void store(T* row, Cells value) const { value.store(row + i); }
 
   // For a body that overwrites its input, where a cell that is done twice would come out wrong.

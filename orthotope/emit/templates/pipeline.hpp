@@ -19,6 +19,13 @@ OM_INLINE void finish_stores() {
 #endif
 }
 
+template <class T>
+OM_INLINE void swap(T& a, T& b) {
+  const T first = a;
+  a = b;
+  b = first;
+}
+
 // How a run is divided. It changes the speed and no result.
 template <int D>
 struct Tiling {
@@ -72,15 +79,26 @@ class Pipeline {
     Index cost;  // per cell
   };
 
-  Tiling<D> tiling{};
-  std::vector<Worker> workers;
+  // No standard container is used, because their headers would double the time to compile.
+  struct Workers {
+    Worker* const first;
+    const Index count;
 
-  explicit Pipeline(Index threads) : workers(size_t(threads)) {}
+    Worker* begin() const { return first; }
+    Worker* end() const { return first + count; }
+  };
+
+  Tiling<D> tiling{};
+  const Workers workers;
+
+  explicit Pipeline(Index threads) : workers{new Worker[size_t(threads)](), threads} {}
+  Pipeline(const Pipeline&) = delete;
+  ~Pipeline() { delete[] workers.first; }
 
   OM_INLINE void submit(const Stage& stage, const State& state) {
     if (tiling.depth == 1) return run_alone(stage, state, 0);
-    waiting_.push_back({stage, state});
-    if (Index(waiting_.size()) >= tiling.depth) finish();
+    jobs_[depth_++] = {stage, state};
+    if (depth_ >= minimum(tiling.depth, deepest)) finish();
   }
 
   // `undivided` has a bit for each axis that threads must not share.
@@ -90,14 +108,14 @@ class Pipeline {
     if (amount == 0) return;
     if (amount < 2 * tiling.grain) {
       const FloatMode<State::flushes_subnormals> mode;
-      return stage.run(state, stage.domain, workers[0]);
+      return stage.run(state, stage.domain, *workers.first);
     }
-    waiting_.push_back({stage, state});
+    jobs_[depth_++] = {stage, state};
     pass(undivided);
   }
 
   OM_INLINE void finish() {
-    if (!waiting_.empty()) pass(0);
+    if (depth_ > 0) pass(0);
   }
 
  private:
@@ -106,12 +124,9 @@ class Pipeline {
     State state;  // the pointers and scalars of the moment when it was submitted
   };
 
-  struct Piece {
-    Index along[D];
-  };
-
-  std::vector<Job> waiting_;
-  std::vector<Piece> phases_[D + 1];  // by their number of triangles
+  static constexpr Index deepest = 128;
+  Job jobs_[deepest];
+  Index depth_ = 0;
   Slicing axes_[D];
   int order_[D];  // the axes along which tiles follow each other, fastest first
 
@@ -121,39 +136,50 @@ class Pipeline {
     return amount;
   }
 
-  void pass(unsigned undivided) {
+  OM_COLD void pass(unsigned undivided) {
     Index amount = 0;
-    for (const Job& job : waiting_) amount += work(job.stage);
+    for (Index k = 0; k < depth_; ++k) amount += work(jobs_[k].stage);
     const int threads = int(maximum(Index(1), minimum(tiling.threads, amount / tiling.grain)));
     slice(threads, undivided);
-    list_pieces();
+    int phases = 1;
+    for (const Slicing& axis : axes_) phases += axis.pieces() > axis.chunks;
     #pragma omp parallel num_threads(threads) if (threads > 1)
-    for (const std::vector<Piece>& phase : phases_) {
-      if (phase.empty()) continue;
+    for (int phase = 0; phase < phases; ++phase) {
       #pragma omp for schedule(static, 1)
-      for (int thread = 0; thread < threads; ++thread) {
-        const FloatMode<State::flushes_subnormals> mode;
-        Worker& worker = workers[size_t(thread)];
-        worker.bypass = tiling.bypass;
-        for (size_t k = size_t(thread); k < phase.size(); k += size_t(threads)) {
-          sweep(phase[k], worker);
-        }
-        worker.bypass = false;
-        finish_stores();
-      }
+      for (int thread = 0; thread < threads; ++thread) do_share(phase, thread, threads);
     }
-    waiting_.clear();
+    depth_ = 0;
   }
 
-  void slice(Index threads, unsigned undivided) {
-    const Index depth = Index(waiting_.size());
+  // A phase has the pieces that are triangles along so many axes. They are dealt out in turn.
+  OM_COLD void do_share(int phase, int thread, int threads) const {
+    const FloatMode<State::flushes_subnormals> mode;
+    Worker& worker = workers.first[thread];
+    worker.bypass = tiling.bypass;
+    Index count = 1, dealt = 0;
+    for (const Slicing& axis : axes_) count *= axis.pieces();
+    for (Index number = 0; number < count; ++number) {
+      Index piece[D], rest = number, triangles = 0;
+      for (int a = 0; a < D; ++a) {
+        piece[a] = rest % axes_[a].pieces();
+        rest /= axes_[a].pieces();
+        triangles += axes_[a].is_triangle(piece[a]);
+      }
+      if (triangles == phase && dealt++ % threads == thread) sweep(piece, worker);
+    }
+    worker.bypass = false;
+    finish_stores();
+  }
+
+  OM_COLD void slice(Index threads, unsigned undivided) {
+    const Index depth = depth_;
     int fast = 0, slow = D;
     for (int a = 0; a < D; ++a) {
       Index radius = 0;
-      for (const Job& job : waiting_) radius = maximum(radius, job.stage.radius[a]);
+      for (Index k = 0; k < depth; ++k) radius = maximum(radius, jobs_[k].stage.radius[a]);
       order_[radius > 0 ? fast++ : --slow] = a;
       Slicing& axis = axes_[a];
-      axis.cells = depth > 1 ? Range{0, waiting_[0].state.extent[a]} : waiting_[0].stage.domain[a];
+      axis.cells = depth > 1 ? Range{0, jobs_[0].state.extent[a]} : jobs_[0].stage.domain[a];
       axis.align = a + 1 == D ? tiling.align : 1;
       axis.skew = depth > 1 ? -(-radius & -axis.align) : 0;
       axis.tile = tiling.tile[a];
@@ -165,7 +191,7 @@ class Pipeline {
         --axis.chunks;
       }
       threads /= axis.chunks;
-      if (axis.chunks == 1 && (axis.tile >= waiting_[0].state.extent[a] || most == 0)) {
+      if (axis.chunks == 1 && (axis.tile >= jobs_[0].state.extent[a] || most == 0)) {
         axis.skew = 0;
         axis.tile = maximum(n, Index(1));
       }
@@ -173,37 +199,21 @@ class Pipeline {
     }
   }
 
-  void list_pieces() {
-    Index count = 1;
-    for (const Slicing& axis : axes_) count *= axis.pieces();
-    for (std::vector<Piece>& phase : phases_) phase.clear();
-    for (Index number = 0; number < count; ++number) {
-      Piece piece;
-      Index rest = number, triangles = 0;
-      for (int a = 0; a < D; ++a) {
-        piece.along[a] = rest % axes_[a].pieces();
-        rest /= axes_[a].pieces();
-        triangles += axes_[a].is_triangle(piece.along[a]);
-      }
-      phases_[triangles].push_back(piece);
-    }
-  }
-
-  void sweep(const Piece& piece, Worker& worker) const {
-    const Index last = Index(waiting_.size()) - 1;
+  OM_COLD void sweep(const Index (&piece)[D], Worker& worker) const {
+    const Index last = depth_ - 1;
     Index corner[D], start[D], stop[D];
     for (int a = 0; a < D; ++a) {
-      corner[a] = start[a] = axes_[a].at(piece.along[a], 0).lo;
-      stop[a] = axes_[a].at(piece.along[a], last).hi + last * axes_[a].skew;
+      corner[a] = start[a] = axes_[a].at(piece[a], 0).lo;
+      stop[a] = axes_[a].at(piece[a], last).hi + last * axes_[a].skew;
     }
     for (int turned = 0; turned < D;) {
       for (Index stage = 0; stage <= last; ++stage) {
         Box box;
         for (int a = 0; a < D; ++a) {
           const Index lo = corner[a] - stage * axes_[a].skew;
-          box[a] = axes_[a].at(piece.along[a], stage) & Range{lo, lo + axes_[a].tile};
+          box[a] = axes_[a].at(piece[a], stage) & Range{lo, lo + axes_[a].tile};
         }
-        run(waiting_[size_t(stage)], box, 0, worker);
+        run(jobs_[stage], box, 0, worker);
       }
       for (turned = 0; turned < D; ++turned) {
         const int a = order_[turned];
@@ -214,7 +224,7 @@ class Pipeline {
   }
 
   // Runs a job on what lies in its domain. From axis `a` on, cells below zero may have to wrap.
-  void run(const Job& job, Box& box, int a, Worker& worker) const {
+  OM_COLD void run(const Job& job, Box& box, int a, Worker& worker) const {
     if (a == D) return job.stage.run(job.state, box, worker);
     const Range cells = box[a];
     const Index n = axes_[a].cells.hi;

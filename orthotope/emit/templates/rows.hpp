@@ -88,22 +88,44 @@ inline const T* gather(T* memory, Range cells, Range has, Together together, Val
   return copy;
 }
 
+// For the few cells of an edge, a call of memcpy would take longer than the copy.
+template <class T>
+OM_INLINE void copy_cells(T* to, const T* from, Range cells) {
+  typedef T Block __attribute__((vector_size(32), aligned(sizeof(T))));
+  constexpr Index block = sizeof(Block) / sizeof(T);
+  const Index last = cells.hi - block;
+  // The empty asm keeps the compiler from making that call of either loop.
+  if (last < cells.lo) {
+    for (Index i = cells.lo; i < cells.hi; ++i) {
+      to[i] = from[i];
+      asm("");
+    }
+    return;
+  }
+  for (Index i = cells.lo; i < last; i += block) {
+    *(Block*)(to + i) = *(const Block*)(from + i);
+    asm("");
+  }
+  *(Block*)(to + last) = *(const Block*)(from + last);
+}
+
 // Copies `cells` of a row of n cells that repeats without end.
 template <class T>
 inline void copy_padded(T* copy, Range cells, const T* row, Index n) {
-  for (Index i = cells.lo, j = wrap(i, n); i < cells.hi; i += n - j, j = 0) {
-    memcpy(copy + i, row + j, sizeof(T) * size_t(minimum(cells.hi - i, n - j)));
+  if (cells.lo < -n || cells.hi > 2 * n) {
+    for (Index i = cells.lo; i < cells.hi; ++i) copy[i] = row[wrap(i, n)];
+    return;
   }
+  copy_cells(copy, row + n, cells & Range{-n, 0});
+  copy_cells(copy, row, cells & Range{0, n});
+  copy_cells(copy, row - n, cells & Range{n, 2 * n});
 }
 
 // Copies `cells` of a row of n cells that has a rule at each end.
 template <class T, class Lower, class Upper>
 inline void copy_padded(T* copy, Range cells, const T* row, Index n, Lower lower, Upper upper) {
-  const Range inside = cells & Range{0, n};
   const auto at = [&](Index j) { return row[j]; };
-  if (inside.size() > 0) {
-    memcpy(copy + inside.lo, row + inside.lo, sizeof(T) * size_t(inside.size()));
-  }
+  copy_cells(copy, row, cells & Range{0, n});
   for (Index i = cells.lo; i < cells.hi && i < 0; ++i) copy[i] = pad(i, n, lower, upper, at);
   for (Index i = maximum(cells.lo, n); i < cells.hi; ++i) copy[i] = pad(i, n, lower, upper, at);
 }
