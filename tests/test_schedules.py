@@ -69,7 +69,7 @@ def check_leapfrog(dtype, shape, steps, schedule=None):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_explicit_vectors_give_numpys_bits_for_every_length_of_row(compiler, dtype):
-    for length in (1, 7, 8, 15, 16, 17, 31, 33, 96, 97, 111, 127, 1024, 1025, 2055):
+    for length in (1, 7, 8, 15, 16, 17, 31, 33, 96, 97, 111, 127, 1024, 1025, 8200):
         sim = check_leapfrog(dtype, (3, length), 2)
     assert (
         "in_packs<" in sim.source and "omp simd\n" not in sim.source.split("}  // namespace om")[1]
@@ -122,6 +122,25 @@ def test_vector_forms_of_the_maths_library_are_within_four_ulps(compiler, dtype)
     with np.errstate(all="ignore"):
         exact = np.array([f(sim["x"].astype(np.longdouble)) for f in functions.values()], dtype)
     np.testing.assert_allclose(sim["y"], exact, rtol=4 * np.finfo(dtype).eps, atol=1e-44)
+
+
+@pytest.mark.parametrize(("dtype", "ends"), [("float32", (-110, 95)), ("float64", (-760, 720))])
+def test_exp_in_explicit_vectors_is_within_two_ulps_from_underflow_to_overflow(
+    compiler, dtype, ends
+):
+    m = om.Machine("Exp", 1)
+    x = m.array("x", dtype)
+    m.kernel(lambda b: b.store(x, om.exp(b.load(x))), name="k")
+    special = [0, 1e-30, np.inf, -np.inf, np.nan, 1e30, -1e30]
+    numbers = np.r_[special, np.linspace(*ends, 100_000), np.linspace(-1, 1, 1000)].astype(dtype)
+    for math in ("strict", "fused"):
+        sim = m.build(len(numbers), "cyclic", math=math)
+        sim["x"] = numbers
+        sim.run("k")
+        with np.errstate(all="ignore"):
+            exact, limits = np.exp(numbers.astype(np.longdouble)).astype(dtype), np.finfo(dtype)
+        assert "in_packs<" in sim.source
+        np.testing.assert_allclose(sim["x"], exact, 2 * limits.eps, limits.smallest_subnormal)
 
 
 @pytest.mark.skipif(not X86 or platform.libc_ver()[0] != "glibc", reason="needs glibc's libmvec")

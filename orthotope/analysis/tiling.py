@@ -14,8 +14,12 @@ from .plan import Plan
 from .roofline import Roofline
 from .stages import Stage
 from .targets import Cpu
+from .vectors import lanes
 
-_ROW = 1024  # the most cells of a row that scratch memory holds
+_ROW_LINES = 256  # the most cache lines of a row that scratch memory holds
+_SHORTEST_ROW = 256  # that a tile with rings should have
+_RIMS = 8  # how many times wider than its rim that tile should be
+_MOST_SCRATCH = 2**23
 _GRAIN = 200_000  # the operations that repay waking a thread
 _STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _DEEPEST = 128  # stages in a pass, as in pipeline.hpp
@@ -100,11 +104,18 @@ def scratch_tile(stage: Stage, cpu: Cpu) -> dict[int, int]:
     """The most cells that a stage takes at once along the axes that its scratch memory spans."""
     inner, stream = stage.axes[-1], stage.stream
     across = [] if stream is None else [axis for axis in stage.axes[:-1] if axis > stream]
-    column = sum(ring.term.dtype.itemsize * planes for ring, planes in stage.planes.items())
-    cells = cpu.private_cache // 2 // max(column, 1)
-    row = _power_of_two(min(_ROW, max(cells // 16 ** len(across), 64)))
-    side = max(4, int((cells / row) ** (1 / len(across)))) if across else 0
-    return dict.fromkeys(across, side) | {inner: row}
+    longest = _ROW_LINES * max(lanes(stage, group) for group in stage.groups)
+    column = max(sum(ring.term.dtype.itemsize * n for ring, n in stage.planes.items()), 1)
+    cells = cpu.private_cache // 2 // column
+    if not across:
+        return {inner: _power_of_two(min(longest, max(cells, 64)))}
+    # A ring's rim is computed again by each tile. That costs more than a slower cache does.
+    rim = max(high - low for g in stage.groups for low, high in (g.reach[a] for a in across))
+    room = min(cpu.shared_cache, _MOST_SCRATCH) // column
+    cells = max(cells, min(_SHORTEST_ROW * (_RIMS * rim) ** len(across), room))
+    row = max(cells // max(_RIMS * rim, 16) ** len(across), _SHORTEST_ROW // len(across) ** 2)
+    row = _power_of_two(min(longest, max(row, 64)))
+    return dict.fromkeys(across, max(4, int((cells / row) ** (1 / len(across))))) | {inner: row}
 
 
 def _power_of_two(most: int) -> int:

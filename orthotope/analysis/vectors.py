@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..builder.dtypes import BOOL, DType, kind
 from ..builder.graph import Apply, Cast, Offset
 from ..builder.operations import COMPARISONS
+from .costs import group_operations
 from .stages import Group, Stage
 from .terms import Buffer, Read, Term
 
@@ -12,7 +13,7 @@ LINE = 64  # bytes in a cache line, and in the widest vector
 
 _ON_MASKS = {"bitwise_and", "bitwise_or", "bitwise_xor", "invert"}
 _ON_PACKS = {"add", "subtract", "multiply", "divide", "negative", "absolute", "fabs", "sqrt"}
-_ON_PACKS |= {"where", "minimum", "maximum", "fmin", "fmax", "isnan", *COMPARISONS}
+_ON_PACKS |= {"where", "minimum", "maximum", "fmin", "fmax", "isnan", "exp", *COMPARISONS}
 
 
 def _along_row(stage: Stage, group: Group) -> list[Term]:
@@ -34,7 +35,7 @@ def lanes(stage: Stage, group: Group) -> int:
 def pack_type(stage: Stage, group: Group) -> DType | None:
     """The float in which the loop can be written with explicit vectors, if there is one.
 
-    Loops that mix types or call the maths library are left to the compiler's vectoriser.
+    Loops that mix types or call other functions are left to the compiler's vectoriser.
     """
     (dtype, *others) = _types(stage, group)
     if others or kind(dtype) != 2 or any(output.mask for output in group.outputs):
@@ -47,6 +48,11 @@ def _has_packed_form(term: Term) -> bool:
     if isinstance(term.op, Apply):
         return term.op.name in (_ON_MASKS if term.args[-1].term.dtype == BOOL else _ON_PACKS)
     return isinstance(term.op, Cast)
+
+
+def needs_alignment(group: Group) -> bool:
+    """Whether its loads set the pace, so that aligning them repays one more vector in each row."""
+    return group_operations(group) < 3 * sum(1 for _ in group.accesses())
 
 
 def leading_reads(stage: Stage) -> set[tuple[Group, Read, Offset]]:

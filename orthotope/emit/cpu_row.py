@@ -14,7 +14,7 @@ from functools import partial, reduce
 from ..analysis.boxes import WHOLE, Reach, Span, hull, spans_of
 from ..analysis.stages import Group, Ring
 from ..analysis.terms import Buffer, Coordinate, Output, Read, Ref
-from ..analysis.vectors import LINE, lanes
+from ..analysis.vectors import LINE, lanes, needs_alignment
 from ..builder.dtypes import INT64, DType
 from ..builder.graph import Offset
 from ..builder.operations import identity
@@ -91,9 +91,10 @@ class _Row:
             body += ir.guarded([value_of[output.mask]] if output.mask else [], [store])
 
         whole_row: ir.Expr = tile(self.inner)
-        if group.rings:  # rings have room to spare, so their rows are whole, aligned vectors
+        if group.rings:  # rings have room to spare, so their rows are whole vectors
             needed = grown(whole_row, group.reach[self.inner])
-            whole_row = ir.call(f"om::in_vectors<{self.lanes}>", needed, lo(whole_row))
+            origin = lo(whole_row if needs_alignment(group) else needed)
+            whole_row = ir.call(f"om::in_vectors<{self.lanes}>", needed, origin)
         loop = self._loop(_SPAN if self.overhanging else _ROW, body)
         if self.overhanging:
             loop = ir.Each("const Range", _SPAN, self._spans(), [*self.per_span, loop])

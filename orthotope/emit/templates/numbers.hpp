@@ -74,12 +74,15 @@ OM_INLINE T sign(T a) { return a > 0 ? T(1) : is_negative(a) ? T(-1) : a == 0 ? 
 template <bool greater, class T>
 OM_INLINE T further(T a, T b) { return (greater ? b > a : b < a) ? b : a; }
 
+template <class T>
+OM_INLINE T unless_nan(T test, T a) { return isnan(test) ? test : a; }
+
 // A NaN on either side is passed on.
 template <class T>
-OM_INLINE T minimum(T a, T b) { return where(isnan(b), b, further<false>(a, b)); }
+OM_INLINE T minimum(T a, T b) { return unless_nan(b, further<false>(a, b)); }
 
 template <class T>
-OM_INLINE T maximum(T a, T b) { return where(isnan(b), b, further<true>(a, b)); }
+OM_INLINE T maximum(T a, T b) { return unless_nan(b, further<true>(a, b)); }
 
 // A NaN on one side is dropped.
 template <class T>

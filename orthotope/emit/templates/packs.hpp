@@ -57,6 +57,30 @@ struct Pack {
   OM_INLINE friend Pack fabs(Pack a) { return {Vector(Bits(a.v[k]) & ~Bits(-Vector{}))...}; }
   OM_INLINE friend Pack sqrt(Pack a) { return {roots(a.v[k])...}; }
 
+  // exp(x) is 2^n exp(r), with |r| below ln(2) / 2, where Taylor's series is short.
+  OM_INLINE friend Pack exp(Pack x) {
+    constexpr bool single = sizeof(T) == 4;
+    x = further<false>(further<true>(x, Pack(single ? -104 : -746)), Pack(single ? 89 : 710));
+    const Pack n = x * T(1.4426950408889634) + shifter - shifter;
+    const Pack r = x - n * T(0.693359375) + n * T(2.1219444005469057e-4);
+    const Pack half = n * T(0.5) + shifter;  // two factors reach the subnormals and infinity
+    return series<0, single ? 7 : 13>(r, 1) * two_to(half) * two_to(n - (half - shifter) + shifter);
+  }
+
+  // Adding this rounds to a whole number, which it leaves in the lowest bits.
+  static constexpr T shifter = sizeof(T) == 4 ? 0x1.8p23 : 0x1.8p52;
+
+  OM_INLINE static Pack two_to(Pack shifted) {
+    typedef decltype(wrapping(T{})) Words __attribute__((vector_size(sizeof(Vector))));
+    return {Vector((Words(shifted.v[k]) << (sizeof(T) == 4 ? 23 : 52)) + Words(Vector{} + 1))...};
+  }
+
+  template <int term, int last>
+  OM_INLINE static Pack series(Pack r, double factor) {
+    if constexpr (term == last) return T(factor);
+    else return series<term + 1, last>(r, factor / (term + 1)) * r + T(factor);
+  }
+
   OM_INLINE static Vector roots(Vector a) {
     Vector root{};
     #pragma GCC unroll 16
@@ -90,6 +114,13 @@ OM_INLINE Vector further_lanes(Vector a, Vector b) {
 template <bool greater, class T, int... k>
 OM_INLINE Pack<T, k...> further(Pack<T, k...> a, Pack<T, k...> b) {
   return {further_lanes<greater>(a.v[k], b.v[k])...};
+}
+
+// A lane with every bit set is a NaN, and an `or` is cheaper than a choice.
+template <class T, int... k>
+OM_INLINE Pack<T, k...> unless_nan(Pack<T, k...> test, Pack<T, k...> a) {
+  using Cells = Pack<T, k...>;
+  return {typename Cells::Vector(typename Cells::Bits(a.v[k]) | (test.v[k] != test.v[k]))...};
 }
 
 // Where a loop's body works: on one cell of each row, or on a pack of them.

@@ -11,12 +11,16 @@ struct Cursor {
   OM_INLINE bool operator!=(Index end) const { return piece.lo < end; }
 };
 
-// Cuts a range into pieces of at most `most` cells.
+// Cuts a range into pieces of at most `limit` cells, of about one size.
 struct Tiles {
   Range whole;
   Index most;
 
-  Tiles(Range range, Index limit) : whole(range), most(limit) {}
+  Tiles(Range range, Index limit) : whole(range), most(limit) {
+    if (range.size() <= limit) return;
+    const Index pieces = (range.size() - 1) / limit + 1, line = limit % 64 ? 1 : 64;
+    most = ((range.size() - 1) / (pieces * line) + 1) * line;
+  }
   Index end_of(Index i) const { return i + most < whole.hi ? i + most : whole.hi; }
   Cursor<Tiles> begin() const { return {*this, {whole.lo, end_of(whole.lo)}}; }
   Index end() const { return whole.hi; }
