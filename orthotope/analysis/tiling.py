@@ -18,7 +18,7 @@ from .vectors import lanes
 
 _ROW_LINES = 256  # the most cache lines of a row that scratch memory holds
 _SHORTEST_ROW = 256  # that a tile with rings should have
-_RIMS = 8  # how many times wider than its rim that tile should be
+_RIMS = 4  # how many times wider than its rim that tile should be
 _MOST_SCRATCH = 2**23
 _GRAIN = 200_000  # the operations that repay waking a thread
 _STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)

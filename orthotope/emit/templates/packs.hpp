@@ -64,7 +64,10 @@ struct Pack {
     const Pack n = x * T(1.4426950408889634) + shifter - shifter;
     const Pack r = x - n * T(0.693359375) + n * T(2.1219444005469057e-4);
     const Pack half = n * T(0.5) + shifter;  // two factors reach the subnormals and infinity
-    return series<0, single ? 7 : 13>(r, 1) * two_to(half) * two_to(n - (half - shifter) + shifter);
+    const Pack first = two_to(half), second = two_to(n - (half - shifter) + shifter);
+    const Pack square = r * r, even = series<2, single ? 6 : 12>(square, 1. / 2);
+    const Pack odd = series<3, single ? 7 : 13>(square, 1. / 6);
+    return (first + (r + square * (even + r * odd)) * first) * second;
   }
 
   // Adding this rounds to a whole number, which it leaves in the lowest bits.
@@ -75,10 +78,12 @@ struct Pack {
     return {Vector((Words(shifted.v[k]) << (sizeof(T) == 4 ? 23 : 52)) + Words(Vector{} + 1))...};
   }
 
+  // Every other term, so that two short chains of instructions run side by side.
   template <int term, int last>
-  OM_INLINE static Pack series(Pack r, double factor) {
+  OM_INLINE static Pack series(Pack square, double factor) {
+    [[maybe_unused]] const double next = factor / (term + 1) / (term + 2);
     if constexpr (term == last) return T(factor);
-    else return series<term + 1, last>(r, factor / (term + 1)) * r + T(factor);
+    else return T(factor) + square * series<term + 2, last>(square, next);
   }
 
   OM_INLINE static Vector roots(Vector a) {
