@@ -81,7 +81,7 @@ def test_explicit_vectors_give_numpys_bits_for_every_length_of_row(compiler, dty
 def test_the_default_schedule_of_a_grid_beyond_the_caches(tiny_caches, shape, in_place):
     for steps in (1, 5):
         sim = check_leapfrog("float32", shape, steps, om.Schedule(in_place=in_place))
-    assert "stores past the caches" in sim.explain()
+    assert "store past the caches" in sim.explain()
 
 
 @pytest.mark.parametrize("seed", [100, 102, 105, 111])
@@ -172,6 +172,10 @@ def tiling(update, shape, cpu, many_steps=True):
     m = om.Machine("Example", len(shape))
     u = m.array("u")
     kernel = m.kernel(lambda b: b.store(u, update(b.load(u))), name="step")
+    return planned(m, kernel, shape, cpu, many_steps)
+
+
+def planned(m, kernel, shape, cpu, many_steps=True):
     program = m._program()
     plan = make_plan(
         program, make_grid(program, shape, "cyclic", None), cpu, om.Schedule(), "fused"
@@ -192,9 +196,28 @@ def test_steps_share_a_pass_only_where_memory_is_the_limit():
     assert tiling(lambda u: smooth(u) / om.reduce(u, "max"), large, cpu).steps == 1
 
 
+@pytest.mark.parametrize("shape", [(10**6, 3), (10**7, 1), (4096, 4096, 1), (20,) * 6])
+def test_short_rows_do_not_make_tiny_tiles(shape):
+    assert np.prod(tiling(lambda u: u / 2 + 1, shape, Cpu(threads=2)).tile) >= 1000
+
+
+def test_two_halves_share_passes_as_a_whole_grid_does():
+    m = om.Machine("Halves", 2)
+    u, v = m.array("u"), m.array("v")
+
+    @m.kernel
+    def step(b):
+        b.store(u, b.load(v)[1, 0], region=np.s_[:4096])
+        b.store(u, b.load(v)[0, 1], region=np.s_[4096:])
+
+    assert planned(m, step, (8192, 8192), Cpu(threads=2)).steps > 1
+
+
 def test_tiles_follow_the_caches_and_passes_leave_work_for_every_thread():
-    small, large = (tiling(smooth, (400, 400, 400), Cpu(2, n, 8 * n)) for n in (2**17, 2**21))
-    assert np.prod(small.tile) * small.steps < np.prod(large.tile) * large.steps
+    small, large = (
+        tiling(smooth, (400, 400, 400), Cpu(2, n, 8 * n), many_steps=False) for n in (2**17, 2**21)
+    )
+    assert np.prod(small.tile) < np.prod(large.tile)
     crowded = tiling(smooth, (128, 128, 2048), Cpu(threads=256))
     assert (128 // (2 * crowded.steps)) ** 2 >= 256
 

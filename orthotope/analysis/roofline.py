@@ -8,7 +8,7 @@ a pass, or only the planes that one stage reads at a time.
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -50,8 +50,8 @@ class Roofline:
         self._shifted = 0.0  # that other cells read too
         self._revisited = 0.0  # that are read again from older planes
         self._window = 0.0  # that a stage must keep so as not to miss those
-        arrays: set[Stream] = set()
-        written: set[Stream] = set()
+        arrays: dict[Stream, float] = defaultdict(float)  # how much of each the stages cover
+        written: dict[Stream, float] = defaultdict(float)
         for stage, calls in Counter(stage for _, stage in stages).items():
             share = cell_count(stage, extents) / self._cells
             reads, writes = streams(stage, kernels[stage])
@@ -63,11 +63,14 @@ class Roofline:
             older = sum(_cell_bytes(b) * np.ptp(reach[self.stream]) for b, reach in reaches)
             self._shifted += calls * share * shifted
             self._revisited += calls * share * older
-            if share > 0.5:
-                arrays |= reads | writes
-                written |= writes
-                self._window = max(self._window, size_of(reads | writes) + older)
-        self._held, self._written = size_of(arrays), size_of(written)
+            self._window = max(self._window, share * (size_of(reads | writes) + older))
+            for covered, each in [(arrays, reads | writes), (written, writes)]:
+                for stream in each:
+                    covered[stream] = min(covered[stream] + share, 1)
+        self._held, self._written = (
+            sum(size_of([stream]) * part for stream, part in each.items())
+            for each in (arrays, written)
+        )
         self.state_bytes = self._held * self._cells
 
     def cycles(self, depth: int, tiles: Array) -> Array:

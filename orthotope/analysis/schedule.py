@@ -22,7 +22,7 @@ class Schedule:
     explicit_vectors: bool = True  # if False, the C++ compiler vectorises every loop
 
     def __post_init__(self) -> None:
-        one_of(self.keep, "choice for keep", ("auto", "all", "none"))
+        one_of(self.keep, "`keep` option", ("auto", "all", "none"))
         if self.tile is not None:
             object.__setattr__(self, "tile", whole_numbers(self.tile, "a tile's size", least=1))
         if self.steps_per_pass is not None:

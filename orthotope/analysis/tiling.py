@@ -23,7 +23,7 @@ _MOST_SCRATCH = 2**23
 _GRAIN = 200_000  # the operations that repay waking a thread
 _STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _DEEPEST = 128  # stages in a pass, as in pipeline.hpp
-_SIDES = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 128, 256)
+_SIDES = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 128, 256, 1024, 4096)
 _ROWS = (128, 256, 512, 1024, 2048, 4096, 16384)
 
 
@@ -39,8 +39,10 @@ class Tiling(NamedTuple):
     tile: tuple[int, ...]
 
     def __str__(self) -> str:
-        tile, stores = " × ".join(map(str, self.tile)), ", stores past the caches" * self.bypass
-        return f"{self.steps} step(s) per pass, tiles of {tile}, {self.threads} thread(s){stores}"
+        return (
+            f"{self.steps} step(s) per pass, tiles of {' × '.join(map(str, self.tile))}, "
+            f"up to {self.threads} thread(s)" + ", may store past the caches" * self.bypass
+        )
 
 
 def choose_tiling(plan: Plan, routine: Routine, many_steps: bool) -> Tiling:
@@ -54,7 +56,9 @@ def choose_tiling(plan: Plan, routine: Routine, many_steps: bool) -> Tiling:
         depth, tile = depths[0], schedule.tile or extents
     else:
         tiles = np.array(
-            [[*map(min, schedule.tile, extents)]] if schedule.tile else [*_tiles(model)]
+            [[*map(min, schedule.tile, extents)]]
+            if schedule.tile
+            else [*dict.fromkeys(_tiles(model))]
         )
         times = np.array([model.cycles(depth, np.minimum(tiles, extents)) for depth in depths])
         # The model is not exact, so a deeper pass must be clearly better.
@@ -90,11 +94,13 @@ def _depths(stages: list[Stage], asked: int | None, many_steps: bool) -> list[in
 def _tiles(model: Roofline) -> Iterator[tuple[int, ...]]:
     """Larger ones first, which win a tie. The axes between the stream and the row share a size."""
     *outer, length = model.extents
-    sides = [max(model.extents), *reversed(_SIDES)]
+    longest = max(outer, default=1)
+    sides = [longest, *(side for side in reversed(_SIDES) if side < longest)]
     rows = [length, *(row for row in reversed(_ROWS) if row < length)]
-    for row, planes, side in itertools.product(rows, sides, sides):
+    for row, planes, side, thin in itertools.product(rows, sides, sides, (False, True)):
+        # Along an axis with no shifts, a tile loses nothing by being one cell thick.
         sizes = (
-            1 if not model.radius[axis] else planes if axis == model.stream else side
+            planes if axis == model.stream else 1 if thin and not model.radius[axis] else side
             for axis in range(len(outer))
         )
         yield (*sizes, row)
@@ -109,12 +115,13 @@ def scratch_tile(stage: Stage, cpu: Cpu) -> dict[int, int]:
     cells = cpu.private_cache // 2 // column
     if not across:
         return {inner: _power_of_two(min(longest, max(cells, 64)))}
-    # A ring's rim is computed again by each tile. That costs more than a slower cache does.
-    rim = max(high - low for g in stage.groups for low, high in (g.reach[a] for a in across))
-    room = min(cpu.shared_cache, _MOST_SCRATCH) // column
-    cells = max(cells, min(_SHORTEST_ROW * (_RIMS * rim) ** len(across), room))
-    row = max(cells // max(_RIMS * rim, 16) ** len(across), _SHORTEST_ROW // len(across) ** 2)
-    row = _power_of_two(min(longest, max(row, 64)))
+    row = max(cells // 16 ** len(across), 64)
+    if len(across) == 1:  # each tile computes its rim again, which costs more than a slower cache
+        side = _RIMS * max(high - low for low, high in (g.reach[across[0]] for g in stage.groups))
+        room = min(cpu.shared_cache, _MOST_SCRATCH) // column
+        cells = max(cells, min(_SHORTEST_ROW * side, room))
+        row = max(cells // max(side, 16), _SHORTEST_ROW)
+    row = _power_of_two(min(longest, row))
     return dict.fromkeys(across, max(4, int((cells / row) ** (1 / len(across))))) | {inner: row}
 
 
