@@ -90,15 +90,15 @@ def test_random_programs_with_tiny_caches(tiny_caches, seed):
 
 
 @pytest.mark.parametrize("steps_per_pass", [2, 5, 16])
-@pytest.mark.parametrize("threads", [1, 2, 3, 6])
-def test_any_number_of_steps_shares_passes_between_walls(steps_per_pass, threads):
+@pytest.mark.parametrize(("threads", "rows"), [(1, 200), (2, 200), (6, 200), (2, 3001), (3, 3001)])
+def test_any_number_of_steps_shares_passes_between_walls(steps_per_pass, threads, rows):
     m = om.Machine("Heat", 2)
     u = m.array("u")
     m.kernel(lambda b: b.store(u, (b.load(u)[1, 1] + b.load(u)[-1, 0]) / 2), name="spread")
     m.kernel(lambda b: b.store(u, 3, region=np.s_[5, :]), name="heat")
     m.sequence("step", "spread", "heat")
     schedule = om.Schedule(tile=(7, 32), steps_per_pass=steps_per_pass)
-    sim = m.build((200, 150), [om.Clamp(), "cyclic"], schedule=schedule, threads=threads)
+    sim = m.build((rows, 150), [om.Clamp(), "cyclic"], schedule=schedule, threads=threads)
     sim["u"] = expected = np.random.default_rng(0).random(sim.shape)
     sim.run("step", 23)
     for _ in range(23):
@@ -274,6 +274,16 @@ def test_a_value_that_is_needed_far_along_many_axes_gets_an_array_and_no_ring():
     sim.run("step")
     assert (sim["u"] == 12).all()
     assert "kept between stages" in sim.explain() and "KiB for each thread" in sim.explain()
+
+
+def test_a_float_sum_repeats_bit_for_bit_where_threads_could_share_work_freely():
+    m = om.Machine("Sum", 2)
+    u, total = m.array("u"), m.scalar("total")
+    m.kernel(lambda b: b.store(total, om.reduce(b.load(u), "sum")), name="add")
+    sim = m.build((1000, 300), "cyclic", threads=3, schedule=om.Schedule(tile=(8, 300)))
+    sim["u"] = np.random.default_rng(0).standard_cauchy(sim.shape)
+    assert len({float(sim["total"]) for _ in range(100) if sim.run("add")}) == 1
+    assert sim["total"] == pytest.approx(sim["u"].sum(), rel=1e-10)
 
 
 def test_a_schedule_survives_json():

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 
 from ..analysis.costs import operations
 from ..analysis.explain import summary
+from ..analysis.launches import scalar_totals
 from ..analysis.plan import KernelPlan, Plan
 from ..analysis.stages import Stage
 from ..analysis.targets import Cpu
 from ..analysis.terms import Buffer
 from ..analysis.vectors import pack_type
+from ..builder.dtypes import BOOL
 from ..builder.kernels import Kernel, Routine
 from ..builder.operations import identity
 from . import loops as ir
@@ -110,6 +112,7 @@ class _Module:
             ir.braces("", *domain),
             ir.braces("", *stage.radius),
             operations(stage),
+            ir.Constant(scalar_totals(stage) > 0, BOOL),
         )
         if stage.shares_passes:
             submit = ir.call(ir.Member(_PIPELINE, "submit"), description, STATE)

@@ -77,6 +77,7 @@ class Pipeline {
     Box domain;
     Index radius[D];
     Index cost;  // per cell
+    bool has_totals;  // then each thread must get the same cells every time, for the same bits
   };
 
   // No standard container is used, because their headers would double the time to compile.
@@ -127,6 +128,8 @@ class Pipeline {
   static constexpr Index deepest = 128;
   Job jobs_[deepest];
   Index depth_ = 0;
+  bool in_turn_;
+  Index next_piece_[D + 1];  // for each phase
   Slicing axes_[D];
   int order_[D];  // the axes along which tiles follow each other, fastest first
 
@@ -138,9 +141,15 @@ class Pipeline {
 
   OM_COLD void pass(unsigned undivided) {
     Index amount = 0;
-    for (Index k = 0; k < depth_; ++k) amount += work(jobs_[k].stage);
+    in_turn_ = false;
+    for (Index k = 0; k < depth_; ++k) {
+      amount += work(jobs_[k].stage);
+      in_turn_ |= jobs_[k].stage.has_totals;
+    }
     const int threads = int(maximum(Index(1), minimum(tiling.threads, amount / tiling.grain)));
-    slice(threads, undivided);
+    const bool long_pass = threads > 1 && amount / tiling.grain >= 256 * threads;
+    slice(threads, undivided, long_pass && !in_turn_);
+    for (Index& next : next_piece_) next = threads;
     int phases = 1;
     for (const Slicing& axis : axes_) phases += axis.pieces() > axis.chunks;
     #pragma omp parallel num_threads(threads) if (threads > 1)
@@ -151,12 +160,13 @@ class Pipeline {
     depth_ = 0;
   }
 
-  // A phase has the pieces that are triangles along so many axes. They are dealt out in turn.
-  OM_COLD void do_share(int phase, int thread, int threads) const {
+  // A phase has the pieces that are triangles along so many axes. They are dealt out in turn,
+  // or else to whichever thread is free.
+  OM_COLD void do_share(int phase, int thread, int threads) {
     const FloatMode<State::flushes_subnormals> mode;
     Worker& worker = workers.first[thread];
     worker.bypass = tiling.bypass;
-    Index count = 1, dealt = 0;
+    Index count = 1, dealt = 0, mine = thread;
     for (const Slicing& axis : axes_) count *= axis.pieces();
     for (Index number = 0; number < count; ++number) {
       Index piece[D], rest = number, triangles = 0;
@@ -165,13 +175,17 @@ class Pipeline {
         rest /= axes_[a].pieces();
         triangles += axes_[a].is_triangle(piece[a]);
       }
-      if (triangles == phase && dealt++ % threads == thread) sweep(piece, worker);
+      if (triangles != phase || dealt++ != mine) continue;
+      sweep(piece, worker);
+      if (in_turn_) mine += threads;
+      else mine = __atomic_fetch_add(&next_piece_[phase], 1, __ATOMIC_RELAXED);
     }
     worker.bypass = false;
     finish_stores();
   }
 
-  OM_COLD void slice(Index threads, unsigned undivided) {
+  // Extra chunks let a fast core take work from a slow one, where their cuts cost little.
+  OM_COLD void slice(Index threads, unsigned undivided, bool extra_chunks) {
     const Index depth = depth_;
     int fast = 0, slow = D;
     for (int a = 0; a < D; ++a) {
@@ -191,6 +205,11 @@ class Pipeline {
         --axis.chunks;
       }
       threads /= axis.chunks;
+      if (extra_chunks && axis.chunks > 1) {
+        const Index least = maximum(Index(1), 24 * depth * maximum(radius, axis.skew)) * axis.align;
+        axis.chunks *= maximum(Index(1), minimum(Index(8), n / (least * axis.chunks)));
+        extra_chunks = false;
+      }
       if (axis.chunks == 1 && (axis.tile >= jobs_[0].state.extent[a] || most == 0)) {
         axis.skew = 0;
         axis.tile = maximum(n, Index(1));
