@@ -321,6 +321,20 @@ def test_float32_sums_accumulate_in_float64_and_repeat(backend):
     assert list(totals) == [pytest.approx(math.fsum(data), rel=1e-13)]
 
 
+def test_zero_less_zero_is_not_negative(backend):
+    m = om.Machine("Zeros", 1)
+    n, x, y = m.array("n", "int8"), m.array("x"), m.array("y", components=4)
+
+    @m.kernel
+    def k(b):
+        whole, size = om.cast(b.load(n), "float64"), abs(b.load(x))
+        b.store(y, om.Vector([0.0 - b.load(n), -(whole * 2) + 0.0, 0.0 - size, 0 + -abs(size[1])]))
+
+    sim = m.build(20, "cyclic", backend=backend, math="strict")
+    sim.run("k")
+    assert not np.signbit(sim["y"]).any()
+
+
 def test_strict_neither_fuses_nor_reorders(backend):
     def results(b, x, y):
         return {

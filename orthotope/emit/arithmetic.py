@@ -34,6 +34,8 @@ def c_name(name: str) -> str:
 
 def operation(name: str, dtype: DType, args: Sequence[ir.Expr]) -> ir.Expr:
     """`name` applied to operands of `dtype`."""
+    if kind(dtype) == 2 and name in ("add", "subtract"):
+        args = [_hidden_if_zero(arg) for arg in args]
     if operator := _COMPARISONS.get(name) or [_BOOL, {}, _FLOAT][kind(dtype)].get(name):
         return ir.Infix(operator, *args)
     if kind(dtype) == 0 and name in ("invert", "absolute"):
@@ -43,6 +45,12 @@ def operation(name: str, dtype: DType, args: Sequence[ir.Expr]) -> ir.Expr:
     if kind(dtype) == 2 and name not in _OUR_OWN:
         return ir.call(c_name(name), *args)
     return ir.call(f"om::{name}", *args)
+
+
+def _hidden_if_zero(operand: ir.Expr) -> ir.Expr:
+    """GCC's front end turns 0.0 - x into -x if x cannot be -0.0, which is wrong for x = 0.0."""
+    is_zero = isinstance(operand, ir.Constant) and operand.value == 0
+    return ir.call("om::exactly", operand) if is_zero else operand
 
 
 def conversion(value: ir.Expr, source: DType, target: DType) -> ir.Expr:

@@ -16,6 +16,10 @@ OM_INLINE auto wrapping(T a) {
 template <class T>
 OM_INLINE T where(bool condition, T a, T b) { return condition ? a : b; }
 
+// Keeps a zero from GCC's front end, whose folding can change the sign of a result.
+template <class T>
+OM_INLINE T exactly(T a) { return a; }
+
 template <class T>
 OM_INLINE T infinity() { return T(OM_INFINITY); }
 
