@@ -111,6 +111,8 @@ def _on_packs(ref: Ref, value: ir.Expr, varies: list[bool]) -> ir.Expr:
     if isinstance(ref.term.op, Cast):  # from a bool
         numbers = (ir.Constant(number, ref.term.dtype) for number in (1, 0))
         function, args, varies = "om::where", (*args, *numbers), [True, False, False]
+    elif function == "exp":
+        function = "om::exp"
     elif function == "om::where":
         varies = [True, *varies[1:]]  # a plain bool chooses between packs too
     spread = (

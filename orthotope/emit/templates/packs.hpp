@@ -57,35 +57,6 @@ struct Pack {
   OM_INLINE friend Pack fabs(Pack a) { return {Vector(Bits(a.v[k]) & ~Bits(-Vector{}))...}; }
   OM_INLINE friend Pack sqrt(Pack a) { return {roots(a.v[k])...}; }
 
-  // exp(x) is 2^n exp(r), with |r| below ln(2) / 2, where Taylor's series is short.
-  OM_INLINE friend Pack exp(Pack x) {
-    constexpr bool single = sizeof(T) == 4;
-    x = further<false>(further<true>(x, Pack(single ? -104 : -746)), Pack(single ? 89 : 710));
-    const Pack n = x * T(1.4426950408889634) + shifter - shifter;
-    const Pack r = x - n * T(0.693359375) + n * T(2.1219444005469057e-4);
-    const Pack half = n * T(0.5) + shifter;  // two factors reach the subnormals and infinity
-    const Pack first = two_to(half), second = two_to(n - (half - shifter) + shifter);
-    const Pack square = r * r, even = series<2, single ? 6 : 12>(square, 1. / 2);
-    const Pack odd = series<3, single ? 7 : 13>(square, 1. / 6);
-    return (first + (r + square * (even + r * odd)) * first) * second;
-  }
-
-  // Adding this rounds to a whole number, which it leaves in the lowest bits.
-  static constexpr T shifter = sizeof(T) == 4 ? 0x1.8p23 : 0x1.8p52;
-
-  OM_INLINE static Pack two_to(Pack shifted) {
-    typedef decltype(wrapping(T{})) Words __attribute__((vector_size(sizeof(Vector))));
-    return {Vector((Words(shifted.v[k]) << (sizeof(T) == 4 ? 23 : 52)) + Words(Vector{} + 1))...};
-  }
-
-  // Every other term, so that two short chains of instructions run side by side.
-  template <int term, int last>
-  OM_INLINE static Pack series(Pack square, double factor) {
-    [[maybe_unused]] const double next = factor / (term + 1) / (term + 2);
-    if constexpr (term == last) return T(factor);
-    else return T(factor) + square * series<term + 2, last>(square, next);
-  }
-
   OM_INLINE static Vector roots(Vector a) {
     Vector root{};
     #pragma GCC unroll 16
@@ -126,6 +97,44 @@ template <class T, int... k>
 OM_INLINE Pack<T, k...> unless_nan(Pack<T, k...> test, Pack<T, k...> a) {
   using Cells = Pack<T, k...>;
   return {typename Cells::Vector(typename Cells::Bits(a.v[k]) | (test.v[k] != test.v[k]))...};
+}
+
+// Adding this to a number rounds it to a whole one, which it leaves in the lowest bits.
+template <class T>
+OM_INLINE T shifter() { return T(sizeof(T) == 4 ? 0x1.8p23 : 0x1.8p52); }
+
+template <class T, int... k>
+OM_INLINE Pack<T, k...> two_to(Pack<T, k...> shifted) {
+  using Vector = typename Pack<T, k...>::Vector;
+  typedef decltype(wrapping(T{})) Words __attribute__((vector_size(sizeof(Vector))));
+  return {Vector((Words(shifted.v[k]) << (sizeof(T) == 4 ? 23 : 52)) + Words(Vector{} + 1))...};
+}
+
+// Every other term of exp's series, so that two short chains of instructions run side by side.
+template <int term, int last, class T, int... k>
+OM_INLINE Pack<T, k...> series(Pack<T, k...> square, double factor) {
+  [[maybe_unused]] const double next = factor / (term + 1) / (term + 2);
+  if constexpr (term == last) return T(factor);
+  else return T(factor) + square * series<term + 2, last>(square, next);
+}
+
+template <class T>
+OM_INLINE T exp(T x) { return ::exp(x); }
+
+// exp(x) is 2^n exp(r), with |r| below ln(2) / 2, where Taylor's series is short.
+template <class T, int... k>
+OM_INLINE Pack<T, k...> exp(Pack<T, k...> x) {
+  using Cells = Pack<T, k...>;
+  constexpr bool single = sizeof(T) == 4;
+  const T shift = shifter<T>();
+  x = further<false>(further<true>(x, Cells(single ? -104 : -746)), Cells(single ? 89 : 710));
+  const Cells n = x * T(1.4426950408889634) + shift - shift;
+  const Cells r = x - n * T(0.693359375) + n * T(2.1219444005469057e-4), square = r * r;
+  const Cells half = n * T(0.5) + shift;  // two factors reach the subnormals and infinity
+  const Cells first = two_to(half), second = two_to(n - (half - shift) + shift);
+  const Cells even = series<2, single ? 6 : 12>(square, 1. / 2);
+  const Cells odd = series<3, single ? 7 : 13>(square, 1. / 6);
+  return (first + (r + square * (even + r * odd)) * first) * second;
 }
 
 // Where a loop's body works: on one cell of each row, or on a pack of them.
