@@ -17,14 +17,10 @@ def thread_axes(stage: Stage) -> dict[int, int]:
     return dict(zip(axes, (256,) if len(axes) == 1 else (64, 4, 1), strict=False))
 
 
-def scalar_totals(stage: Stage) -> int:
-    return sum(bool(output.combine) and not output.buffer.axes for output in stage.outputs)
-
-
 def launch_shape(stage: Stage, extents: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The grid and the block. Where the grid cannot cover the domain, each block takes turns."""
     block, spans, grid = thread_axes(stage), spans_of(stage.domain), []
-    budget = MOST_PARTIALS if scalar_totals(stage) else 2**62
+    budget = MOST_PARTIALS if stage.scalar_totals else 2**62
     for (axis, threads), most in zip(block.items(), _MOST_BLOCKS, strict=False):
         grid.append(min(-(-len(spans[axis].at(extents[axis])) // threads), most, budget))
         budget //= max(grid[-1], 1)

@@ -50,6 +50,11 @@ class Stage:
         return self.groups[-1].outputs
 
     @property
+    def scalar_totals(self) -> list[Output]:
+        """The outputs that reduce the whole domain to one number."""
+        return [output for output in self.outputs if output.combine and not output.buffer.axes]
+
+    @property
     def at(self) -> Location:
         return self.outputs[0].origin.at
 

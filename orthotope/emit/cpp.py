@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from ..analysis.costs import operations
 from ..analysis.explain import summary
-from ..analysis.launches import scalar_totals
 from ..analysis.plan import KernelPlan, Plan
 from ..analysis.stages import Stage
 from ..analysis.targets import Cpu
@@ -112,7 +111,7 @@ class _Module:
             ir.braces("", *domain),
             ir.braces("", *stage.radius),
             operations(stage),
-            ir.Constant(scalar_totals(stage) > 0, BOOL),
+            ir.Constant(bool(stage.scalar_totals), BOOL),
         )
         if stage.shares_passes:
             submit = ir.call(ir.Member(_PIPELINE, "submit"), description, STATE)
@@ -138,15 +137,15 @@ class _Module:
         clear: list[ir.Statement] = []
         start: list[ir.Statement] = []
         gather: list[ir.Statement] = []
-        for output in stage.outputs:
-            if output.combine and not output.buffer.axes:
-                name, dtype = self.names[kernel.home(output.buffer)], output.buffer.form.dtype
-                whole, part = ir.Member(STATE, name), ir.Member(WORKER, name)
-                nothing = ir.Constant(identity(output.combine, dtype), dtype)
-                operands = [loaded(each, dtype) for each in (whole, part)]
-                clear.append(ir.Assign(part, nothing))
-                start.append(ir.Assign(whole, nothing))
-                gather.append(ir.Assign(whole, operation(output.combine, dtype, operands)))
+        for output in stage.scalar_totals:
+            assert output.combine is not None
+            name, dtype = self.names[kernel.home(output.buffer)], output.buffer.form.dtype
+            whole, part = ir.Member(STATE, name), ir.Member(WORKER, name)
+            nothing = ir.Constant(identity(output.combine, dtype), dtype)
+            operands = [loaded(each, dtype) for each in (whole, part)]
+            clear.append(ir.Assign(part, nothing))
+            start.append(ir.Assign(whole, nothing))
+            gather.append(ir.Assign(whole, operation(output.combine, dtype, operands)))
         if not clear:
             return [submit]
         workers = ir.Member(_PIPELINE, "workers")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ..analysis.explain import summary
-from ..analysis.launches import MOST_PARTIALS, scalar_totals, thread_axes
+from ..analysis.launches import MOST_PARTIALS, thread_axes
 from ..analysis.plan import KernelPlan, Plan
 from ..analysis.stages import Stage
 from ..analysis.terms import Buffer
@@ -61,7 +61,9 @@ def emit_cuda(plan: Plan) -> CudaSource:
         most_partials=MOST_PARTIALS,
         functions=functions,
     )
-    totals = [scalar_totals(stage) for kernel in plan.kernels.values() for stage in kernel.stages]
+    totals = [
+        len(stage.scalar_totals) for kernel in plan.kernels.values() for stage in kernel.stages
+    ]
     return CudaSource(text, arrays_of(plan), scalars_of(plan), launches, max(totals, default=0))
 
 
@@ -82,7 +84,7 @@ def _kernels(
     head = _head(math.prod(thread_axes(stage).values()))
     function = ir.Function(summary(stage), head, name, pointers + shared + extents, opening + body)
     yield Launch(name, stage, arrays), function
-    if scalar_totals(stage):
+    if stage.scalar_totals:
         comment, body = (
             "Combines the totals of its blocks.",
             finish_totals(stage, kernel, names, _COUNT),

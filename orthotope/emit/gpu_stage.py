@@ -33,10 +33,6 @@ PARTIALS = ir.Name("partials")
 BUILTINS = _THREAD, _BLOCK, _GRID = [ir.Name(x) for x in ("threadIdx", "blockIdx", "gridDim")]
 
 
-def _scalar_totals(stage: Stage) -> list[Output]:
-    return [output for output in stage.outputs if output.combine and not output.buffer.axes]
-
-
 def _nothing(output: Output) -> ir.Constant:
     assert output.combine is not None
     dtype = output.buffer.form.dtype
@@ -51,7 +47,7 @@ def finish_totals(
     stage: Stage, kernel: KernelPlan, names: Globals, count: ir.Expr
 ) -> list[ir.Statement]:
     statements: list[ir.Statement] = []
-    for number, output in enumerate(_scalar_totals(stage)):
+    for number, output in enumerate(stage.scalar_totals):
         target = ir.Member(STATE, names[kernel.home(output.buffer)])
         arguments = target, _nothing(output), PARTIALS, number, count
         statements.append(ir.Do(ir.call(_combiner("finish_total", output), *arguments)))
@@ -67,7 +63,7 @@ class GpuStage:
         self.written = {kernel.home(buffer) for buffer in stage.writes}
         used = [kernel.home(buffer) for buffer in (*stage.reads, *stage.writes) if buffer.axes]
         self.arrays = tuple(dict.fromkeys(used))
-        self.totals = {output: self.locals.fresh("total") for output in _scalar_totals(stage)}
+        self.totals = {output: self.locals.fresh("total") for output in stage.scalar_totals}
 
     def parameters(self) -> list[tuple[str, ir.Name]]:
         found = []

@@ -38,6 +38,7 @@ class _Entry(NamedTuple):
     address: ctypes.c_void_p
     single: Tiling
     many: Tiling
+    batch: int
 
 
 class Native(Engine):
@@ -95,27 +96,31 @@ class Native(Engine):
         tilings = [n for *numbers, tile in (single, many) for n in (*numbers, *tile)]
         run = np.array([self._state.ctypes.data, self._pipeline, *tilings], np.int64)
         typed = _typed(function, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
-        return _Entry(typed, run, ctypes.c_void_p(run.ctypes.data), single, many)
+        batch = self._batch_size(routine, many.steps)
+        return _Entry(typed, run, ctypes.c_void_p(run.ctypes.data), single, many, batch)
 
     def storage(self, static: Static) -> Array:
         field: Array = self._state[self._fields[Buffer.of(static)]]
         return self._arrays[int(field[0])] if static.axes else field
 
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:
-        function, _, address, _, _ = self._entries[routine]
+        entry = self._entries[routine]
         flag = None if until is None else self.storage(until).ctypes.data
         with self._running:
-            return function(address, steps, flag)
+            return entry.function(entry.address, steps, flag)
 
     def batch(self, routine: Routine) -> int:
-        extents, per_pass = self._plan.grid.extents, self._entries[routine].many.steps
+        return self._entries[routine].batch
+
+    def _batch_size(self, routine: Routine, per_pass: int) -> int:
+        extents = self._plan.grid.extents
         stages = [stage for _, stage in self._plan.stages_of(routine)]
         work = 1000 + sum(operations(stage) * cell_count(stage, extents) for stage in stages)
         return per_pass * math.ceil(_BATCH_WORK / (work * per_pass))
 
     def explain(self) -> str:
         def schedule(routine: Routine) -> str:
-            *_, single, many = self._entries[routine]
+            single, many = self._entries[routine].single, self._entries[routine].many
             return str(many) + f"; for a single call, {single}" * (single != many)
 
         return explain(self._plan, schedule, self._scratch)
