@@ -15,7 +15,7 @@ import orthotope as om
 from orthotope.analysis.grid import make_grid
 from orthotope.analysis.plan import make_plan
 from orthotope.analysis.targets import Cpu
-from orthotope.analysis.tiling import choose_tiling
+from orthotope.analysis.tiling import choose_tilings
 from orthotope.runtime import host
 
 X86 = platform.machine() == "x86_64"
@@ -168,6 +168,33 @@ def test_only_fast_math_flushes_subnormals():
         assert (sim["x"] == expected).all()
 
 
+def limiters(xp, a, b, c):
+    low, high = xp.minimum, xp.maximum
+    shared = high(a, c)
+    return [
+        low(high((a + b) / 2, 2 * low(high(a, b), 0)), 2 * high(low(a, b), 0)),
+        high(low(b, c), a + b),  # only the minimum passes on a NaN in c
+        high(a * c, shared),
+        shared,
+        low(abs(b), 0 * low(b, 1)),  # the product makes a NaN of its own
+        high(high(b, np.nan), -b),
+    ]
+
+
+@pytest.mark.parametrize("explicit_vectors", [True, False])
+def test_extremes_that_look_at_one_side_only_still_pass_every_nan_on(explicit_vectors):
+    m = om.Machine("Limiters", 1)
+    x, y = m.array("x", components=3), m.array("y", components=6)
+    m.kernel(lambda b: b.store(y, limiters(om, *b.load(x))), name="k")
+    numbers = np.reshape(np.meshgrid(*[[np.nan, np.inf, -np.inf, 0, 1, -2]] * 3), (3, -1))
+    sim = m.build(6**3, "cyclic", schedule=om.Schedule(explicit_vectors=explicit_vectors))
+    sim["x"] = numbers
+    sim.run("k")
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(sim["y"], limiters(np, *numbers))
+    assert "om::greater" in sim.source
+
+
 def tiling(update, shape, cpu, many_steps=True):
     m = om.Machine("Example", len(shape))
     u = m.array("u")
@@ -180,7 +207,7 @@ def planned(m, kernel, shape, cpu, many_steps=True):
     plan = make_plan(
         program, make_grid(program, shape, "cyclic", None), cpu, om.Schedule(), "fused"
     )
-    return choose_tiling(plan, kernel, many_steps)
+    return choose_tilings(plan, kernel)[many_steps]
 
 
 def smooth(u):

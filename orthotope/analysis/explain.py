@@ -67,10 +67,10 @@ def _stage(number: int, stage: Stage, kernel: KernelPlan) -> Iterator[str]:
     for buffer, reach in stage.reads.items():
         offsets = ", ".join(_offsets(*reach[axis]) for axis in buffer.axes)
         yield f"  reads {buffer.name}" + f" at [{offsets}]" * bool(offsets)
-    rings = Counter((ring.term.origin, planes) for ring, planes in stage.planes.items())
-    for (origin, planes), count in rings.items():
-        name, each = origin.name or "a value", "a ring" if count == 1 else f"{count} rings"
-        yield f"  keeps {name} in {each} of {planes} plane(s) for each thread ({origin.at})"
+    rings = Counter((r.term.origin.name, r.term.origin.at, n) for r, n in stage.planes.items())
+    for (name, at, planes), count in rings.items():
+        each = "a ring" if count == 1 else f"{count} rings"
+        yield f"  keeps {name or 'a value'} in {each} of {planes} plane(s) for each thread ({at})"
     for output in {output.buffer: output for output in stage.outputs}.values():
         yield f"  writes {_result(output)}{_home(output.buffer, kernel)} ({output.origin.at})"
 

@@ -35,6 +35,11 @@ class Group:
     rings: tuple[Ring, ...] = ()
     outputs: tuple[Output, ...] = ()
 
+    @property
+    def results(self) -> list[Ref]:
+        kept = [Ref(ring.term, (0,) * len(self.reach)) for ring in self.rings]
+        return kept + [ref for output in self.outputs for ref in output.needs]
+
     def accesses(self) -> Iterator[tuple[Read | Ring, Offset]]:
         return ((self.inputs[term], offset) for term, offset in self.steps if term in self.inputs)
 
@@ -73,16 +78,27 @@ class Stage:
         return next(shifted, None)
 
     @cached_property
+    def fronts(self) -> tuple[int, ...]:
+        """The axes along which its groups advance together, a row at a time."""
+        return () if self.stream is None else self.axes[self.axes.index(self.stream) : -1]
+
+    @cached_property
+    def ages(self) -> dict[Ring, set[Offset]]:
+        """How far behind a ring's newest cell each of its reads lies."""
+        ages: dict[Ring, set[Offset]] = {ring: set() for ring in self.rings}
+        for group in self.groups:
+            for source, offset in group.accesses():
+                if isinstance(source, Ring):
+                    ends = zip(source.reach, group.reach, offset, strict=True)
+                    ages[source].add(tuple(made - read - n for (_, made), (_, read), n in ends))
+        return ages
+
+    @cached_property
     def planes(self) -> dict[Ring, int]:
-        """How many planes each ring holds: from the newest back to the oldest still read."""
-        planes = dict.fromkeys(self.rings, 1)
-        if (axis := self.stream) is not None:
-            for group in self.groups:
-                for source, offset in group.accesses():
-                    if isinstance(source, Ring):
-                        age = source.reach[axis][1] - group.reach[axis][1] - offset[axis]
-                        planes[source] = max(planes[source], age + 1)
-        return planes
+        """How many planes each ring spans: from the newest back to the oldest still read."""
+        if (axis := self.stream) is None:
+            return dict.fromkeys(self.ages, 1)
+        return {ring: 1 + max(age[axis] for age in ages) for ring, ages in self.ages.items()}
 
     @cached_property
     def reads(self) -> dict[Buffer, Reach]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from ..builder.dtypes import BOOL, DType, kind
 from ..builder.graph import Apply, Cast, Offset
 from ..builder.operations import COMPARISONS
 from .costs import group_operations
-from .stages import Group, Stage
-from .terms import Buffer, Read, Term
+from .stages import Group, Ring, Stage
+from .terms import Read, Term
 
 LINE = 64  # bytes in a cache line, and in the widest vector
 
@@ -50,19 +52,27 @@ def _has_packed_form(term: Term) -> bool:
     return isinstance(term.op, Cast)
 
 
-def needs_alignment(group: Group) -> bool:
-    """Whether its loads set the pace, so that aligning them repays one more vector in each row."""
-    return group_operations(group) < 3 * sum(1 for _ in group.accesses())
+def first_vector(stage: Stage, group: Group) -> int:
+    """Where one of the group's vectors starts, counted from the start of the tile.
+
+    Where loads set the pace, aligning them with the arrays repays one more vector in each row.
+    """
+    loads_dominate = group_operations(group) < 3 * sum(1 for _ in group.accesses())
+    return 0 if loads_dominate else group.reach[stage.axes[-1]][0]
 
 
-def leading_reads(stage: Stage) -> set[tuple[Group, Read, Offset]]:
-    """For each array that spans the domain, the read that comes to its cells first."""
-    first: dict[tuple[Buffer, int | None], tuple[Offset, tuple[Group, Read, Offset]]] = {}
+def leading_reads(stage: Stage) -> set[tuple[Group, Read | Ring, Offset]]:
+    """The read that comes first to each array that spans the domain, and to a ring's old planes."""
+    first: dict[Hashable, tuple[Offset, tuple[Group, Read | Ring, Offset]]] = {}
     for group in stage.groups:
         for source, offset in group.accesses():
-            if isinstance(source, Read) and source.buffer.axes == stage.axes:
-                ahead = tuple(n + high for n, (_, high) in zip(offset, group.reach, strict=True))
-                key = source.buffer, source.part
-                if key not in first or ahead > first[key][0]:
-                    first[key] = ahead, (group, source, offset)
+            ahead = tuple(n + high for n, (_, high) in zip(offset, group.reach, strict=True))
+            key: Hashable = None
+            if isinstance(source, Read):
+                key = (source.buffer, source.part) if source.buffer.axes == stage.axes else None
+            elif len(stage.fronts) > 1:
+                plane, newest = ahead[stage.fronts[0]], source.reach[stage.fronts[0]][1]
+                key = (source, plane) if plane < newest else None
+            if key and (key not in first or ahead > first[key][0]):
+                first[key] = ahead, (group, source, offset)
     return {read for _, read in first.values()}

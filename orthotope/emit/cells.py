@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from ..analysis.nans import one_sided
 from ..analysis.plan import KernelPlan
 from ..analysis.stages import Group, Stage
 from ..analysis.terms import Coordinate, Extent, Read, Ref
@@ -19,6 +20,7 @@ from .printer import c_type
 
 AT = ir.Name("at")  # the cells on which the body of a packed loop works
 _LONGEST = 7  # operands in one expression; a longer one gets a variable
+_ONE_SIDED = {"minimum": "om::lesser", "maximum": "om::greater"}
 
 Fetch: TypeAlias = Callable[[Ref], ir.Expr]
 
@@ -58,11 +60,14 @@ class Cells:
             for arg in args:
                 uses[arg] += 1 if scope(arg) is scope(ref) else 2
         values, sizes = dict(self._scalar_values), Counter[Ref]()
+        sides = one_sided(group)
         for ref, args in operands.items():
             if ref in values:
                 continue
             term = ref.term
-            value = self._value(group, ref, [values[arg] for arg in args], fetch)
+            if sides.get(ref):
+                args = args[::-1]
+            value = self._value(group, ref, [values[arg] for arg in args], fetch, ref in sides)
             in_packs = packed and scope(ref) is cell
             if in_packs and args:
                 value = _on_packs(ref, value, [scope(arg) is cell for arg in args])
@@ -83,7 +88,9 @@ class Cells:
                 self._scalar_values[ref] = value
         return row, cell, [values[ref] for ref in results]
 
-    def _value(self, group: Group, ref: Ref, args: list[ir.Expr], fetch: Fetch) -> ir.Expr:
+    def _value(
+        self, group: Group, ref: Ref, args: list[ir.Expr], fetch: Fetch, plain: bool
+    ) -> ir.Expr:
         term, source = ref.term, group.inputs.get(ref.term)
         if isinstance(source, Read) and not term.axes:
             return loaded(self._memory.cell(source.buffer, None, ()), term.dtype)
@@ -98,6 +105,8 @@ class Cells:
                 return fetch(ref)
             case Cast():
                 return conversion(args[0], term.args[0].term.dtype, term.dtype)
+            case Apply(name) if plain:
+                return ir.call(_ONE_SIDED[name], *args)
             case Apply(name):
                 return operation(name, term.args[-1].term.dtype, args)
         raise AssertionError(f"{term.op} belongs to another stage")

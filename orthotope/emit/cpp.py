@@ -11,6 +11,7 @@ from ..analysis.plan import KernelPlan, Plan
 from ..analysis.stages import Stage
 from ..analysis.targets import Cpu
 from ..analysis.terms import Buffer
+from ..analysis.tiling import DEEPEST
 from ..analysis.vectors import pack_type
 from ..builder.dtypes import BOOL
 from ..builder.kernels import Kernel, Routine
@@ -56,6 +57,7 @@ def emit_cpp(plan: Plan) -> CppSource:
         flushes=plan.math == "fast",
         name=plan.program.owner.name,
         ndim=plan.grid.ndim,
+        deepest=DEEPEST,
         cyclic=["true" if axis in cyclic else "false" for axis in range(plan.grid.ndim)],
         arrays=[(printer.stored_type(b.form.dtype), b.rank, names[b]) for b in arrays],
         scalars=[(printer.stored_type(b.form.dtype), names[b]) for b in scalars],

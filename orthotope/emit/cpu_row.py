@@ -14,7 +14,7 @@ from functools import partial, reduce
 from ..analysis.boxes import WHOLE, Reach, Span, hull, spans_of
 from ..analysis.stages import Group, Ring
 from ..analysis.terms import Buffer, Coordinate, Output, Read, Ref
-from ..analysis.vectors import LINE, lanes, needs_alignment
+from ..analysis.vectors import LINE, first_vector, lanes
 from ..builder.dtypes import INT64, DType
 from ..builder.graph import Offset
 from ..builder.operations import identity
@@ -66,15 +66,14 @@ class _Row:
         self.per_span: list[ir.Statement] = []
         self.after: list[ir.Statement] = []
         self.pointers: dict[tuple[Read | Ring, Offset], ir.Name] = {}
-        self.fresh_rows: list[ir.Name] = []  # those that are not yet in the cache
+        self.fresh_rows: list[tuple[ir.Expr, ...]] = []  # not yet in the cache, and how far to look
         # The reads that may leave their row, by the cells that the row has.
         self.overhanging: dict[Span, list[Reach]] = defaultdict(list)
 
     def lower(self) -> list[ir.Statement]:
         group = self.group
         self._find_rows()
-        results = [Ref(ring.term, self.zero) for ring in group.rings]
-        results += [ref for output in group.outputs for ref in output.needs]
+        results, stores = group.results, []
         packed = self.pack is not None
         per_row, body, values = self.work.cells.lower(
             group, results, self._fetch, self.inner, packed
@@ -82,18 +81,19 @@ class _Row:
         value_of = dict(zip(results, values, strict=True))
         for ring in group.rings:
             row = self._pointer("kept", ring.term.dtype, self.work.ring_row(ring, self.zero), True)
-            body.append(self._store(row, value_of[Ref(ring.term, self.zero)]))
+            stores.append(self._store(row, value_of[Ref(ring.term, self.zero)]))
         for output in group.outputs:
             if output.combine:
                 store = self._store(self._total_row(output), value_of[output.value])
             else:
                 store = self._store(self._output_row(output), value_of[output.value], output)
-            body += ir.guarded([value_of[output.mask]] if output.mask else [], [store])
+            stores += ir.guarded([value_of[output.mask]] if output.mask else [], [store])
+        body = body + stores if self.overwrites else ir.hoisted(body, stores)
 
         whole_row: ir.Expr = tile(self.inner)
         if group.rings:  # rings have room to spare, so their rows are whole vectors
             needed = grown(whole_row, group.reach[self.inner])
-            origin = lo(whole_row if needs_alignment(group) else needed)
+            origin = ir.plus(lo(whole_row), first_vector(self.stage, group))
             whole_row = ir.call(f"om::in_vectors<{self.lanes}>", needed, origin)
         loop = self._loop(_SPAN if self.overhanging else _ROW, body)
         if self.overhanging:
@@ -112,7 +112,7 @@ class _Row:
         if self.pack is None:
             return _simd(self.inner, range_, body)
         visit = "in_whole_packs" if self.group.rings else "in_packs"
-        body = [*(_at("prefetch", row) for row in self.fresh_rows), *body]
+        body = [*(_at("prefetch", *row) for row in self.fresh_rows), *body]
         return ir.Visit(f"om::{visit}<{c_type(self.pack)}>", AT, range_, body)
 
     def _store(self, row: ir.Name, value: ir.Expr, output: Output | None = None) -> ir.Statement:
@@ -149,6 +149,8 @@ class _Row:
                 if isinstance(source, Ring):
                     label = f"{source.term.origin.name or 'kept'}_row"
                     name = self._pointer(label, source.term.dtype, self.work.ring_row(source, row))
+                    if any((self.group, source, each) in self.work.leading for each in near):
+                        self.fresh_rows.append((name, self.work.pitch(source)))
                 else:
                     fresh = any((self.group, source, each) in self.work.leading for each in near)
                     name = self._read_row(source, row, (first, max(o[inner] for o in near)), fresh)
@@ -181,7 +183,7 @@ class _Row:
             )
             address = ir.Choice(ir.all_of(real), address, ghosts)
         row = self._pointer(f"{label}_row", dtype, address)
-        self.fresh_rows += [row] * fresh
+        self.fresh_rows += [(row,)] * fresh
         if not self.group.rings and stays_inside(buffer, self.stage.domain, inner, along):
             return row
 

@@ -10,7 +10,11 @@ from .cpu_workspace import Workspace, hi, lo, tile
 from .memory import STATE, extent, index
 
 BOX = ir.Name("box")
-_FRONT = ir.Name("front")  # the plane of results that is made next; rings run ahead of it
+
+
+def _front(axis: int) -> ir.Name:
+    """The row of results that is made next. Rings run ahead of it."""
+    return ir.Name(f"front{axis}")
 
 
 def extents(ndim: int) -> list[ir.Statement]:
@@ -19,13 +23,12 @@ def extents(ndim: int) -> list[ir.Statement]:
 
 
 def lower_stage(work: Workspace, explicit_vectors: bool) -> list[ir.Statement]:
-    stage, stream = work.stage, work.stage.stream
+    stage = work.stage
     body = [each for group in stage.groups for each in _group(work, group, explicit_vectors)]
-    if stream is not None:
-        start = ir.plus(lo(tile(stream)), -_warm_up(work, stream))
-        body = [ir.For(_FRONT, start, hi(tile(stream)), body)]
-    for axis in reversed([a for a in stage.axes[:-1] if stream is None or a < stream]):
-        body = [ir.For(index(axis), lo(tile(axis)), hi(tile(axis)), body)]
+    for axis in reversed(stage.axes[:-1]):
+        counter = _front(axis) if axis in stage.fronts else index(axis)
+        start = ir.plus(lo(tile(axis)), -_warm_up(work, axis))
+        body = [ir.For(counter, start, hi(tile(axis)), body)]
     body = work.per_tile + body
     for axis in reversed(stage.axes):
         if axis in work.limits:
@@ -43,26 +46,23 @@ def lower_stage(work: Workspace, explicit_vectors: bool) -> list[ir.Statement]:
     ]
 
 
-def _warm_up(work: Workspace, stream: int) -> int:
-    """The turns that rings take before the first plane of results."""
-    return max(high - low for low, high in (group.reach[stream] for group in work.stage.groups))
+def _warm_up(work: Workspace, axis: int) -> int:
+    """The turns that rings take before the first results."""
+    return max(high - low for low, high in (group.reach[axis] for group in work.stage.groups))
 
 
 def _group(work: Workspace, group: Group, explicit_vectors: bool) -> list[ir.Statement]:
     body = lower_row(work, group, pack_type(work.stage, group) if explicit_vectors else None)
-    for axis in reversed(work.plane_axes):
-        low, high = group.reach[axis]
-        start, stop = ir.plus(lo(tile(axis)), low), ir.plus(hi(tile(axis)), high)
-        body = [ir.For(index(axis), start, stop, body)]
     if len(work.stage.groups) == 1:
         return body
-    if (stream := work.stage.stream) is None:
-        return [_heading(group), ir.Block(body)]
-    low, high = group.reach[stream]
-    body = [ir.Let("const Index", index(stream), ir.plus(_FRONT, high)), *body]
-    begun = ir.Infix(">=", _FRONT, ir.plus(lo(tile(stream)), low - high))
-    waits = high - low < _warm_up(work, stream)
-    return [_heading(group), ir.If(begun, body) if waits else ir.Block(body)]
+    indices, begun = [], []
+    for axis in work.stage.fronts:
+        low, high = group.reach[axis]
+        indices.append(ir.Let("const Index", index(axis), ir.plus(_front(axis), high)))
+        if high - low < _warm_up(work, axis):
+            begun.append(ir.Infix(">=", _front(axis), ir.plus(lo(tile(axis)), low - high)))
+    body = [*indices, *body]
+    return [_heading(group), ir.If(ir.all_of(begun), body) if begun else ir.Block(body)]
 
 
 def _heading(group: Group) -> ir.Comment:

@@ -183,6 +183,12 @@ def minus(base: Expr, amount: Expr) -> Expr:
     return plus(base, -amount) if isinstance(amount, int) else Infix("-", base, amount)
 
 
+def times(base: Expr, factor: Expr) -> Expr:
+    if isinstance(base, int) and isinstance(factor, int):
+        return base * factor
+    return base if factor == 1 else factor if base == 1 else Infix("*", base, factor)
+
+
 def all_of(tests: Iterable[Expr]) -> Expr:
     return reduce(lambda left, right: Infix("&&", left, right), tests)
 
@@ -201,6 +207,14 @@ def names_in(expr: Expr) -> set[Name]:
         return set()
     fields = [part for f in vars(expr).values() for part in (f if isinstance(f, tuple) else [f])]
     return {name for part in fields if not isinstance(part, str) for name in names_in(part)}
+
+
+def hoisted(body: Sequence[Statement], actions: Sequence[Statement]) -> list[Statement]:
+    """`body`, with each action as soon as its variables are known, which frees their registers."""
+    known = {each.name: 1 + n for n, each in enumerate(body) if isinstance(each, Let)}
+    times = [max((known.get(name, 0) for name in pruned([a])[1]), default=0) for a in actions]
+    timed = [*enumerate(body, 1), *zip(times, actions, strict=True)]
+    return [statement for _, statement in sorted(timed, key=lambda pair: pair[0])]
 
 
 def pruned(body: Sequence[Statement]) -> tuple[list[Statement], set[Name]]:

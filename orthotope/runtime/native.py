@@ -17,7 +17,7 @@ from ..analysis.explain import explain
 from ..analysis.plan import Plan
 from ..analysis.targets import Cpu
 from ..analysis.terms import Buffer
-from ..analysis.tiling import Tiling, choose_tiling
+from ..analysis.tiling import Tiling, choose_tilings
 from ..builder.errors import OutOfMemoryError
 from ..builder.kernels import Routine
 from ..builder.operations import Array
@@ -92,7 +92,7 @@ class Native(Engine):
         return state
 
     def _entry(self, routine: Routine, function: Any) -> _Entry:
-        single, many = (choose_tiling(self._plan, routine, each) for each in (False, True))
+        single, many = choose_tilings(self._plan, routine)
         tilings = [n for *numbers, tile in (single, many) for n in (*numbers, *tile)]
         run = np.array([self._state.ctypes.data, self._pipeline, *tilings], np.int64)
         typed = _typed(function, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)

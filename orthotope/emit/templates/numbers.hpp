@@ -75,8 +75,15 @@ template <class T>
 OM_INLINE T sign(T a) { return a > 0 ? T(1) : is_negative(a) ? T(-1) : a == 0 ? T(0) : a; }
 
 // b if it is greater than a (or less), and else a.
-template <bool greater, class T>
-OM_INLINE T further(T a, T b) { return (greater ? b > a : b < a) ? b : a; }
+template <bool up, class T>
+OM_INLINE T further(T a, T b) { return (up ? b > a : b < a) ? b : a; }
+
+// Only a NaN in a is passed on.
+template <class T>
+OM_INLINE T lesser(T a, T b) { return further<false>(a, b); }
+
+template <class T>
+OM_INLINE T greater(T a, T b) { return further<true>(a, b); }
 
 template <class T>
 OM_INLINE T unless_nan(T test, T a) { return isnan(test) ? test : a; }

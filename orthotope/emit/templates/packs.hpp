@@ -73,23 +73,23 @@ OM_INLINE Pack<T, k...> where(Mask<T, k...> condition, Pack<T, k...> a, Pack<T, 
 }
 
 // GCC does not find the one instruction for this.
-template <bool greater, class Vector>
+template <bool up, class Vector>
 OM_INLINE Vector further_lanes(Vector a, Vector b) {
 #if defined(__AVX__) && !defined(__clang__)
   constexpr bool single = sizeof(a[0]) == 4;
-  if constexpr (greater && single) asm("vmaxps %2, %1, %0" : "=v"(a) : "v"(b), "v"(a));
-  else if constexpr (greater) asm("vmaxpd %2, %1, %0" : "=v"(a) : "v"(b), "v"(a));
+  if constexpr (up && single) asm("vmaxps %2, %1, %0" : "=v"(a) : "v"(b), "v"(a));
+  else if constexpr (up) asm("vmaxpd %2, %1, %0" : "=v"(a) : "v"(b), "v"(a));
   else if constexpr (single) asm("vminps %2, %1, %0" : "=v"(a) : "v"(b), "v"(a));
   else asm("vminpd %2, %1, %0" : "=v"(a) : "v"(b), "v"(a));
   return a;
 #else
-  return further<greater>(a, b);
+  return further<up>(a, b);
 #endif
 }
 
-template <bool greater, class T, int... k>
+template <bool up, class T, int... k>
 OM_INLINE Pack<T, k...> further(Pack<T, k...> a, Pack<T, k...> b) {
-  return {further_lanes<greater>(a.v[k], b.v[k])...};
+  return {further_lanes<up>(a.v[k], b.v[k])...};
 }
 
 // A lane with every bit set is a NaN, and an `or` is cheaper than a choice.
@@ -144,7 +144,7 @@ struct AtCell {
 
   OM_INLINE T operator()(const T* row, Index offset = 0) const { return row[i + offset]; }
   OM_INLINE T all(T value) const { return value; }
-  OM_INLINE void prefetch(const T*) const {}
+  OM_INLINE void prefetch(const T*, Index = 0) const {}
   OM_INLINE void store(T* row, T value) const { row[i] = value; }
   OM_INLINE void update(T* row, T value) const { row[i] = value; }
   OM_INLINE void stream(T* row, T value, bool) const { row[i] = value; }
@@ -160,7 +160,9 @@ struct AtPack {
     return Cells::load(row + i + offset);
   }
   OM_INLINE Cells all(T value) const { return value; }
-  OM_INLINE void prefetch(const T* row) const { __builtin_prefetch(row + i + 10 * lanes); }
+  OM_INLINE void prefetch(const T* row, Index ahead = 10 * lanes) const {
+    __builtin_prefetch(row + i + ahead);
+  }
   OM_INLINE void store(T* row, Cells value) const { value.store(row + i); }
 
   // For a body that overwrites its input, where a cell that is done twice would come out wrong.

@@ -67,7 +67,7 @@ struct Slicing {
 // Kernels submit stages, which wait until a pass is full or a result is needed. A tile then goes
 // through all of them while it is in the cache, leaning back by `skew` with each, so that what it
 // reads is complete and what it overwrites is no longer needed.
-template <int D, class State, class Worker>
+template <int D, Index deepest, class State, class Worker>
 class Pipeline {
  public:
   using Box = Range[D];
@@ -125,7 +125,6 @@ class Pipeline {
     State state;  // the pointers and scalars of the moment when it was submitted
   };
 
-  static constexpr Index deepest = 128;
   Job jobs_[deepest];
   Index depth_ = 0;
   bool in_turn_;

@@ -51,9 +51,9 @@ struct Spans {
   OM_INLINE Index end() const { return row.hi; }
 };
 
-// The place in a ring of plane i, which may be negative.
-template <int planes>
-OM_INLINE Index slot(Index i) { return Index(u64(i + (Index(planes) << 48)) % planes); }
+// The place in a ring of the row that was made after so many others.
+template <u64 rows>
+OM_INLINE Index slot(Index number) { return Index(u64(number) % rows); }
 
 // A pointer whose index `start` is the first element of `memory`.
 template <class T>
