@@ -44,3 +44,14 @@ def backend(request):
     if request.param == "cuda":
         request.getfixturevalue("cuda")
     return request.param
+
+
+@pytest.fixture(scope="module")
+def nvrtc():
+    module = pytest.importorskip("cupy").cuda.nvrtc
+    assert module is not shim.nvrtc
+    try:
+        module.getVersion()
+    except (OSError, RuntimeError) as error:
+        pytest.skip(f"NVRTC cannot be loaded: {error}")
+    return module

@@ -60,7 +60,7 @@ def merged(programs):
 
 
 def runs(seed, whole):
-    """The same machine on a tiny grid and on larger ones. None of these changes recompiles it."""
+    """The same machine on a tiny grid and on larger ones. On the CPU, none of them recompiles it."""
     choose, ndim = Seeded(f"{seed} runs"), len(whole.shape)
     for run in range(RUNS):
         shapes = [settings.draw_shape(choose, ndim, MAX_CELLS[ndim]) for _ in range(run * run)]
@@ -186,7 +186,9 @@ def simpler(program):
                 *program.kernels[k + 1 :],
             )
             yield tidied(replace(program, kernels=kernels))
-    if (plain := replace(schedule, keep="auto", in_place=True, explicit_vectors=True)) != schedule:
+    if (
+        plain := om.Schedule(tile=schedule.tile, steps_per_pass=schedule.steps_per_pass)
+    ) != schedule:
         yield replace(program, schedule=plain)
 
 

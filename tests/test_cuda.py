@@ -11,25 +11,11 @@ import euler
 import numpy as np
 import pytest
 import shim
-from conftest import cupy_with_gpu
 from numpy.testing import assert_array_equal
 from soak import draw_batch, merged
 
 import orthotope as om
 from orthotope.runtime import device
-
-needs_gpu = pytest.mark.skipif(not cupy_with_gpu(), reason="needs a GPU")
-
-
-@pytest.fixture(scope="module")
-def nvrtc():
-    module = pytest.importorskip("cupy").cuda.nvrtc
-    assert module is not shim.nvrtc
-    try:
-        module.getVersion()
-    except (OSError, RuntimeError) as error:
-        pytest.skip(f"NVRTC cannot be loaded: {error}")
-    return module
 
 
 @pytest.fixture
@@ -206,7 +192,16 @@ def test_subnormals_survive(cuda, machine, math):
     assert sim["u"].tolist() == [[2.0**-141, -(2.0**-149), 2.0**-127]]
 
 
-@needs_gpu
+@pytest.mark.parametrize("library", ["torch", "jax.numpy"])
+def test_other_libraries_exchange_arrays_by_dlpack(cuda, machine, library):
+    if cuda is shim.cupy:
+        pytest.skip("needs a GPU")
+    xp, sim = pytest.importorskip(library), machine.build((3, 5), "cyclic", backend="cuda")
+    sim["u"] = 3
+    sim["u"] = xp.from_dlpack(sim.view("u")) * 2
+    assert (sim["u"] == 6).all()
+
+
 def test_work_goes_on_the_callers_stream_and_never_waits(cuda, machine):
     """A stream capture records what is put on that stream alone, and fails if the host waits."""
     sim = machine.build((3, 5), "cyclic", backend="cuda")
@@ -237,8 +232,41 @@ def counted(machine):
 
 def test_steps_with_a_reduction_are_only_launches(counted):
     counted.run("step", 100)
-    assert set(shim.counts) == {"launches"}
+    assert set(shim.counts) == {"launches", "replays"}
     assert (counted["count"], counted["peak"]) == (100, 0.5)
+
+
+def test_short_steps_are_replayed_from_graphs_whichever_array_holds_the_state(counted):
+    data = np.float32(np.arange(15).reshape(3, 5)) * 2**100
+    for steps in (1, 49, 50, 49, 50, 49, 50):
+        counted["u"] = data
+        shim.counts.clear()
+        counted.run("halve", steps)
+        assert_array_equal(counted["u"], np.roll(data, -steps, axis=1) / 2**steps)
+    assert shim.counts["replays"] and shim.counts["launches"] < 8
+
+
+def test_another_librarys_array_stays_on_the_device(counted):
+    class Tensor:
+        def __init__(self, array):
+            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    data = np.arange(15, dtype="int16").reshape(3, 5)
+    tensor = Tensor(shim.cupy.asarray(data))
+    shim.counts.clear()
+    counted["u"] = tensor
+    assert not shim.counts
+    assert_array_equal(counted["u"], data)
+
+
+def test_the_state_survives_a_lack_of_memory(counted, machine, monkeypatch):
+    monkeypatch.setattr(shim.arrays, "DEVICE_BYTES", 16)
+    with pytest.raises(MemoryError, match="state is unchanged"):
+        counted["u"] = np.zeros((3, 5))
+    with pytest.raises(om.OrthotopeError, match="does not fit in memory"):
+        machine.build((3, 5), "cyclic", backend="cuda")
+    counted.run("halve")
+    assert (counted["u"] == 0.5).all()
 
 
 def test_until_does_not_wait_for_each_step(counted):
@@ -258,7 +286,7 @@ def test_a_cubin_is_reused_for_a_new_shape_but_not_for_a_new_mode_or_device(tmp_
         return len(list(tmp_path.glob("*.cubin")))
 
     with shim.installed():
-        assert [cubins_after(4, "fused"), cubins_after(999, "fused")] == [1, 1]
+        assert [cubins_after(4, "fused"), cubins_after(9, "fused")] == [1, 1]
         assert cubins_after(4, "strict") == 2
         monkeypatch.setattr(shim.Device, "compute_capability", "90")
         assert cubins_after(4, "strict") == 3

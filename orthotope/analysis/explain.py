@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from ..builder.kernels import Kernel, Routine
+from .blocks import Blocking
 from .boxes import show
 from .costs import arithmetic, traffic
+from .gpu_plan import GpuPlan
 from .plan import KernelPlan, Plan
 from .stages import Stage
 from .terms import Buffer, Output
@@ -27,8 +29,18 @@ def _result(output: Output) -> str:
     return f"the {_REDUCTIONS[output.combine]} {name}" if output.combine else name
 
 
+def explain_gpu(plan: GpuPlan) -> str:
+    def schedule(routine: Routine) -> str:
+        fused = plan.passes.get(routine)
+        steps = f"{fused.steps if fused else 1} step(s) per pass"
+        return f"{steps}, {32 if plan.short_indices else 64}-bit indices"
+
+    return explain(plan, schedule)
+
+
 def explain(plan: Plan, schedule_of: Callable[[Routine], str], scratch: int = 0) -> str:
     grid = plan.grid
+    blockings, passes = (plan.blockings, plan.passes) if isinstance(plan, GpuPlan) else ({}, {})
     lines = [f"machine {plan.program.owner.name!r} on {' × '.join(map(str, grid.shape))} cells"]
     for axis, (rule, margin) in enumerate(zip(grid.boundary, grid.margins, strict=True)):
         lines.append(f"  axis {axis}: {rule}" + f", margins {margin}" * (rule == "open"))
@@ -43,27 +55,34 @@ def explain(plan: Plan, schedule_of: Callable[[Routine], str], scratch: int = 0)
         lines += ["", f"{type(routine).__name__.lower()} {routine.name!r} ({routine.at})"]
         lines.append(f"  schedule: {schedule_of(routine)}")
         if isinstance(routine, Kernel):
-            lines += (f"  {line}" for line in _kernel(plan.kernels[routine]))
+            lines += (f"  {line}" for line in _kernel(plan.kernels[routine], blockings))
         else:
             lines.append(f"  calls {', '.join(repr(call.name) for call in routine.calls)}")
+        if routine in passes:
+            lines.append(f"  a pass of {passes[routine].steps} step(s):")
+            lines += (f"    {line}" for line in _kernel(passes[routine].kernel, blockings))
     return "\n".join(lines) + "\n"
 
 
-def _kernel(kernel: KernelPlan) -> Iterator[str]:
+def _kernel(kernel: KernelPlan, blockings: Mapping[Stage, Blocking]) -> Iterator[str]:
     for number, stage in enumerate(kernel.before):
-        yield from _stage(number, stage, kernel)
+        yield from _stage(number, stage, kernel, blockings.get(stage))
     for one, other in kernel.swaps:
         yield f"swaps the pointers of {one.name} and {other.name}"
     for number, stage in enumerate(kernel.after, len(kernel.before)):
-        yield from _stage(number, stage, kernel)
+        yield from _stage(number, stage, kernel, blockings.get(stage))
 
 
-def _stage(number: int, stage: Stage, kernel: KernelPlan) -> Iterator[str]:
+def _stage(
+    number: int, stage: Stage, kernel: KernelPlan, blocking: Blocking | None
+) -> Iterator[str]:
     if stage.axes:
         cost = f"{traffic(stage, kernel)} bytes and {arithmetic(stage)} operations per cell"
         yield f"stage {number} on {show(stage.domain)}: {cost}"
     else:
         yield f"stage {number}: scalars"
+    if blocking:
+        yield f"  {blocking.describe(stage)}"
     for buffer, reach in stage.reads.items():
         offsets = ", ".join(_offsets(*reach[axis]) for axis in buffer.axes)
         yield f"  reads {buffer.name}" + f" at [{offsets}]" * bool(offsets)

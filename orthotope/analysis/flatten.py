@@ -44,14 +44,18 @@ class Flat:
     hints: dict[Term, bool] = field(default_factory=dict)
 
 
-def flatten(graph: Graph, grid: Grid, reciprocals: bool) -> Flat:
-    return _Flattener(graph, grid, reciprocals).flat
+def flatten(graph: Graph, grid: Grid, terms: Terms) -> Flat:
+    return with_renames(_Flattener(graph, grid, terms, strips=True).flat)
+
+
+def flatten_whole(graph: Graph, grid: Grid, terms: Terms) -> Flat:
+    """With no strip or rename: each static that changes gets a value in every cell."""
+    return _Flattener(graph, grid, terms, strips=False).flat
 
 
 class _Flattener:
-    def __init__(self, graph: Graph, grid: Grid, reciprocals: bool) -> None:
-        self.grid, self.flat = grid, Flat()
-        self.terms = Terms(grid.ndim, reciprocals)
+    def __init__(self, graph: Graph, grid: Grid, terms: Terms, strips: bool) -> None:
+        self.grid, self.terms, self.strips, self.flat = grid, terms, strips, Flat()
         self.lost = losses(graph, grid.axes("open"))
         self.reached: dict[Static | Node, set[int]] = defaultdict(set)
         if filled := grid.axes("filled"):
@@ -71,7 +75,6 @@ class _Flattener:
         self.written = {Buffer.of(static) for static in stores if static.axes}
         for static, its_stores in stores.items():
             self._add_stores(static, its_stores)
-        self._find_renames()
 
     def _translate(self, node: Node, part: int | None) -> Ref:
         terms, origin, grid = self.terms, self.origins.get(node, node.origin), self.grid
@@ -83,7 +86,7 @@ class _Flattener:
             case ops.Load(static):
                 return self._load(static, part, origin)
             case ops.Index(axis):
-                position = self._coordinate(axis, origin, wraps=axis in grid.axes("cyclic"))
+                position = self._coordinate(axis, origin)
                 return self._with(position, "subtract", grid.margins[axis][0])
             case ops.Size(axis):
                 return self._bound(Bound(-sum(grid.margins[axis]), from_end=True), axis, origin)
@@ -151,7 +154,7 @@ class _Flattener:
 
     def _is_strip(self, store: Store) -> bool:
         """Whether writing the region on its own is cheaper than a pass over the whole array."""
-        if store.region is None:
+        if store.region is None or not self.strips:
             return False
         cells = math.prod(shape_of(self._region_box(store), self.grid.extents))
         return 2 * cells <= math.prod(self.grid.shape[axis] for axis in store.static.axes)
@@ -189,7 +192,7 @@ class _Flattener:
         return reduce(lambda a, b: self.terms.apply("bitwise_and", [a, b], origin), tests)
 
     def _tests(self, axis: int, stride: Stride, bounds: bool, origin: Origin) -> list[Ref]:
-        position = self._coordinate(axis, origin, wraps=False)
+        position = self._coordinate(axis, origin)
 
         def against(name: str, bound: Bound) -> Ref:
             return self.terms.apply(name, [position, self._bound(bound, axis, origin)], origin)
@@ -206,7 +209,8 @@ class _Flattener:
             tests.append(self._with(phase, "equal", 0))
         return tests
 
-    def _coordinate(self, axis: int, origin: Origin, wraps: bool) -> Ref:
+    def _coordinate(self, axis: int, origin: Origin) -> Ref:
+        wraps = axis in self.grid.axes("cyclic")
         return self.terms.make(Coordinate(axis, wraps), (), INT64, origin, [axis])
 
     def _bound(self, bound: Bound, axis: int, origin: Origin) -> Ref:
@@ -219,19 +223,22 @@ class _Flattener:
         origin = Origin(left.term.origin.at)
         return self.terms.apply(name, [left, self.terms.constant(right, INT64, origin)], origin)
 
-    def _find_renames(self) -> None:
-        """A bare load needs no copy where its own array is being replaced, and can give it up."""
-        by_array = defaultdict(list)
-        for output in self.flat.writes:
-            by_array[replace(output.buffer, role="state")].append(output)
-        found = {array: set(map(_bare_source, outputs)) for array, outputs in by_array.items()}
-        sources = {array: each.pop() if len(each) == 1 else None for array, each in found.items()}
-        replaced = {array for array, source in sources.items() if source != array}
-        for array, source in sources.items():
-            if source in replaced and source not in self.flat.renames.values():
-                self.flat.renames[array] = source
-        computed = replaced.difference(self.flat.renames)
-        self.flat.writes = [o for array in by_array if array in computed for o in by_array[array]]
+
+def with_renames(flat: Flat) -> Flat:
+    """A bare load needs no copy where its own array is being replaced, and can give it up."""
+    by_array = defaultdict(list)
+    for output in flat.writes:
+        by_array[replace(output.buffer, role="state")].append(output)
+    found = {array: set(map(_bare_source, outputs)) for array, outputs in by_array.items()}
+    sources = {array: each.pop() if len(each) == 1 else None for array, each in found.items()}
+    replaced = {array for array, source in sources.items() if source != array}
+    renames: dict[Buffer, Buffer] = {}
+    for array, source in sources.items():
+        if source in replaced and source not in renames.values():
+            renames[array] = source
+    computed = replaced.difference(renames)
+    writes = [output for array in by_array if array in computed for output in by_array[array]]
+    return replace(flat, writes=writes, renames=renames)
 
 
 def _bare_source(output: Output) -> Buffer | None:

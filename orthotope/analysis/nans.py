@@ -22,11 +22,11 @@ _DEPTH = 4  # how far down each operand is searched
 
 def one_sided(group: Group) -> dict[Ref, int]:
     """Each such step, with the number of the operand whose NaN it must still pass on."""
-    operands = {ref: ref.operands for ref in group.steps if ref.term not in group.inputs}
+    operands = {ref: group.operands(ref) for ref in group.steps}
     uses = Counter([*group.results, *(arg for args in operands.values() for arg in args)])
 
     def name(ref: Ref) -> str | None:
-        is_arithmetic = ref in operands and kind(ref.term.dtype) == 2
+        is_arithmetic = operands[ref] and kind(ref.term.dtype) == 2
         return ref.term.op.name if is_arithmetic and isinstance(ref.term.op, Apply) else None
 
     def passed_on(ref: Ref, depth: int) -> set[Ref]:

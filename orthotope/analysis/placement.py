@@ -18,7 +18,6 @@ from ..builder.rules import Boundary
 from .boxes import WHOLE, Box, Reach, Span, here, hull, moved, spans_of, whole
 from .flatten import Flat
 from .grid import Grid
-from .targets import Target
 from .terms import Buffer, Form, Held, Output, Padded, Read, Ref, Term, Total, terms_under
 
 
@@ -37,6 +36,17 @@ class Loop(NamedTuple):
     reach: Reach
 
 
+class Keeping(NamedTuple):
+    """Which shifted values are kept, and which of those get rings."""
+
+    choice: str  # as in Schedule.keep
+    saving: int = 12  # the operations in each cell that keeping a value must save
+    deepest: float = math.inf  # a value that lies more shifts before the outputs gets a stage
+
+
+_SPILL_SAVING = 100  # the operations that a value must cost to be kept for a later stage
+_WIDEST_RING = 12  # cells by which a kept value may outgrow its tile
+
 Demand: TypeAlias = set[tuple[Loop, Offset]]
 
 
@@ -54,13 +64,13 @@ def operation_cost(term: Term) -> int:
     return OPERATIONS[term.op.name].cost if isinstance(term.op, Apply) else 1
 
 
-def place(flat: Flat, grid: Grid, target: Target, keep: str) -> Placement:
-    return _Placer(flat, grid, target, keep).placement
+def place(flat: Flat, grid: Grid, keeping: Keeping) -> Placement:
+    return _Placer(flat, grid, keeping).placement
 
 
 class _Placer:
-    def __init__(self, flat: Flat, grid: Grid, target: Target, keep: str) -> None:
-        self.grid, self.target, self.keep, self.hints = grid, target, keep, flat.hints
+    def __init__(self, flat: Flat, grid: Grid, keeping: Keeping) -> None:
+        self.grid, self.keeping, self.hints = grid, keeping, flat.hints
         self.last = Loop(0, here(grid.ndim))
         self.placement = Placement()
         self.demands: dict[Term, dict[Place, Demand]] = defaultdict(lambda: defaultdict(set))
@@ -104,9 +114,9 @@ class _Placer:
             return False
         if term in self.hints:
             return self.hints[term]
-        if self.keep != "auto":
-            return self.keep == "all"
-        return (readers - 1) * cost - readers > self.target.keep_cost
+        if self.keeping.choice != "auto":
+            return self.keeping.choice == "all"
+        return (readers - 1) * cost - readers > self.keeping.saving
 
     def _place(self, term: Term, demands: dict[Place, Demand]) -> None:
         if isinstance(term.op, Total | Padded | Held):
@@ -117,7 +127,7 @@ class _Placer:
             for place, demand in demands.items()
             if self._worth_keeping(term, self.costs[term], len(demand))
         }
-        too_wide = any(self._outgrows_tiles(loop.reach) for loop in loops.values())
+        too_wide = any(map(self._outgrows_tiles, loops.values()))
         if too_wide or self._costly_in_several(term, len(demands)):
             itself = Ref(term, (0,) * self.grid.ndim)
             demands = {self._spill(term, itself, demands): {(self.last, itself.offset)}}
@@ -132,14 +142,15 @@ class _Placer:
                     (loop, arg.moved(offset).offset) for loop, offset in demand
                 }
 
-    def _outgrows_tiles(self, reach: Reach) -> bool:
+    def _outgrows_tiles(self, loop: Loop) -> bool:
         """Whether a ring would be mostly rim: along one axis, or over many together."""
-        widths = [high - low for low, high in reach]
-        return max(widths) > self.target.widest_ring or math.prod(1 + n / 8 for n in widths) > 16
+        widths = [high - low for low, high in loop.reach]
+        too_wide = max(widths) > _WIDEST_RING or math.prod(1 + n / 8 for n in widths) > 16
+        return too_wide or loop.depth > self.keeping.deepest
 
     def _costly_in_several(self, term: Term, stages: int) -> bool:
         cost = self.costs[term]
-        costly = self.hints.get(term, (stages - 1) * cost > self.target.spill_cost)
+        costly = self.hints.get(term, (stages - 1) * cost > _SPILL_SAVING)
         return costly and self._worth_keeping(term, cost, stages)
 
     def _loop_for(self, demand: Demand) -> Loop:

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..builder.kernels import Kernel, Program, Routine, kernel_calls
-from .flatten import flatten
+from .flatten import Flat, flatten
 from .grid import Grid
-from .placement import place
+from .placement import Keeping, place
 from .schedule import Schedule
-from .stages import Stage, make_stages, verify
+from .simplify import Terms
+from .stages import Stage, make_stages
 from .storage import Spares, assign_storage
-from .targets import Target
+from .targets import Cpu, Target
 from .terms import Buffer
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class KernelPlan:
     before: tuple[Stage, ...]  # these read the state, and write next states and kept values
     swaps: tuple[tuple[Buffer, Buffer], ...]  # then these exchange their pointers, in turn
@@ -48,13 +49,18 @@ class Plan:
         return [(plan, stage) for plan in plans for stage in plan.stages]
 
 
-def make_plan(program: Program, grid: Grid, target: Target, schedule: Schedule, math: str) -> Plan:
+def with_storage(
+    before: Sequence[Stage], after: Sequence[Stage], flat: Flat, spares: Spares, in_place: bool
+) -> KernelPlan:
+    homes, swaps = assign_storage(before, after, flat.renames, spares, in_place)
+    return KernelPlan(tuple(before), swaps, tuple(after), homes)
+
+
+def make_plan(program: Program, grid: Grid, cpu: Cpu, schedule: Schedule, math: str) -> Plan:
     spares, kernels = Spares(), {}
     for kernel in program.kernels:
-        flat = flatten(kernel.graph, grid, reciprocals=math == "fast")
-        before, after = make_stages(place(flat, grid, target, schedule.keep))
-        verify(before + after)
-        homes, swaps = assign_storage(before, after, flat.renames, spares, schedule.in_place)
-        kernels[kernel] = KernelPlan(tuple(before), swaps, tuple(after), homes)
+        flat = flatten(kernel.graph, grid, Terms(grid.ndim, reciprocals=math == "fast"))
+        stages = make_stages(place(flat, grid, Keeping(schedule.keep)))
+        kernels[kernel] = with_storage(*stages, flat, spares, schedule.in_place)
     buffers = (*map(Buffer.of, program.statics), *spares.all())
-    return Plan(program, grid, schedule, target, math, kernels, buffers)
+    return Plan(program, grid, schedule, cpu, math, kernels, buffers)

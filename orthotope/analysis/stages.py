@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import networkx as nx
@@ -14,7 +14,7 @@ from ..builder.graph import Const, Offset, operands_first
 from ..builder.operations import identity
 from .boxes import Box, Reach, here, hull, moved, spans_of, whole
 from .placement import Loop, Place, Placement
-from .terms import Buffer, Output, Read, Ref, Term
+from .terms import Buffer, Output, Read, Ref, Term, chooses_by_position
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,27 @@ class Group:
     inputs: Mapping[Term, Read | Ring]  # the terms that it reads instead
     rings: tuple[Ring, ...] = ()
     outputs: tuple[Output, ...] = ()
+    depth: int = 0  # the shifts between it and the outputs
+    points: tuple[Offset, ...] = ()  # the cells that it makes at once, if there are several
+    inside: bool = False  # whether it is known to be far from the ends
 
     @property
     def results(self) -> list[Ref]:
-        kept = [Ref(ring.term, (0,) * len(self.reach)) for ring in self.rings]
-        return kept + [ref for output in self.outputs for ref in output.needs]
+        zero = (0,) * len(self.reach)
+        refs = [Ref(ring.term, zero) for ring in self.rings]
+        refs += [ref for output in self.outputs for ref in output.needs]
+        return [ref.moved(point) for point in self.points or [zero] for ref in refs]
+
+    def operands(self, ref: Ref) -> list[Ref]:
+        """Those of a step. Far from the ends, a choice by position has only its first branch."""
+        if ref.term in self.inputs:
+            return []
+        return ref.operands[1:2] if self.inside and chooses_by_position(ref.term) else ref.operands
+
+    def repeated(self, points: Sequence[Offset], inside: bool) -> Group:
+        """The work for several cells, which share what they have in common."""
+        group = replace(self, points=tuple(points), inside=inside)
+        return replace(group, steps=operands_first(group.results, group.operands))
 
     def accesses(self) -> Iterator[tuple[Read | Ring, Offset]]:
         return ((self.inputs[term], offset) for term, offset in self.steps if term in self.inputs)
@@ -142,6 +158,7 @@ def make_stages(placement: Placement) -> tuple[list[Stage], list[Stage]]:
         stage = _stage(place, placement)
         stages = before if place.generation >= 0 else after
         stages += [*map(_clearing, stage.outputs if place.reduced else ()), stage]
+    verify(before + after)
     return before, after
 
 
@@ -167,7 +184,7 @@ def _stage(place: Place, placement: Placement) -> Stage:
 
         results = [Ref(ring.term, zero) for ring in rings] + [r for o in outputs for r in o.needs]
         steps = operands_first(results, operands)
-        return Group(loop.reach, steps, inputs, tuple(rings), tuple(outputs))
+        return Group(loop.reach, steps, inputs, tuple(rings), tuple(outputs), loop.depth)
 
     groups = {loop: group(loop, rings, ()) for loop, rings in members.items()}
     groups[last] = group(last, (), placement.outputs[place])

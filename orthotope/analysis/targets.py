@@ -1,9 +1,9 @@
-"""What the cost model knows about the hardware."""
+"""What the cost models know about the hardware."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import TypeAlias
 
 
 @dataclass(frozen=True)
@@ -12,17 +12,20 @@ class Cpu:
     private_cache: int = 2**20  # bytes, for each core
     shared_cache: int = 2**22  # each core's share of the last level
 
-    # The operations that keeping a value must save in each cell, within a stage and between two.
-    keep_cost: ClassVar[int] = 12
-    spill_cost: ClassVar[int] = 100
-    widest_ring: ClassVar[int] = 12  # cells by which a kept value may outgrow its tile
-
 
 @dataclass(frozen=True)
 class Gpu:
-    keep_cost: ClassVar[int] = 60
-    spill_cost: ClassVar[int] = 100
-    widest_ring: ClassVar[int] = -1  # every kept value goes through device memory
+    """By default, an H100."""
+
+    processors: int = 132
+    clock: float = 1.75e9
+    bandwidth: float = 3.0e12  # bytes a second that a copy reads and writes
+    cache: int = 50 * 2**20
+    float64_cost: int = 2  # in float32 operations
+    # For each processor.
+    threads: int = 2048
+    registers: int = 2**16
+    shared_memory: int = 228 * 2**10
 
 
 Target: TypeAlias = Cpu | Gpu

@@ -15,7 +15,7 @@ from ..builder.dtypes import DType
 from ..builder.graph import Apply, Cast, Const, Offset, Origin, operands_first
 from ..builder.rules import Boundary, statics_of
 from ..builder.statics import Static
-from .boxes import Box, shape_of, spans_of, whole
+from .boxes import Box, Span, shape_of, spans_of, whole
 
 
 class Form(NamedTuple):
@@ -78,6 +78,14 @@ class Coordinate:
 
 
 @dataclass(frozen=True)
+class Inside:
+    """Whether the position lies in a span that leaves out only cells near the ends."""
+
+    axis: int
+    span: Span
+
+
+@dataclass(frozen=True)
 class Extent:
     """The length of the allocation."""
 
@@ -106,7 +114,7 @@ class Held:
     box: Box
 
 
-Op: TypeAlias = Const | Apply | Cast | Read | Coordinate | Extent | Total | Padded | Held
+Op: TypeAlias = Const | Apply | Cast | Read | Coordinate | Inside | Extent | Total | Padded | Held
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -133,6 +141,10 @@ class Ref(NamedTuple):
     @property
     def operands(self) -> list[Ref]:
         return [arg.moved(self.offset) for arg in self.term.args]
+
+
+def chooses_by_position(term: Term) -> bool:
+    return bool(term.args) and isinstance(term.args[0].term.op, Inside)
 
 
 def terms_under(results: Iterable[Ref]) -> tuple[Term, ...]:

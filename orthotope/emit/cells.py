@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeAlias
 
 from ..analysis.nans import one_sided
 from ..analysis.plan import KernelPlan
 from ..analysis.stages import Group, Stage
-from ..analysis.terms import Coordinate, Extent, Read, Ref
+from ..analysis.terms import Coordinate, Extent, Inside, Read, Ref
 from ..builder.dtypes import kind
 from ..builder.graph import Apply, Cast, Const
 from . import loops as ir
@@ -29,19 +29,18 @@ class Cells:
     """Turns the groups of one stage into statements. `scalars` gathers those that have no axes."""
 
     def __init__(self, memory: Memory, locals: Locals) -> None:
-        self._memory, self._locals = memory, locals
+        self.memory, self.locals = memory, locals
         self._scalar_values: dict[Ref, ir.Expr] = {}
         self.scalars: list[ir.Statement] = []
 
     def lower(
         self,
         group: Group,
-        results: Sequence[Ref],
         fetch: Fetch,
-        inner: int | None,
+        inner: int | None = None,
         packed: bool = False,
-    ) -> tuple[list[ir.Statement], list[ir.Statement], list[ir.Expr]]:
-        """Statements for each row, statements for each cell, and the values of `results`.
+    ) -> tuple[list[ir.Statement], list[ir.Statement], dict[Ref, ir.Expr]]:
+        """Statements for each row, statements for each cell, and the values of the results.
 
         A row runs along `inner`. `fetch` supplies the group's inputs, and coordinates.
         In a `packed` loop, a value that varies along the row is a whole pack of cells.
@@ -53,9 +52,10 @@ class Cells:
             axes = ref.term.axes
             return self.scalars if not axes else cell if inner is None or inner in axes else row
 
-        operands = {ref: [] if ref.term in group.inputs else ref.operands for ref in group.steps}
+        operands = {ref: group.operands(ref) for ref in group.steps}
         # All results are named before any is stored, since a store may overwrite an input.
-        uses = Counter(list(results) * min(len(results), 2))
+        results = group.results
+        uses = Counter(results * min(len(results), 2))
         for ref, args in operands.items():
             for arg in args:
                 uses[arg] += 1 if scope(arg) is scope(ref) else 2
@@ -79,30 +79,32 @@ class Cells:
             )
             named = bool(args) and (term.origin.name is not None or sizes[ref] > _LONGEST // 2)
             if not trivial and (uses[ref] > 1 or named or widened or not term.axes):
-                name = self._locals.fresh(_label(group, ref))
+                name = self.locals.fresh(_label(group, ref))
                 type = "auto" if in_packs else c_type(term.dtype)
                 scope(ref).append(ir.Let(f"const {type}", name, value))
                 value, sizes[ref] = name, 1
             values[ref] = value
             if not term.axes:
                 self._scalar_values[ref] = value
-        return row, cell, [values[ref] for ref in results]
+        return row, cell, {ref: values[ref] for ref in results}
 
     def _value(
         self, group: Group, ref: Ref, args: list[ir.Expr], fetch: Fetch, plain: bool
     ) -> ir.Expr:
         term, source = ref.term, group.inputs.get(ref.term)
         if isinstance(source, Read) and not term.axes:
-            return loaded(self._memory.cell(source.buffer, None, ()), term.dtype)
+            return loaded(self.memory.cell(source.buffer, None, ()), term.dtype)
         if source is not None:
             return loaded(fetch(ref), term.dtype)
         match term.op:
             case Const(value):
                 return ir.Constant(value, term.dtype)
             case Extent(axis):
-                return extent(axis)
-            case Coordinate():
+                return ir.call("i64", extent(axis))
+            case Coordinate() | Inside():
                 return fetch(ref)
+            case Apply("where") if len(args) == 1:
+                return args[0]
             case Cast():
                 return conversion(args[0], term.args[0].term.dtype, term.dtype)
             case Apply(name) if plain:
@@ -138,14 +140,21 @@ def _label(group: Group, ref: Ref) -> str:
     return ref.term.origin.name or "t"
 
 
+def heading(group: Group) -> ir.Comment:
+    kept = [(ring.term.origin.name or "a value", ring.term.origin.at) for ring in group.rings]
+    written = [(output.buffer.name, output.origin.at) for output in group.outputs]
+    things = ", ".join(dict.fromkeys(f"{name} ({at})" for name, at in kept + written))
+    return ir.Comment(f"{'Keep' if kept else 'Write'} {things}.")
+
+
 def scalar_stage(stage: Stage, kernel: KernelPlan, names: Globals) -> list[ir.Statement]:
     """The stores to scalars, which all come after the last read of one."""
     locals = Locals()
     memory = Memory(kernel, names, locals)
-    cells, results = Cells(memory, locals), [output.value for output in stage.outputs]
-    *_, values = cells.lower(stage.groups[0], results, _no_fetch, None)
-    targets = [memory.cell(output.buffer, None, ()) for output in stage.outputs]
-    return [*cells.scalars, *map(ir.Assign, targets, values)]
+    cells = Cells(memory, locals)
+    *_, values = cells.lower(stage.groups[0], _no_fetch)
+    stores = (ir.Assign(memory.cell(o.buffer, None, ()), values[o.value]) for o in stage.outputs)
+    return [*cells.scalars, *stores]
 
 
 def _no_fetch(ref: Ref) -> ir.Expr:

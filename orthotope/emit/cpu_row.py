@@ -73,12 +73,8 @@ class _Row:
     def lower(self) -> list[ir.Statement]:
         group = self.group
         self._find_rows()
-        results, stores = group.results, []
-        packed = self.pack is not None
-        per_row, body, values = self.work.cells.lower(
-            group, results, self._fetch, self.inner, packed
-        )
-        value_of = dict(zip(results, values, strict=True))
+        packed, stores = self.pack is not None, []
+        per_row, body, value_of = self.work.cells.lower(group, self._fetch, self.inner, packed)
         for ring in group.rings:
             row = self._pointer("kept", ring.term.dtype, self.work.ring_row(ring, self.zero), True)
             stores.append(self._store(row, value_of[Ref(ring.term, self.zero)]))

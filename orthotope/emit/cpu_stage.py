@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..analysis.stages import Group
 from ..analysis.vectors import pack_type
 from . import loops as ir
+from .cells import heading
 from .cpu_row import lower_row
 from .cpu_workspace import Workspace, hi, lo, tile
 from .memory import STATE, extent, index
@@ -62,11 +63,4 @@ def _group(work: Workspace, group: Group, explicit_vectors: bool) -> list[ir.Sta
         if high - low < _warm_up(work, axis):
             begun.append(ir.Infix(">=", _front(axis), ir.plus(lo(tile(axis)), low - high)))
     body = [*indices, *body]
-    return [_heading(group), ir.If(ir.all_of(begun), body) if begun else ir.Block(body)]
-
-
-def _heading(group: Group) -> ir.Comment:
-    kept = [(ring.term.origin.name or "a value", ring.term.origin.at) for ring in group.rings]
-    written = [(output.buffer.name, output.origin.at) for output in group.outputs]
-    things = ", ".join(dict.fromkeys(f"{name} ({at})" for name, at in kept + written))
-    return ir.Comment(f"{'Keep' if kept else 'Write'} {things}.")
+    return [heading(group), ir.If(ir.all_of(begun), body) if begun else ir.Block(body)]

@@ -1,36 +1,28 @@
-"""Lowers a stage to a CUDA kernel. Blocks away from the ends take a path with no boundary test."""
+"""Lowers a stage to a CUDA kernel. Tiles away from the ends take a path with no boundary test."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections import defaultdict
 
-from ..analysis.boxes import spans_of
-from ..analysis.launches import thread_axes
+from ..analysis.blocks import Blocking
+from ..analysis.boxes import Reach, Span, hull, spans_of
 from ..analysis.plan import KernelPlan
 from ..analysis.stages import Stage
-from ..analysis.terms import Coordinate, Output, Read, Ref
+from ..analysis.terms import Inside, Output, chooses_by_position
+from ..analysis.turns import Turn, rim
 from ..builder.operations import identity
 from . import loops as ir
-from .arithmetic import operation
 from .cells import Cells
-from .memory import (
-    STATE,
-    Memory,
-    bound,
-    cells,
-    extent,
-    index,
-    length,
-    loaded,
-    position,
-    stays_inside,
-    validity,
-)
+from .gpu_memory import tile
+from .gpu_turn import EXCHANGE, Turns
+from .memory import STATE, Memory, cells, index, length, stays_inside
 from .names import Globals, Locals
 from .printer import c_type, stored_type
 
-PARTIALS = ir.Name("partials")
-BUILTINS = _THREAD, _BLOCK, _GRID = [ir.Name(x) for x in ("threadIdx", "blockIdx", "gridDim")]
+PARTIALS, MARCH = ir.Name("partials"), ir.Name("march")
+BUILTINS = _BLOCK, _GRID = [ir.Name("blockIdx"), ir.Name("gridDim")]
+_TILES, _NUMBER = ir.Name("tiles"), ir.Name("number")
 
 
 def _nothing(output: Output) -> ir.Constant:
@@ -55,15 +47,16 @@ def finish_totals(
 
 
 class GpuStage:
-    def __init__(self, stage: Stage, kernel: KernelPlan, names: Globals) -> None:
-        (self.group,) = stage.groups
-        self.stage, self.threads, self.locals = stage, thread_axes(stage), Locals()
-        self.memory = Memory(kernel, names, self.locals)
-        self.cells = Cells(self.memory, self.locals)
+    def __init__(
+        self, stage: Stage, kernel: KernelPlan, blocking: Blocking, names: Globals
+    ) -> None:
+        self.stage, self.blocking, locals = stage, blocking, Locals()
+        self.memory = Memory(kernel, names, locals)
+        self.cells = Cells(self.memory, locals)
         self.written = {kernel.home(buffer) for buffer in stage.writes}
         used = [kernel.home(buffer) for buffer in (*stage.reads, *stage.writes) if buffer.axes]
         self.arrays = tuple(dict.fromkeys(used))
-        self.totals = {output: self.locals.fresh("total") for output in stage.scalar_totals}
+        self.totals = {output: locals.fresh("total") for output in stage.scalar_totals}
 
     def parameters(self) -> list[tuple[str, ir.Name]]:
         found = []
@@ -72,34 +65,28 @@ class GpuStage:
             found.append((f"{element}* __restrict__", ir.Name(f"{self.memory.name(array)}data")))
         return found
 
-    def _serial(self, axes: Iterable[int], body: list[ir.Statement]) -> list[ir.Statement]:
-        for axis in sorted(axes, reverse=True):
-            lower, upper = spans_of(self.stage.domain)[axis]
-            body = [ir.For(index(axis), bound(lower, axis), bound(upper, axis), body)]
-        return body
-
     def lower(self) -> list[ir.Statement]:
-        spans = spans_of(self.stage.domain)
-        body = self._cell(interior=True)
-        if tests := self._interior_tests():
-            body = [ir.If(ir.all_of(tests), body, self._cell(interior=False))]
-        body = self._serial(self.stage.reduced, body)
-        for (axis, threads), letter in zip(self.threads.items(), "xyz", strict=False):
-            first, stop = ir.Name(f"block{axis}"), bound(spans[axis].upper, axis)
-            mine = ir.Let("const Index", index(axis), ir.plus(first, ir.Member(_THREAD, letter)))
-            start, step = (
-                ir.Infix("*", ir.call("Index", ir.Member(each, letter)), threads)
-                for each in (_BLOCK, _GRID)
-            )
-            body = [mine, ir.If(ir.Infix("<", index(axis), stop), body)]
-            body = [ir.For(first, ir.plus(start, bound(spans[axis].lower, axis)), stop, body, step)]
-        body = self._serial(spans.keys() - self.threads.keys() - self.stage.reduced, body)
+        stage, blocking = self.stage, self.blocking
+        inner, outer = (Turn(stage, blocking.share, inside) for inside in (True, False))
+        areas = [*map(max, blocking.shared_bytes(inner), blocking.shared_bytes(outer))]
+
+        def path(turn: Turn) -> list[ir.Statement]:
+            return Turns(turn, blocking, self.cells, self.totals).lower([0, areas[0]])
+
+        if self._meets_ends(outer):
+            body: list[ir.Statement] = [ir.If(self._is_inside(inner), path(inner), path(outer))]
+        else:
+            body = path(outer)
+        first, step = (ir.call("Index", ir.Member(each, "x")) for each in (_BLOCK, _GRID))
+        count = ir.call(ir.Member(_TILES, "count"))
+        exchange = ir.call(f"om::exchange<{blocking.size}, {sum(areas)}>")
         return [
             *self._arrays(),
             *self.cells.scalars,
-            *self.memory.accessors,
             *(ir.Let(c_type(o.buffer.form.dtype), n, _nothing(o)) for o, n in self.totals.items()),
-            *body,
+            ir.Let("const auto", EXCHANGE, exchange),
+            self._tiles(),
+            ir.For(_NUMBER, first, count, [*self._places(), *body], step),
             *(
                 ir.Do(ir.call(_combiner("leave_total", output), name, PARTIALS, number))
                 for number, (output, name) in enumerate(self.totals.items())
@@ -115,46 +102,66 @@ class GpuStage:
             statements.append(ir.Let("const auto", name, ir.call("om::dense", pointer, *sizes)))
         return statements
 
-    def _interior_tests(self) -> list[ir.Expr]:
-        """That no thread of the block reads beyond an end."""
-        tests: dict[ir.Expr, None] = {}
-        for buffer, reach in self.stage.reads.items():
-            for axis, span in spans_of(buffer.form.box).items():
-                if not stays_inside(buffer, self.stage.domain, axis, reach[axis]):
-                    first = ir.Name(f"block{axis}") if axis in self.threads else index(axis)
-                    low, high = reach[axis][0], reach[axis][1] + self.threads.get(axis, 1)
-                    needed = ir.braces("Range", ir.plus(first, low), ir.plus(first, high))
-                    tests[ir.call(ir.Member(cells(span, axis), "contains"), needed)] = None
-        return list(tests)
+    def _tiles(self) -> ir.Statement:
+        spans, sizes = spans_of(self.stage.domain), self.blocking.tile(self.stage)
+        axes = [
+            ir.braces("", cells(spans[a], a), MARCH if a == self.blocking.share.stream else n)
+            for a, n in sizes.items()
+        ]
+        return ir.Let(f"const om::Tiles<{len(axes)}>", _TILES, ir.braces("", ir.braces("", *axes)))
 
-    def _cell(self, interior: bool) -> list[ir.Statement]:
-        def fetch(ref: Ref) -> ir.Expr:
-            source, at = self.group.inputs.get(ref.term), position(ref.offset)
-            if isinstance(source, Read):
-                if interior:
-                    return self.memory.cell(source.buffer, source.part, at)
-                return self.memory.padded(source, at)
-            op = ref.term.op
-            assert isinstance(op, Coordinate)
-            if op.wraps and ref.offset[op.axis]:
-                return ir.call("om::wrap", at[op.axis], extent(op.axis))
-            return at[op.axis]
+    def _places(self) -> list[ir.Statement]:
+        """The block's tile, and the thread's first cell."""
+        share, threads = self.blocking.share, self.blocking.threads
+        statements: list[ir.Statement] = []
+        for k, axis in enumerate(self.blocking.tile(self.stage)):
+            found = ir.call(ir.Member(_TILES, "along"), k, _NUMBER)
+            statements.append(ir.Let("const Range", tile(axis), found))
+            if axis != share.stream:
+                first: ir.Expr = ir.Member(tile(axis), "lo")
+                if threads[axis] > 1:
+                    place = ir.call(f"om::place<{threads[axis]}, {math.prod(threads[axis + 1 :])}>")
+                    first = ir.plus(first, ir.times(place, share.cells[axis]))
+                first = ir.plus(first, rim(self.stage, share)[axis][0])
+                statements.append(ir.Let("const Index", index(axis), first))
+        return statements
 
-        results = [ref for output in self.stage.outputs for ref in output.needs]
-        _, body, values = self.cells.lower(self.group, results, fetch, None)
-        value_of = dict(zip(results, values, strict=True))
-        for output in self.stage.outputs:
-            mask = [value_of[output.mask]] if output.mask else []
-            body += ir.guarded(mask, self._store(output, value_of[output.value]))
-        return body
+    def _meets_ends(self, turn: Turn) -> bool:
+        reads, domain = self.stage.reads.items(), self.stage.domain
+        leaves = (not stays_inside(b, domain, a, reach[a]) for b, reach in reads for a in b.axes)
+        steps = (term for group in turn.groups for term, _ in group.steps)
+        return any(leaves) or any(map(chooses_by_position, steps))
 
-    def _store(self, output: Output, value: ir.Expr) -> list[ir.Statement]:
-        dtype, tests = output.buffer.form.dtype, validity(output.valid, self.stage.axes)
-        here = position((0,) * len(output.valid))
-        target = self.totals.get(output) or self.memory.cell(output.buffer, output.part, here)
-        if output.combine:
-            combined = operation(output.combine, dtype, [loaded(target, dtype), value])
-            return ir.guarded(tests, [ir.Assign(target, combined)])
-        if tests:
-            value = ir.Choice(ir.all_of(tests), value, ir.Constant(0, dtype))
-        return [ir.Assign(target, value)]
+    def _is_inside(self, turn: Turn) -> ir.Expr:
+        """That all which the tile's threads touch, in any turn, lies within the ends."""
+        stream, inner = turn.share.stream, self.stage.axes[-1]
+        touched: dict[tuple[int, Span], list[Reach]] = defaultdict(list)
+        for group in [None, *turn.groups]:
+            for read, offset, width in turn.loads(group):
+                for axis, span in spans_of(read.buffer.form.box).items():
+                    last = offset[axis] + (width - 1) * (axis == inner)
+                    touched[axis, span].append(((offset[axis], last),))
+        for group in turn.groups:
+            for ref in filter(lambda ref: chooses_by_position(ref.term), group.steps):
+                test, offset = ref.operands[0]
+                if ref.term not in group.inputs and isinstance(test.op, Inside):
+                    at = offset[test.op.axis] + turn.lead(group) * (test.op.axis == stream)
+                    touched[test.op.axis, test.op.span].append(((at, at),))
+        for axis, span in spans_of(self.stage.domain).items():
+            if self.blocking.threads[axis] * turn.share.cells[axis] > 1:
+                touched[axis, span].append(((0, turn.share.cells[axis] - 1),))
+
+        tests = []
+        for (axis, span), reaches in touched.items():
+            [(low, high)] = hull(reaches)
+            if axis in self.stage.reduced:
+                origins = cells(spans_of(self.stage.domain)[axis], axis)
+            elif axis == stream:
+                origins, low = tile(axis), low - turn.warm_up
+            else:
+                threads, start = self.blocking.threads[axis], rim(self.stage, turn.share)[axis][0]
+                origins = ir.call(ir.Member(tile(axis), "first"))
+                low, high = low + start, high + start + (threads - 1) * turn.share.cells[axis]
+            needed = ir.call(ir.Member(origins, "grown"), low, high)
+            tests.append(ir.call(ir.Member(cells(span, axis), "contains"), needed))
+        return ir.all_of(tests or [1])

@@ -9,7 +9,7 @@ from ..analysis.boxes import WHOLE, Bound, Box, Span, spans_of
 from ..analysis.plan import KernelPlan
 from ..analysis.terms import Buffer, Read
 from ..builder.dtypes import DType, kind, rounded
-from ..builder.rules import AxisRule, Clamp, Mirror, Rule, Sides
+from ..builder.rules import AxisRule, Clamp, Fixed, Mirror, Rule, Sides
 from ..builder.statics import Static
 from . import loops as ir
 from .arithmetic import conversion
@@ -63,6 +63,13 @@ def only_moves(rule: AxisRule) -> bool:
         isinstance(side, Clamp) or (isinstance(side, Mirror) and side.sign > 0)
         for side in rule.rules
     )
+
+
+def _mover(rule: Rule) -> Rule:
+    """The rule that takes the same cell, and leaves its value alone."""
+    if isinstance(rule, Clamp | Fixed):
+        return Clamp()
+    return Mirror(rule.about if isinstance(rule, Mirror) else "face")
 
 
 class Memory:
@@ -120,13 +127,25 @@ class Memory:
         self.accessors.append(ir.Let("const auto", name, function))
 
     def source_index(self, read: Read, axis: int, coordinate: ir.Expr) -> ir.Expr:
-        """The index of the cell that an axis which `only_moves` copies to `coordinate`."""
+        """The index of the cell from which the rules of an axis make the one at `coordinate`."""
         rule, span = read.rules[axis], spans_of(read.buffer.form.box)[axis]
         local, size = ir.minus(coordinate, bound(span.lower, axis)), length(span, axis)
         if rule in ("cyclic", "open", Sides(Clamp(), Clamp())):
             return ir.call("om::wrap" if rule == "cyclic" else "om::clamp", local, size)
         assert isinstance(rule, Sides)
-        return ir.call("om::fold", local, size, *(self._rule(r, read) for r in rule.rules))
+        return ir.call("om::fold", local, size, *(self._rule(_mover(r), read) for r in rule.rules))
+
+    def ruled(
+        self, read: Read, value: ir.Expr, at: Position, sources: dict[int, ir.Expr], axes: list[int]
+    ) -> ir.Expr:
+        """What the rules of `axes` make of the element at `sources`, for the position `at`."""
+        for axis in axes:
+            if not only_moves(rule := read.rules[axis]):
+                assert isinstance(rule, Sides)
+                later = {other: source for other, source in sources.items() if other > axis}
+                sides = [self._rule(r, read, _on_profile(read, at, later)) for r in rule.rules]
+                value = ir.call("om::ruled", value, at[axis], extent(axis), *sides)
+        return value
 
     def row_rules(self, read: Read, at: Position) -> list[ir.Expr]:
         """The rules at the two ends of the row through `at`: none if it is cyclic."""

@@ -6,14 +6,15 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..analysis.gpu_plan import make_gpu_plan
 from ..analysis.grid import Grid
 from ..analysis.plan import make_plan
 from ..analysis.schedule import Schedule
-from ..analysis.targets import Gpu
 from ..builder.errors import OutOfMemoryError, warn
 from ..builder.kernels import Program
 from .compiler import INSTALL_OPENMP, Compiler, NoCompilerError
 from .cuda import Cuda
+from .device import this_gpu
 from .engine import Engine
 from .host import this_cpu
 from .native import Native
@@ -45,7 +46,7 @@ def _start(program: Program, grid: Grid, options: Options) -> Engine:
     if options.backend == "numpy":
         return Reference(program, grid)
     if options.backend == "cuda":
-        return Cuda(make_plan(program, grid, Gpu(), options.schedule, options.math))
+        return Cuda(make_gpu_plan(program, grid, this_gpu(), options.schedule, options.math))
     try:
         compiler = Compiler.find()
     except NoCompilerError as error:

@@ -2,28 +2,42 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..analysis.explain import explain
-from ..analysis.launches import MOST_PARTIALS, launch_shape
-from ..analysis.plan import Plan
+from ..analysis.blocks import MOST_PARTIALS
+from ..analysis.explain import explain_gpu
+from ..analysis.gpu_plan import GpuPlan
 from ..analysis.terms import Buffer
-from ..builder.kernels import Kernel, Routine, kernel_calls
+from ..builder.errors import OutOfMemoryError
+from ..builder.kernels import Routine, kernel_calls
 from ..builder.operations import Array
 from ..builder.statics import Static
-from ..emit.cuda import Launch, emit_cuda
+from ..emit.cuda import FINISHERS, Launch, Launches, emit_cuda
 from . import device
 from .engine import Engine
 
 _CALLS, _STOPPED = 0, 1  # the first two words of the generated `Scalars`
+_DLPACK_ON_DEVICE = (2, 13)  # plain and managed CUDA memory
+_GRAPH_SIZES = (64, 32, 16, 8, 4)  # repeats
+_HOST_LAUNCH = 2e-5  # seconds of work behind which a launch from Python hides
+
+
+class _Work(NamedTuple):
+    """What a run repeats: a call or a pass, and perhaps the test that follows it."""
+
+    routine: Routine
+    fused: bool
+    until: Static | None
 
 
 class Cuda(Engine):
     name = "cuda"
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: GpuPlan) -> None:
         self._cupy = cupy = device.import_cupy()
         self._device = cupy.cuda.Device()
         self._plan, self._code = plan, emit_cuda(plan)
@@ -41,74 +55,142 @@ class Cuda(Engine):
         for static in plan.program.statics:
             if not static.axes:
                 self.storage(static)[...] = static.dtype.type(static.initial)
-        launches = [each for kernel in code.launches.values() for part in kernel for each in part]
+        launches = [x for each in code.launches.values() for x in each.before + each.after]
         self._prepared = {launch: self._prepare(launch) for launch in launches}
         self._count = self._module.get_function("om_count_call")
+        self._recorder = cupy.cuda.Stream(non_blocking=True)  # the default one cannot be captured
+        self._graphs: dict[tuple[_Work, int, tuple[int, ...]], tuple[Any, dict[Buffer, Any]]] = {}
 
-    def _prepare(self, launch: Launch) -> tuple[Any, tuple[int, ...], tuple[int, ...], list[Any]]:
-        """The kernel, its grid and block, and the arguments that follow its arrays."""
-        extents = self._plan.grid.extents
-        grid, block = launch_shape(launch.stage, extents)
-        sizes: tuple[int, ...] = extents
+    def _prepare(self, launch: Launch) -> tuple[Any, int, int, list[Any]]:
+        """The kernel, its blocks and threads, and the arguments that follow its arrays."""
+        extents, blocking = self._plan.grid.extents, launch.blocking
+        blocks, threads, sizes = 1, 1, [*extents, 1]
+        if blocking:
+            blocks, threads = blocking.blocks(launch.stage, extents), blocking.size
+            sizes[-1] = blocking.march
         if launch.finishes:
-            grid, block, sizes = (1,), (256,), (int(np.prod(grid)),)
-        arguments = [self._words, self._partials, *map(np.int64, sizes)]
-        return self._module.get_function(launch.name), grid, block, arguments
+            blocks, threads, sizes = 1, FINISHERS, [blocks]
+        index = np.int32 if self._plan.short_indices else np.int64
+        arguments = [self._words, self._partials, *map(index, sizes)]
+        return self._module.get_function(launch.name), blocks, threads, arguments
 
     def storage(self, static: Static) -> Any:
         return (self._arrays if static.axes else self._scalars)[Buffer.of(static)]
 
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:
-        calls, start = kernel_calls(routine), dict(self._arrays)
-        with self._device, device.interrupts_deferred():
-            for _ in range(steps):
-                for kernel in calls:
-                    self._call(kernel)
-                if until is not None:
-                    self._count((1,), (1,), (self._words, self.storage(until)))
+        start, singly = dict(self._arrays), _Work(routine, False, until)
+        with self._on_device(), device.interrupts_deferred():
+            left = steps
+            if until is None and routine in self._plan.passes:
+                passes, left = divmod(steps, self._plan.passes[routine].steps)
+                self._repeat(_Work(routine, True, None), passes)
+            self._repeat(singly, left)
             if until is None:
                 return steps
             # Kernels launched after the last call did nothing, so their exchanges are undone.
             made = int(self._words[_CALLS])
             self._words[: _STOPPED + 1] = 0
-            self._arrays = start
-            for kernel in calls * made:
-                self._swap(kernel)
+            if made < steps:
+                self._arrays = start
+                for launches in self._calls(singly) * made:
+                    self._swap(launches)
         return made
 
-    def _call(self, kernel: Kernel) -> None:
-        before, after = self._code.launches[kernel]
-        self._launch(before)
-        self._swap(kernel)
-        self._launch(after)
+    def _calls(self, work: _Work) -> list[Launches]:
+        plan, launches = self._plan, self._code.launches
+        if work.fused:
+            return [launches[plan.passes[work.routine].kernel]]
+        return [launches[plan.kernels[kernel]] for kernel in kernel_calls(work.routine)]
+
+    def _repeat(self, work: _Work, times: int) -> None:
+        """Short kernels would wait for Python, so they are replayed from CUDA graphs."""
+        if times >= _GRAPH_SIZES[-1] and self._is_short(work):
+            stream = self._cupy.cuda.get_current_stream()
+            for size in () if stream.is_capturing() else _GRAPH_SIZES:
+                replays, times = divmod(times, size)
+                for _ in range(replays):
+                    graph, arrays = self._graph(work, size)
+                    graph.launch(stream)
+                    self._arrays = dict(arrays)
+        self._launch_all(work, times)
+
+    def _is_short(self, work: _Work) -> bool:
+        launches = sum(len(each.before) + len(each.after) for each in self._calls(work))
+        return self._plan.seconds[work.routine] < _HOST_LAUNCH * launches
+
+    def _graph(self, work: _Work, times: int) -> tuple[Any, dict[Buffer, Any]]:
+        """A graph for the arrays as they stand now, and how they stand after it."""
+        key = work, times, tuple(map(id, self._arrays.values()))
+        if key not in self._graphs:
+            start = dict(self._arrays)
+            with self._recorder:
+                self._recorder.begin_capture()
+                try:
+                    self._launch_all(work, times)
+                finally:
+                    end, self._arrays = self._arrays, start
+                    graph = self._recorder.end_capture()
+            self._graphs[key] = graph, end
+        return self._graphs[key]
+
+    def _launch_all(self, work: _Work, times: int) -> None:
+        calls = self._calls(work)
+        for _ in range(times):
+            for launches in calls:
+                self._launch(launches.before)
+                self._swap(launches)
+                self._launch(launches.after)
+            if work.until is not None:
+                self._count((1,), (1,), (self._words, self.storage(work.until)))
 
     def _launch(self, launches: list[Launch]) -> None:
         for launch in launches:
-            function, grid, block, arguments = self._prepared[launch]
-            if all(grid):
-                function(grid, block, (*(self._arrays[b] for b in launch.arrays), *arguments))
+            function, blocks, threads, arguments = self._prepared[launch]
+            if blocks:
+                arrays = (self._arrays[buffer] for buffer in launch.arrays)
+                function((blocks,), (threads,), (*arrays, *arguments))
 
-    def _swap(self, kernel: Kernel) -> None:
+    def _swap(self, launches: Launches) -> None:
         arrays = self._arrays
-        for one, other in self._plan.kernels[kernel].swaps:
+        for one, other in launches.swaps:
             arrays[one], arrays[other] = arrays[other], arrays[one]
 
     def batch(self, routine: Routine) -> int:
-        return 32
+        fused = self._plan.passes.get(routine)
+        return 32 * (fused.steps if fused else 1)
 
     def to_host(self, stored: Any) -> Array:
-        return np.array(self._cupy.asnumpy(stored))
+        with self._on_device():
+            return np.array(self._cupy.asnumpy(stored))
 
     def adopt(self, data: Any) -> Any:
-        return data if isinstance(data, self._cupy.ndarray) else np.asarray(data)
+        if isinstance(data, self._cupy.ndarray):
+            return data
+        if hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] in _DLPACK_ON_DEVICE:
+            with self._on_device():
+                return self._cupy.from_dlpack(data)  # which makes our stream wait for the owner's
+        return np.asarray(data)
 
     def assign(self, target: Any, data: Any) -> None:
-        with self._device:
-            target[...] = self._cupy.asarray(data.astype(target.dtype))
+        with self._on_device():
+            if not isinstance(data, self._cupy.ndarray):
+                data = self._cupy.asarray(data.astype(target.dtype))
+            target[...] = data
 
     def wait(self) -> None:
         with self._device:
             self._cupy.cuda.get_current_stream().synchronize()
 
     def explain(self) -> str:
-        return explain(self._plan, lambda _: "one launch for each stage, one cell for each thread")
+        return explain_gpu(self._plan)
+
+    @contextmanager
+    def _on_device(self) -> Iterator[None]:
+        try:
+            with self._device:
+                yield
+        except MemoryError as error:
+            raise OutOfMemoryError(
+                f"there is no room for a temporary copy: {error}",
+                "free some memory, or move the data in slices of sim.view; the state is unchanged.",
+            ) from None

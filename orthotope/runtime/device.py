@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ..analysis.targets import Gpu
 from ..builder.errors import BackendError
 from . import cache
 
@@ -40,6 +41,22 @@ def import_cupy() -> Any:
             'or use backend="cpp".',
         )
     return cupy
+
+
+def this_gpu() -> Gpu:
+    """The present device, as the cost model sees it."""
+    has, usual = import_cupy().cuda.Device().attributes, Gpu()
+    peak = 2e3 * has.get("MemoryClockRate", 0) * has.get("GlobalMemoryBusWidth", 0) / 8
+    return Gpu(
+        processors=has["MultiProcessorCount"],
+        clock=1e3 * has.get("ClockRate", 0) or usual.clock,
+        bandwidth=0.88 * peak or usual.bandwidth,
+        cache=has["L2CacheSize"],
+        float64_cost=has.get("SingleToDoublePrecisionPerfRatio", usual.float64_cost),
+        threads=has["MaxThreadsPerMultiProcessor"],
+        registers=has["MaxRegistersPerMultiprocessor"],
+        shared_memory=has["MaxSharedMemoryPerMultiprocessor"],
+    )
 
 
 def load(cupy: Any, source: str, math: str) -> Any:

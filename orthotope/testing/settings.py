@@ -37,10 +37,19 @@ def draw_schedule(choose: Choices, ndim: int) -> Schedule:
     return Schedule(
         tile=tuple(choose.pick(sides) for _ in range(ndim)) if choose.chance(65) else None,
         steps_per_pass=choose.pick([None, None, 1, 2, 2, 3, 4]),
+        block=_powers_of_two(choose, ndim, 7) if choose.chance(70) else None,
+        cells=_powers_of_two(choose, ndim, 2) if choose.chance(70) else None,
         keep=choose.pick(["auto", "auto", "all", "none"]),
         in_place=not choose.chance(25),
         explicit_vectors=not choose.chance(20),
     )
+
+
+def _powers_of_two(choose: Choices, ndim: int, doublings: int) -> tuple[int, ...]:
+    sizes = [1] * ndim
+    for _ in range(choose.integer(0, doublings)):
+        sizes[choose.pick([ndim - 1, *range(ndim)])] *= 2
+    return tuple(sizes)
 
 
 def draw_kinds(choose: Choices, ndim: int, allowed: Sequence[str]) -> tuple[str, ...]:

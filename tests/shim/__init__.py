@@ -3,10 +3,11 @@
     arrays.py      device arrays, which do not mix with NumPy's
     nvrtc.py       compiles CUDA with g++ and device.hpp; the "cubin" is a shared library
     kernels.py     loads such a library, and checks each launch
+    streams.py     records launches in graphs
     scheduler.cpp  runs blocks and threads in a shuffled order, with barriers and shuffles
 
-`counts` tallies "launches", "synchronisations", "uploads", "downloads" and "allocations".
-Every launch has finished when it returns, so mistakes with streams do not show.
+`counts` tallies "launches", "replays", "synchronisations", "uploads", "downloads" and
+"allocations". Every launch has finished when it returns, so races between streams do not show.
 """
 
 import sys
@@ -15,6 +16,7 @@ from types import ModuleType
 
 from . import arrays, kernels, nvrtc
 from .arrays import counts
+from .streams import Stream, get_current_stream
 
 __all__ = ["counts", "cupy", "installed"]
 
@@ -23,13 +25,6 @@ class CUDARuntimeError(RuntimeError):
     def __init__(self, status):
         self.status = status
         super().__init__(f"CUDA runtime error {status}")
-
-
-class Stream:
-    ptr = 0
-
-    def synchronize(self):
-        counts["synchronisations"] += 1
 
 
 class Device:
@@ -44,6 +39,11 @@ class Device:
             "MaxThreadsPerMultiProcessor": 2048,
             "MaxThreadsPerBlock": kernels.MOST_THREADS,
             "MaxSharedMemoryPerBlock": kernels.MOST_SHARED_BYTES,
+            "MaxRegistersPerMultiprocessor": 2**16,
+            "MaxSharedMemoryPerMultiprocessor": 100 * 1024,
+            "L2CacheSize": 2**16,
+            "MemoryClockRate": 10**6,
+            "GlobalMemoryBusWidth": 256,
             "WarpSize": 32,
             **{f"MaxBlockDim{a}": n for a, n in zip("XYZ", kernels.LARGEST_BLOCK, strict=True)},
             **{f"MaxGridDim{a}": n for a, n in zip("XYZ", kernels.LARGEST_GRID, strict=True)},
@@ -73,12 +73,14 @@ cupy = _module(
     ndarray=arrays.ndarray,
     zeros=arrays.zeros,
     asarray=arrays.asarray,
+    from_dlpack=arrays.from_dlpack,
     asnumpy=arrays.asnumpy,
     RawModule=kernels.RawModule,
     cuda=_module(
         "cupy.cuda",
         Device=Device,
-        get_current_stream=Stream,
+        get_current_stream=get_current_stream,
+        Stream=Stream,
         nvrtc=nvrtc,
         driver=_module("cupy.cuda.driver", CUDADriverError=kernels.CUDADriverError),
         memory=_module("cupy.cuda.memory", OutOfMemoryError=arrays.OutOfMemoryError),

@@ -63,6 +63,12 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
             "Please use `.get()` to construct a NumPy array explicitly."
         )
 
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, **_):
+        return self
+
     def get(self, order="C"):
         counts.update(["downloads", "synchronisations"])
         return self._cells.copy(order)
@@ -116,6 +122,10 @@ def asarray(data, dtype=None):
     if dtype is None or data.dtype == dtype:
         return data
     return _on_device(data._cells.astype(dtype))
+
+
+def from_dlpack(data):
+    return data.__dlpack__(stream=1)
 
 
 def asnumpy(data, order="C"):

@@ -11,6 +11,7 @@ import numpy as np
 
 from .arrays import address, counts, ndarray, overrun
 from .nvrtc import TRAILER
+from .streams import get_current_stream
 
 LARGEST_GRID = (2**31 - 1, 65535, 65535)
 LARGEST_BLOCK = (1024, 1024, 64)
@@ -83,12 +84,15 @@ class Kernel:
             raise TypeError(f"{self.name} takes {len(self._parameters)} arguments, not {len(args)}")
         slots = b"".join(self._slot(*each) for each in enumerate(args))
         counts["launches"] += 1
+        get_current_stream().submit(lambda: self._run(grid, block, args, slots, shared_mem))
+
+    def _run(self, grid, block, args, slots, shared_mem):
         fault = _scheduler().shim_launch(
             ctypes.c_void_p(self._entry.call),
             slots,
             (ctypes.c_uint * 6)(*grid, *block),
             int(shared_mem),
-            counts["launches"],
+            counts["launches"] + counts["replays"],
         )
         if fault:
             self._refuse(fault.decode())

@@ -13,6 +13,7 @@ TRAILER = b"end of the shim's cubin"
 _FLAGS = [
     *("-std=c++17", "-O1", "-ffp-contract=off", "-nostdinc", "-Werror=return-type"),
     *("-shared", "-fPIC", "-fvisibility=hidden", "-fno-gnu-unique", "-D__CUDACC__"),
+    *("-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"),  # as a device traps
 ]
 _COMMENT_OR_STRING = re.compile(r'//(?:\\\n|[^\n])*|/\*.*?\*/|("(?:\\.|[^"\\\n])*")', re.DOTALL)
 _KERNEL = re.compile(

@@ -3,12 +3,103 @@
 template <class T, class... Sizes>
 OM_INLINE Array<T, sizeof...(Sizes)> dense(T* data, Sizes... sizes) {
   constexpr int rank = sizeof...(Sizes);
-  const Index shape[] = {sizes...};
+  const Index shape[] = {Index(sizes)...};
   Array<T, rank> array{data, {}};
   array.stride[rank - 1] = 1;
   #pragma unroll
   for (int k = rank - 1; k > 0; --k) array.stride[k - 1] = array.stride[k] * shape[k];
   return array;
+}
+
+// Cuts a domain into tiles. They are numbered with the last axis fastest.
+template <int D>
+struct Tiles {
+  struct Axis {
+    Range cells;
+    Index step;
+    OM_INLINE Index count() const { return (cells.size() + step - 1) / step; }
+  } axes[D];
+
+  OM_INLINE Index count(int from = 0) const {
+    Index all = 1;
+    #pragma unroll
+    for (int a = from; a < D; ++a) all *= axes[a].count();
+    return all;
+  }
+  OM_INLINE Range along(int a, Index number) const {
+    const Index k = number / count(a + 1);
+    const Index lo = axes[a].cells.lo + (a > 0 ? k % axes[a].count() : k) * axes[a].step;
+    return {lo, minimum(lo + axes[a].step, axes[a].cells.hi)};
+  }
+};
+
+// This thread's place along an axis of the block, on which neighbours are `distance` apart.
+template <int threads, int distance>
+OM_INLINE Index place() { return Index(threadIdx.x / distance % threads); }
+
+// Cells of a row that move in one instruction.
+template <class T, int n>
+struct Cells {
+  alignas(n * sizeof(T) < 16 ? n * sizeof(T) : 16) T cell[n];
+  OM_INLINE T operator[](int k) const { return cell[k]; }
+};
+
+template <int n, class T>
+OM_INLINE Cells<T, n> load(const T* first) { return *reinterpret_cast<const Cells<T, n>*>(first); }
+
+// Cells of a row of `length`. Beyond its ends, they come singly from where `source` says.
+template <int n, class T, class Source>
+OM_INLINE Cells<T, n> load(const T* row, Index i, Index length, Source source) {
+  if (OM_LIKELY(0 <= i && i < length)) return load<n>(row + i);
+  Cells<T, n> cells;
+  #pragma unroll
+  for (int k = 0; k < n; ++k) cells.cell[k] = row[source(i + k)];
+  return cells;
+}
+
+template <class T, class... Values>
+OM_INLINE void store(T* first, Values... values) {
+  *reinterpret_cast<Cells<T, sizeof...(Values)>*>(first) = {{T(values)...}};
+}
+
+// The last n planes of a value, in registers. The newest is number 0.
+template <class T, int n>
+struct Window {
+  T plane[n];
+
+  OM_INLINE T operator[](int age) const { return plane[age]; }
+  OM_INLINE void push(T value) {
+    #pragma unroll
+    for (int age = n - 1; age > 0; --age) plane[age] = plane[age - 1];
+    plane[0] = value;
+  }
+};
+
+// The value in another thread of the warp.
+template <class T>
+OM_INLINE T from_lane(T value, int distance) {
+  return T(__shfl_sync(~0u, +value, int(threadIdx.x) + distance));
+}
+
+// Passes values between warps. Beyond the block any value will do, so the nearest thread's is used.
+template <int threads>
+struct Exchange {
+  unsigned char* memory;
+
+  template <class T>
+  OM_INLINE void put(int start, T value) const {
+    reinterpret_cast<T*>(memory + start)[threadIdx.x] = value;
+  }
+  template <class T>
+  OM_INLINE T get(int start, int distance) const {
+    return reinterpret_cast<T*>(memory + start)[clamp(int(threadIdx.x) + distance, threads)];
+  }
+};
+
+template <int threads, int bytes>
+OM_INLINE Exchange<threads> exchange() {
+  __shared__ __align__(8) unsigned char memory[bytes];
+  return {memory};
 }
 
 struct Add {
@@ -26,15 +117,11 @@ struct Maximum {
   OM_INLINE T operator()(T a, T b) const { return maximum(a, b); }
 };
 
-OM_INLINE unsigned thread_number() {
-  return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
-}
-
 // Combines a value from each thread, always in the same order. Thread 0 gets the result.
 template <class Combine, class T>
 OM_INLINE T block_total(T value) {
   __shared__ T warps[32];
-  const unsigned thread = thread_number(), count = blockDim.x * blockDim.y * blockDim.z / 32;
+  const unsigned thread = threadIdx.x, count = blockDim.x / 32;
   for (int distance = 16; distance > 0; distance /= 2) {
     value = Combine()(value, T(__shfl_down_sync(~0u, +value, distance)));
   }
@@ -50,14 +137,13 @@ OM_INLINE T block_total(T value) {
 // The partial results of a stage's `total`th reduction, one for each block.
 template <class T>
 OM_INLINE T* partials_of(u64* partials, int total) {
-  return reinterpret_cast<T*>(partials + total * most_partials);
+  return reinterpret_cast<T*>(partials + total * OM_MOST_PARTIALS);
 }
 
 template <class Combine, class T>
 OM_INLINE void leave_total(T value, u64* partials, int total) {
-  const unsigned block = blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
   value = block_total<Combine>(value);
-  if (thread_number() == 0) partials_of<T>(partials, total)[block] = value;
+  if (threadIdx.x == 0) partials_of<T>(partials, total)[blockIdx.x] = value;
 }
 
 template <class Combine, class Stored, class T>

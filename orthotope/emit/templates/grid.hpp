@@ -7,6 +7,7 @@ struct Range {
   OM_INLINE Index size() const { return hi - lo; }
   OM_INLINE bool contains(Index i) const { return lo <= i && i < hi; }
   OM_INLINE bool contains(Range part) const { return lo <= part.lo && part.hi <= hi; }
+  OM_INLINE Range first() const { return {lo, lo + 1}; }
   OM_INLINE Range grown(Index low, Index high) const { return {lo + low, hi + high}; }
   OM_INLINE Range operator&(Range other) const {
     return {lo > other.lo ? lo : other.lo, hi < other.hi ? hi : other.hi};
@@ -113,4 +114,16 @@ OM_INLINE auto pad(Index i, Index n, Lower lower, Upper upper, Inside inside) {
 template <class Lower, class Upper>
 OM_INLINE Index fold(Index i, Index n, Lower lower, Upper upper) {
   return pad(i, n, lower, upper, [](Index j) { return j; });
+}
+
+template <class T, class Lower, class Upper>
+OM_COLD T ruled_again(T value, Index i, Index n, Lower lower, Upper upper) {
+  return pad(i, n, lower, upper, [&](Index) { return value; });
+}
+
+// What the rules make for i of `value`, which comes from the cell that `fold` gives.
+template <class T, class Lower, class Upper>
+OM_INLINE T ruled(T value, Index i, Index n, Lower lower, Upper upper) {
+  if (!OM_LIKELY(-n < i && i < 2 * n - 1)) return ruled_again(value, i, n, lower, upper);
+  return i < 0 ? lower(value, -i) : i < n ? value : upper(value, i - n + 1);
 }

@@ -1,0 +1,78 @@
+"""How the cells of a stage are shared among the blocks and threads of a GPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..builder.graph import Offset
+from .boxes import shape_of
+from .stages import Stage
+from .turns import Access, Column, Share, Turn, rim
+
+WARP = 32
+MOST_PARTIALS = 4096  # blocks of a stage that reduces, each of which leaves a partial total
+_MOST_BLOCKS = 2**30
+
+
+class Blocking(NamedTuple):
+    share: Share
+    threads: tuple[int, ...]  # of a block, along each axis
+    march: int = 1  # planes in a tile; a kernel takes it at run time
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.threads)
+
+    def tile(self, stage: Stage) -> dict[int, int]:
+        """The cells that a block stores along each axis that it does not reduce."""
+        return {
+            axis: self.march if axis == self.share.stream else threads * cells - high + low
+            for axis, (threads, cells, (low, high)) in enumerate(
+                zip(self.threads, self.share.cells, rim(stage, self.share), strict=True)
+            )
+            if axis in stage.axes and axis not in stage.reduced
+        }
+
+    def tiles(self, stage: Stage, extents: Sequence[int]) -> int:
+        sizes = dict(zip(stage.axes, shape_of(stage.domain, extents), strict=True))
+        return math.prod(-(-sizes[axis] // n) for axis, n in self.tile(stage).items())
+
+    def blocks(self, stage: Stage, extents: Sequence[int]) -> int:
+        """Where there are more tiles than this, each block takes several."""
+        return min(self.tiles(stage, extents), most_blocks(stage))
+
+    def distance(self, hop: Offset) -> int:
+        """Between the numbers of two threads that lie `hop` apart."""
+        return sum(n * math.prod(self.threads[axis + 1 :]) for axis, n in enumerate(hop))
+
+    def within_warp(self, hop: Offset) -> bool:
+        return all(math.prod(self.threads[axis:]) <= WARP for axis, n in enumerate(hop) if n)
+
+    def exchanges(self, turn: Turn) -> list[dict[tuple[Column, int], int]]:
+        """For each group, the planes of columns that cross warps, and their bytes in a thread."""
+
+        def crossing(accesses: Sequence[Access]) -> dict[tuple[Column, int], int]:
+            far = [(column, plane) for column, plane, hop in accesses if not self.within_warp(hop)]
+            return {cell: cell[0].dtype.itemsize for cell in far}
+
+        return [crossing([*turn.accesses[group].values()]) for group in turn.groups]
+
+    def shared_bytes(self, turn: Turn) -> tuple[int, int]:
+        """Exchanges use two areas by turns, so that each needs only one barrier."""
+        sizes = [self.size * sum(each.values()) for each in self.exchanges(turn) if each]
+        return max(sizes[::2], default=0), max(sizes[1::2], default=0)
+
+    def describe(self, stage: Stage) -> str:
+        def box(sizes: Sequence[int]) -> str:
+            return " × ".join(str(sizes[axis]) for axis in stage.axes)
+
+        text = f"blocks of {box(self.threads)} threads, each with {box(self.share.cells)} cells"
+        if self.share.stream is not None:
+            text += f", marching through {self.march} planes of axis {self.share.stream}"
+        return text + ", in vectors" * self.share.vectors
+
+
+def most_blocks(stage: Stage) -> int:
+    return MOST_PARTIALS if stage.scalar_totals else _MOST_BLOCKS

@@ -1,0 +1,170 @@
+"""Composes several calls into one, so that the states between them never reach memory.
+
+The joint between two calls is a whole store and load: invalid cells become zero, and a read past a
+filled end chooses, by its position, what the rule makes of a cell nearby.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..builder.dtypes import BOOL
+from ..builder.graph import Apply, Cast, Offset, Origin
+from ..builder.rules import Clamp, Dirichlet, Fixed, Mirror, Rule, Sides
+from ..builder.statics import Static
+from .boxes import WHOLE, Reach, Span, here, hull, moved, spans_of
+from .flatten import Flat, with_renames
+from .grid import Grid
+from .simplify import Terms
+from .terms import Buffer, Inside, Output, Padded, Read, Ref, Term, Total, terms_under
+
+FARTHEST = 8  # cells past a filled end at which a joint can be read
+
+
+class Unfusable(Exception):
+    """A call needs a whole result of the one before, or reads it too far past an end."""
+
+
+def fuse(calls: Sequence[Flat], grid: Grid, terms: Terms) -> tuple[Flat, tuple[int, ...]]:
+    """One call that does the work of all, and the least extents for which it is right."""
+    fusion = _Fusion(grid, terms)
+    for call in calls:
+        fusion.append(call)
+    outputs = fusion.state.values()
+    flat = Flat(
+        writes=[output for output in outputs if output.buffer.axes],
+        scalars=[output for output in outputs if not output.buffer.axes],
+        hints=fusion.hints,
+    )
+    return with_renames(flat), tuple(fusion.least)
+
+
+class _Fusion:
+    def __init__(self, grid: Grid, terms: Terms) -> None:
+        self.grid, self.terms, self.zero = grid, terms, (0,) * grid.ndim
+        self.state: dict[tuple[Buffer, int | None], Output] = {}
+        self.hints: dict[Term, bool] = {}
+        self.least = [1] * grid.ndim
+
+    def append(self, call: Flat) -> None:
+        outputs = call.writes + call.scalars
+        order = terms_under(output.value for output in outputs)
+        reaches, copies = _reaches(outputs, order), dict[Term, Ref]()
+
+        def operand(ref: Ref, reach: Reach) -> Ref:
+            op = ref.term.op
+            if isinstance(op, Read) and (op.buffer, op.part) in self.state:
+                return self._read(op, ref.offset, moved(reach, ref.offset), op.buffer.axes)
+            return copies[ref.term].moved(ref.offset)
+
+        for term in order:
+            copies[term] = self._copy(term, [operand(arg, reaches[term]) for arg in term.args])
+            if term in call.hints:
+                self.hints[copies[term].term] = call.hints[term]
+        self.state |= {
+            (replace(output.buffer, role="state"), output.part): replace(
+                output, value=operand(output.value, here(self.grid.ndim))
+            )
+            for output in outputs
+        }
+
+    def _copy(self, term: Term, args: list[Ref]) -> Ref:
+        match term.op:
+            case Apply(name):
+                return self.terms.apply(name, args, term.origin)
+            case Cast():
+                return self.terms.cast(args[0], term.dtype, term.origin)
+            case Total() | Padded():
+                raise Unfusable
+            case Read() as read if any((amount, None) in self.state for amount in read.amounts):
+                raise Unfusable
+        return Ref(term, self.zero)
+
+    def _stored(self, output: Output) -> Ref:
+        value, origin = output.value, Origin(output.origin.at, output.buffer.name)
+        for axis, span in spans_of(output.valid).items():
+            if span != WHOLE:
+                zero = self.terms.constant(0, value.term.dtype, origin)
+                value = self._choose(Inside(axis, span), self.zero, value, zero, origin)
+        self.hints[value.term] = True
+        return value
+
+    def _read(self, read: Read, offset: Offset, reach: Reach, axes: Sequence[int]) -> Ref:
+        """A stored value at `offset`, padded along `axes`. The last of them is undone first."""
+        output = self.state[read.buffer, read.part]
+        if not axes:
+            return self._stored(output).moved(offset)
+        *others, axis = axes
+        value, sides = self._read(read, offset, reach, others), read.rules[axis]
+        if not isinstance(sides, Sides):
+            return value
+        before, after = max(-reach[axis][0], 0), max(reach[axis][1], 0)
+        if max(before, after) > FARTHEST:
+            raise Unfusable
+        self.least[axis] = max(self.least[axis], 1 + before, 1 + after)
+        origin = Origin(output.origin.at)
+        for rule, depth, inwards in [(sides.lower, before, 1), (sides.upper, after, -1)]:
+            layers = [value]
+            for d in range(1, depth + 1):
+                source = list(offset)
+                source[axis] += inwards * _distance_to_image(rule, d)
+                image = self._read(read, tuple(source), reach, others)
+                layers.append(self._ghost(rule, d, image, offset, origin))
+            value = layers.pop()
+            for d, layer in reversed(list(enumerate(layers))):
+                span = Span.inset(-d, -FARTHEST) if inwards > 0 else Span.inset(-FARTHEST, -d)
+                value = self._choose(Inside(axis, span), offset, layer, value, origin)
+        return value
+
+    def _choose(self, test: Inside, at: Offset, inner: Ref, outer: Ref, origin: Origin) -> Ref:
+        inside = self.terms.make(test, (), BOOL, origin, [test.axis]).moved(at)
+        chosen = self.terms.apply("where", [inside, inner, outer], origin)
+        self.hints.setdefault(chosen.term, False)  # most cells take it for nothing
+        return chosen
+
+    def _ghost(self, rule: Rule, d: int, image: Ref, at: Offset, origin: Origin) -> Ref:
+        """What a rule puts in the cell that lies d places outside."""
+        terms, dtype = self.terms, image.term.dtype
+        if isinstance(rule, Clamp | Mirror):
+            flips = isinstance(rule, Mirror) and rule.sign < 0
+            return terms.apply("negative", [image], origin) if flips else image
+        if isinstance(rule.amount, Static):
+            amount = terms.cast(self._profile(rule.amount, origin).moved(at), dtype, origin)
+        else:
+            amount = terms.constant(rule.amount, dtype, origin)
+        if isinstance(rule, Fixed):
+            return amount
+        factor = terms.constant(2 if isinstance(rule, Dirichlet) else 2 * d - 1, dtype, origin)
+        scaled = terms.apply("multiply", [factor, amount], origin)
+        if isinstance(rule, Dirichlet):
+            return terms.apply("subtract", [scaled, image], origin)
+        return terms.apply("add", [image, scaled], origin)
+
+    def _profile(self, static: Static, origin: Origin) -> Ref:
+        clamped = Sides(Clamp(), Clamp())
+        rules = tuple(rule if rule == "cyclic" else clamped for rule in self.grid.boundary)
+        read = Read(Buffer.of(static), None, rules)
+        return self.terms.make(read, (), static.dtype, origin, static.axes)
+
+
+def _distance_to_image(rule: Rule, d: int) -> int:
+    if isinstance(rule, Fixed | Clamp):
+        return d
+    return 2 * d - (not isinstance(rule, Mirror) or rule.about == "face")
+
+
+def _reaches(outputs: Sequence[Output], order: Sequence[Term]) -> dict[Term, Reach]:
+    """The offsets from a stored cell at which each term is needed."""
+    reaches: dict[Term, Reach] = {}
+
+    def need(ref: Ref, reach: Reach) -> None:
+        reach = moved(reach, ref.offset)
+        reaches[ref.term] = hull([reach, reaches.get(ref.term, reach)])
+
+    for output in outputs:
+        need(output.value, here(len(output.valid)))
+    for term in reversed(order):
+        for arg in term.args:
+            need(arg, reaches[term])
+    return reaches

@@ -1,0 +1,247 @@
+"""Plans for a GPU: tries ways to keep values, to share out cells and to fuse calls."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from operator import itemgetter, mul
+from typing import NamedTuple
+
+from ..builder.kernels import Kernel, Program, Routine, kernel_calls
+from .blocks import WARP, Blocking
+from .boxes import WHOLE, shape_of
+from .flatten import Flat, flatten, flatten_whole
+from .fusion import Unfusable, fuse
+from .grid import Grid
+from .occupancy import LAUNCH, Occupancy
+from .placement import Keeping, place
+from .plan import KernelPlan, Plan, with_storage
+from .schedule import Schedule
+from .simplify import Terms
+from .stages import Stage, make_stages
+from .storage import Spares
+from .targets import Gpu
+from .terms import Buffer, Coordinate, Read, terms_under
+from .turns import Share
+
+_MOST_STEPS = 4  # in a pass, unless the schedule asks for more
+_MOST_FUSED = 1500  # terms in a pass; as many again, if the schedule asks for them
+_MOST_UNROLLED = 1500  # steps in a turn
+_VECTOR = 16  # bytes that one instruction moves
+_MOST_CELLS = 16  # of a thread
+_COSTLY = 60  # operations that repay keeping a value in device memory
+_MARCHES = (8, 16, 32, 64, 128)
+_BLOCKS = [(1, 1, n) for n in (32, 64, 128, 256)]
+_BLOCKS += [(1, 2, 64), (1, 4, 64), (1, 4, 32), (1, 8, 32), (1, 16, 32), (1, 8, 16), (1, 32, 4)]
+_BLOCKS += [(2, 4, 32), (4, 8, 8), (1, 128, 1)]
+_SECONDS = itemgetter(0)
+_SHORT = 2**29  # indices below this leave room for sums in 32 bits
+
+
+class Pass(NamedTuple):
+    """Several calls of a routine, as one."""
+
+    steps: int
+    kernel: KernelPlan
+    least: tuple[int, ...]  # the smallest extents for which it is right
+
+
+@dataclass(frozen=True)
+class GpuPlan(Plan):
+    blockings: Mapping[Stage, Blocking]
+    passes: Mapping[Routine, Pass]
+    seconds: Mapping[Routine, float]  # that a call should take
+    short_indices: bool
+
+
+class _Draft(NamedTuple):
+    seconds: float
+    flat: Flat
+    before: list[Stage]
+    after: list[Stage]
+    blockings: dict[Stage, Blocking]
+
+
+def make_gpu_plan(program: Program, grid: Grid, gpu: Gpu, schedule: Schedule, math: str) -> GpuPlan:
+    planner, spares = _Planner(grid, gpu, schedule, math == "fast"), Spares()
+    blockings: dict[Stage, Blocking] = {}
+
+    def accept(draft: _Draft) -> KernelPlan:
+        blockings.update(draft.blockings)
+        return with_storage(draft.before, draft.after, draft.flat, spares, schedule.in_place)
+
+    drafts = {k: planner.draft(flatten(k.graph, grid, planner.terms())) for k in program.kernels}
+    kernels = {kernel: accept(draft) for kernel, draft in drafts.items()}
+    passes, seconds = {}, {}
+    for routine in program.routines:
+        calls = kernel_calls(routine)
+        seconds[routine] = sum(drafts[kernel].seconds for kernel in calls)
+        if found := planner.best_pass(calls, seconds[routine]):
+            steps, draft, least = found
+            passes[routine] = Pass(steps, accept(draft), least)
+            seconds[routine] = draft.seconds / steps
+    buffers = (*map(Buffer.of, program.statics), *spares.all())
+    short = _fits_short_indices(buffers, [*blockings], grid.extents)
+    return GpuPlan(
+        program, grid, schedule, gpu, math, kernels, buffers, blockings, passes, seconds, short
+    )
+
+
+def _fits_short_indices(
+    buffers: Sequence[Buffer], stages: Sequence[Stage], extents: Sequence[int]
+) -> bool:
+    sizes = [math.prod(extents), *(math.prod(buffer.shape(extents)) for buffer in buffers)]
+    offsets = [n for stage in stages for n in stage.radius]
+    for group in (group for stage in stages for group in stage.groups):
+        offsets += [abs(n) for t, by in group.steps if isinstance(t.op, Coordinate) for n in by]
+    return max(sizes) < 2 * _SHORT and max([*extents, *offsets]) < _SHORT // 2
+
+
+@dataclass(frozen=True)
+class _Planner:
+    grid: Grid
+    gpu: Gpu
+    schedule: Schedule
+    approximate: bool
+
+    def terms(self) -> Terms:
+        return Terms(self.grid.ndim, reciprocals=self.approximate)
+
+    def best_pass(
+        self, calls: list[Kernel], alone: float
+    ) -> tuple[int, _Draft, tuple[int, ...]] | None:
+        """The fused steps that save most, if any clearly beat the `alone` seconds of a call."""
+        asked, terms, best = self.schedule.steps_per_pass, self.terms(), None
+        flats = {kernel: flatten_whole(kernel.graph, self.grid, terms) for kernel in set(calls)}
+        sizes = {k: len(terms_under(o.value for o in flat.writes)) for k, flat in flats.items()}
+        size, to_beat = sum(sizes[kernel] for kernel in calls), 0.9 * alone
+        most = min(asked or _MOST_STEPS, _MOST_FUSED * (2 if asked else 1) // max(size, 1))
+        if not asked and not _feeds_back([*flats.values()]):
+            most = min(most, 1)
+        for steps in range(most, 0, -1) if asked else range(1, most + 1):
+            if not size or steps * len(calls) == 1:
+                continue
+            try:
+                flat, least = fuse([flats[kernel] for kernel in calls] * steps, self.grid, terms)
+            except Unfusable:
+                continue
+            if any(n < needed for n, needed in zip(self.grid.extents, least, strict=True)):
+                continue
+            draft = self.draft(flat, may_split=bool(asked))
+            if asked:
+                return steps, draft, least
+            if draft.seconds / steps < to_beat:
+                best, to_beat = (steps, draft, least), 0.95 * draft.seconds / steps
+            elif steps > 1:
+                break
+        return best
+
+    def draft(self, flat: Flat, may_split: bool = True) -> _Draft:
+        """Registers and rims limit how deep a stage's rings can go. Past that, it is split."""
+        keeping = Keeping(self.schedule.keep)
+        drafts = [self._draft(flat, keeping)]
+        if may_split and any(stage.rings for stage in drafts[0].blockings):
+            depth = max(group.depth for stage in drafts[0].blockings for group in stage.groups)
+            others = [keeping._replace(deepest=n) for n in {depth // 2, depth // 3} - {0}]
+            others += [Keeping(keeping.choice, _COSTLY, deepest) for deepest in (math.inf, -1)]
+            # A schedule that names its block gets rings wherever they fit in it.
+            if not self.schedule.block or drafts[0].seconds == math.inf:
+                drafts += [self._draft(flat, each) for each in others]
+        return min(drafts, key=_SECONDS)
+
+    def _draft(self, flat: Flat, keeping: Keeping) -> _Draft:
+        before, after = make_stages(place(flat, self.grid, keeping))
+        choices = {stage: self._blocking(stage) for stage in before + after if stage.axes}
+        others = sum(not stage.axes or bool(stage.scalar_totals) for stage in before + after)
+        seconds = LAUNCH * others + sum(seconds for seconds, _ in choices.values())
+        return _Draft(seconds, flat, before, after, {s: b for s, (_, b) in choices.items()})
+
+    def _blocking(self, stage: Stage) -> tuple[float, Blocking]:
+        """Doubles a thread's cells, along whichever axis gains most, for as long as one gains."""
+        free, schedule, inner = _free_axes(stage), self.schedule, stage.axes[-1]
+        streams = [None, *(a for a in free[-3:-1] if stage.radius[a] and not stage.reduced)]
+        if schedule.block:
+            streams = [a for a in streams if a is None or schedule.block[a] == 1][-1:]
+        most = min(_MOST_UNROLLED // sum(len(group.steps) for group in stage.groups), _MOST_CELLS)
+        sizes = [b.form.dtype.itemsize for b in (*stage.reads, *stage.writes) if inner in b.axes]
+        widest = _VECTOR // max(sizes, default=4)
+
+        def timed(cells: tuple[int, ...], stream: int | None) -> tuple[float, Blocking]:
+            vectors = cells[inner] > 1 and self._aligned(stage, cells[inner])
+            return self._best_block(stage, Share(cells, stream, vectors))
+
+        def doubled(cells: tuple[int, ...], stream: int | None) -> Iterator[tuple[int, ...]]:
+            for axis in free[-3:] if not schedule.cells and 2 * math.prod(cells) <= most else ():
+                width = 2 * cells[inner]
+                if axis != stream and (
+                    axis != inner or (width <= widest and self._aligned(stage, width))
+                ):
+                    yield tuple(n * (1 + (a == axis)) for a, n in enumerate(cells))
+
+        def climb(stream: int | None) -> tuple[float, Blocking]:
+            across = [axis for axis in free if axis != stream]
+            best = timed(self._only(schedule.cells or (1,) * self.grid.ndim, across), stream)
+            while larger := [
+                timed(cells, stream) for cells in doubled(best[1].share.cells, stream)
+            ]:
+                if not (found := min(larger, key=_SECONDS))[0] < 0.98 * best[0]:
+                    break
+                best = found
+            return best
+
+        return min(map(climb, streams), key=_SECONDS)
+
+    def _best_block(self, stage: Stage, share: Share) -> tuple[float, Blocking]:
+        across = [axis for axis in _free_axes(stage) if axis != share.stream]
+        model = Occupancy(stage, share, self.gpu, self.approximate)
+
+        def timed(threads: tuple[int, ...], march: int) -> tuple[float, Blocking]:
+            blocking = Blocking(share, threads, march)
+            return model.seconds(blocking, self.grid.extents), blocking
+
+        blocks, marches = self._blocks(across), self._marches(stage, share.stream)
+        _, first = min((timed(each, marches[len(marches) // 2]) for each in blocks), key=_SECONDS)
+        return min((timed(first.threads, march) for march in marches), key=_SECONDS)
+
+    def _blocks(self, across: Sequence[int]) -> list[tuple[int, ...]]:
+        blocks = [self._along(shape, across) for shape in _BLOCKS]
+        if self.schedule.block:
+            blocks = [self._only(self.schedule.block, across)]
+        widen = [self._along([max(WARP // math.prod(block), 1)], across) for block in blocks]
+        whole_warps = (tuple(map(mul, *pair)) for pair in zip(blocks, widen, strict=True))
+        return list(dict.fromkeys(whole_warps))
+
+    def _marches(self, stage: Stage, stream: int | None) -> list[int]:
+        """Lengths that cut the axis evenly."""
+        if stream is None:
+            return [1]
+        length = max(shape_of(stage.domain, self.grid.extents)[stage.axes.index(stream)], 1)
+        if self.schedule.tile:
+            return [min(self.schedule.tile[stream], length)]
+        return list(dict.fromkeys(-(-length // -(-length // n)) for n in _MARCHES))
+
+    def _aligned(self, stage: Stage, width: int) -> bool:
+        inner = stage.axes[-1]
+        whole = stage.domain[inner] == WHOLE and inner not in stage.reduced
+        return whole and self.grid.extents[inner] % width == 0
+
+    def _along(self, sizes: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:
+        """The last of `sizes` on the last of `axes`, and 1 elsewhere."""
+        given = dict(zip(reversed(axes), reversed(sizes), strict=False))
+        return tuple(given.get(axis, 1) for axis in range(self.grid.ndim))
+
+    def _only(self, sizes: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:
+        return self._along([sizes[axis] for axis in axes], axes)
+
+
+def _free_axes(stage: Stage) -> list[int]:
+    return [axis for axis in stage.axes if axis not in stage.reduced]
+
+
+def _feeds_back(calls: Sequence[Flat]) -> bool:
+    """Whether a second step would see an array that the first has written."""
+    outputs = [output for call in calls for output in call.writes]
+    written = {replace(output.buffer, role="state") for output in outputs}
+    reads = (term.op for term in terms_under(output.value for output in outputs))
+    return any(isinstance(read, Read) and read.buffer in written for read in reads)

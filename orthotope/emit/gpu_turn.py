@@ -1,0 +1,146 @@
+"""Lowers one GPU thread's turns through a tile: its windows, its exchanges and its groups."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ..analysis.blocks import Blocking
+from ..analysis.boxes import spans_of
+from ..analysis.stages import Group, Ring
+from ..analysis.terms import Coordinate, Inside, Output, Ref
+from ..analysis.turns import Access, Column, Turn, rim
+from . import loops as ir
+from .cells import Cells, heading
+from .gpu_memory import Transfers, tile
+from .memory import bound, contains, extent, index, position
+from .printer import stored_type
+
+EXCHANGE = ir.Name("exchange")
+_BARRIER = ir.Do(ir.call("__syncthreads"))
+_MOST_UNROLLED = 1200  # steps
+
+
+class Turns:
+    def __init__(
+        self, turn: Turn, blocking: Blocking, cells: Cells, totals: Mapping[Output, ir.Name]
+    ) -> None:
+        self.turn, self.blocking, self.cells, self.totals = turn, blocking, cells, totals
+        self.locals, self.inside = cells.locals, turn.groups[0].inside
+        self.transfers = Transfers(turn, cells.memory, cells.locals, self.inside)
+        self.windows = {column: self.locals.fresh(_label(column)) for column in turn.windows}
+
+    def lower(self, areas: Sequence[int]) -> list[ir.Statement]:
+        """`areas` are where the two areas of shared memory start."""
+        turn, stream = self.turn, self.turn.share.stream
+        body, values = self.transfers.load(None)
+        for column, window in turn.windows.items():
+            if not isinstance(column.source, Ring):
+                value = values[column.source, turn.in_plane(column.offset, window.newest)]
+                body.append(self._push(column, value))
+        barriers = 0
+        for group, crossing in zip(turn.groups, self.blocking.exchanges(turn), strict=True):
+            body += [heading(group)] if len(turn.groups) > 1 else []
+            places, start = {}, areas[barriers % 2]
+            for cell, size in sorted(crossing.items(), key=lambda entry: -entry[1]):
+                places[cell], start = start, start + size * self.blocking.size
+                put = ir.call(ir.Member(EXCHANGE, "put"), places[cell], self._held(*cell))
+                body.append(ir.Do(put))
+            body += [_BARRIER] * bool(crossing) + self._group(group, places)
+            barriers += bool(crossing)
+        body = [*self.transfers.per_turn, *body, *[_BARRIER] * (barriers % 2)]
+
+        for axis in sorted(turn.stage.reduced, reverse=True):
+            lower, upper = spans_of(turn.stage.domain)[axis]
+            body = [ir.For(index(axis), bound(lower, axis), bound(upper, axis), body)]
+        if stream is not None:
+            first, stop = (ir.Member(tile(stream), end) for end in ("lo", "hi"))
+            start_at, pragma = ir.plus(first, -turn.warm_up), f"unroll {self._unrolling()}"
+            body = [ir.For(index(stream), start_at, stop, body, pragma=pragma)]
+        windows = [
+            ir.Let(f"om::Window<{stored_type(column.dtype)}, {length}>", name, ir.braces(""))
+            for (column, name), (_, length) in zip(
+                self.windows.items(), turn.windows.values(), strict=True
+            )
+        ]
+        return [*self.transfers.per_tile, *windows, *body]
+
+    def _unrolling(self) -> int:
+        """A short turn is repeated until its windows come round, so that nothing has to move."""
+        longest = max((window.length for window in self.turn.windows.values()), default=1)
+        steps = sum(len(group.steps) for group in self.turn.groups)
+        return longest if longest * steps <= _MOST_UNROLLED else 1
+
+    def _push(self, column: Column, value: ir.Expr) -> ir.Statement:
+        return ir.Do(ir.call(ir.Member(self.windows[column], "push"), value))
+
+    def _held(self, column: Column, plane: int) -> ir.Expr:
+        return ir.Subscript(self.windows[column], self.turn.windows[column].newest - plane)
+
+    def _group(self, group: Group, places: Mapping[tuple[Column, int], int]) -> list[ir.Statement]:
+        turn, stream = self.turn, self.turn.share.stream
+        fetched, values = self.transfers.load(group)
+
+        def fetch(ref: Ref) -> ir.Expr:
+            if (access := turn.accesses[group].get(ref)) is None:
+                return _by_position(ref, turn.lead(group), stream)
+            column, plane, hop = access
+            if column not in self.windows:
+                assert not isinstance(column.source, Ring)
+                return values[column.source, turn.in_plane(column.offset, plane)]
+            if not any(hop):
+                return self._held(column, plane)
+            # It gets a variable, because a whole warp must take part whichever branch it feeds.
+            name = self.locals.fresh(f"{_name(column)}_beside")
+            fetched.append(ir.Let("const auto", name, self._from_neighbour(access, places)))
+            return name
+
+        _, body, results = self.cells.lower(group, fetch)
+        for ring in group.rings:
+            own = {Ref(ring.term, (0,) * len(point)).moved(point) for point in turn.points}
+            for ref in sorted(own, key=lambda ref: ref.offset):
+                if (column := Column(ring, ref.offset)) in self.windows:
+                    body.append(self._push(column, results[ref]))
+        if group.rings:
+            return fetched + body
+        body += self.transfers.store(results, self.totals, self._guarded_axes())
+        if stream is None or not turn.warm_up:
+            return fetched + body
+        begun = ir.Infix(">=", index(stream), ir.Member(tile(stream), "lo"))
+        return [ir.If(begun, fetched + body)]
+
+    def _from_neighbour(self, access: Access, places: Mapping[tuple[Column, int], int]) -> ir.Expr:
+        column, plane, hop = access
+        distance = self.blocking.distance(hop)
+        if self.blocking.within_warp(hop):
+            return ir.call("om::from_lane", self._held(column, plane), distance)
+        get = ir.Member(EXCHANGE, f"get<{stored_type(column.dtype)}>")
+        return ir.call(get, places[column, plane], distance)
+
+    def _guarded_axes(self) -> list[int]:
+        """Those along which a thread may have cells that lie outside the tile."""
+        stage, share = self.turn.stage, self.turn.share
+        return [
+            axis
+            for axis, (threads, along) in enumerate(
+                zip(self.blocking.threads, rim(stage, share), strict=True)
+            )
+            if along != (0, 0) or (threads * share.cells[axis] > 1 and not self.inside)
+        ]
+
+
+def _by_position(ref: Ref, lead: int, stream: int | None) -> ir.Expr:
+    op = ref.term.op
+    assert isinstance(op, Coordinate | Inside)
+    at = ir.plus(position(ref.offset)[op.axis], lead * (op.axis == stream))
+    if isinstance(op, Inside):
+        return contains(op.span, op.axis, at)
+    return ir.call("i64", ir.call("om::wrap", at, extent(op.axis)) if op.wraps else at)
+
+
+def _name(column: Column) -> str:
+    source = column.source
+    return (source.term.origin.name or "kept") if isinstance(source, Ring) else source.buffer.name
+
+
+def _label(column: Column) -> str:
+    return f"{_name(column)}_window"
