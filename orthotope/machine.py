@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from collections.abc import Sequence as SequenceOf
 from functools import partial
+from pathlib import Path
 from typing import Any, overload
 
 from .analysis.checks import check
-from .analysis.grid import make_grid
+from .analysis.grid import Grid, make_grid
 from .analysis.schedule import Schedule
 from .builder import nodes
 from .builder.arguments import axis_numbers, one_of, valid_name, whole_number
@@ -16,7 +18,7 @@ from .builder.dtypes import FLOAT64, Type, as_dtype, kind, rounded
 from .builder.errors import UnknownNameError, WrongTypeError, WrongValueError, user_line
 from .builder.kernels import Builder, Kernel, Program, Routine, Sequence, record
 from .builder.statics import Components, Owner, Static, check_owner
-from .runtime.backends import Options, start
+from .runtime.backends import Options, export, start
 from .runtime.simulation import Simulation
 
 KernelFunction = Callable[[Builder], object]
@@ -116,21 +118,46 @@ class Machine:
         threads: int | None = None,
     ) -> Simulation:
         """Compiles the machine for a grid, and allocates its state."""
-        if boundary is None:
-            raise WrongTypeError(
-                "build needs a boundary, because none is right for every problem.",
-                'pass "cyclic", "open", a rule such as om.Dirichlet(0), or one for each axis.',
-            )
-        options = Options(
-            one_of(backend, "back end", ("auto", "numpy", "cpp", "cuda")),
+        backend = one_of(backend, "back end", ("auto", "numpy", "cpp", "cuda"))
+        options = self._options(backend, math, schedule, threads)
+        program, grid = self._on_grid(shape, boundary, override)
+        return Simulation(program, grid, start(program, grid, options))
+
+    def export(
+        self,
+        directory: str | os.PathLike[str],
+        shape: int | SequenceOf[int],
+        boundary: Any = None,
+        *,
+        language: str = "cpp",
+        math: str = "fused",
+        override: Mapping[Any, Any] | None = None,
+        schedule: Schedule | None = None,
+        threads: int | None = None,
+    ) -> Path:
+        """Writes a library that needs only a compiler, with `shape` as its default size."""
+        language = one_of(language, "language", ("cpp", "cuda"))
+        options = self._options(language, math, schedule, threads)
+        return export(*self._on_grid(shape, boundary, override), options, directory)
+
+    def _options(self, backend: str, math: str, schedule: object, threads: object) -> Options:
+        return Options(
+            backend,
             one_of(math, "math mode", ("strict", "fused", "fast")),
             Schedule.checked(schedule, self.ndim),
             None if threads is None else whole_number(threads, "threads", least=1),
         )
+
+    def _on_grid(self, shape: Any, boundary: Any, override: Any) -> tuple[Program, Grid]:
+        if boundary is None:
+            raise WrongTypeError(
+                "this needs a boundary, because none is right for every problem.",
+                'pass "cyclic", "open", a rule such as om.Dirichlet(0), or one for each axis.',
+            )
         program = self._program()
         grid = make_grid(program, shape, boundary, override)
         check(program, grid)
-        return Simulation(program, grid, start(program, grid, options))
+        return program, grid
 
     def _program(self) -> Program:
         return Program(self._owner, tuple(self._statics.values()), tuple(self._routines.values()))

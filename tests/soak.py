@@ -60,7 +60,7 @@ def merged(programs):
 
 
 def runs(seed, whole):
-    """The same machine on a tiny grid and on larger ones. On the CPU, none of them recompiles it."""
+    """The same machine on a tiny grid and on larger ones. Only a GPU has to recompile it."""
     choose, ndim = Seeded(f"{seed} runs"), len(whole.shape)
     for run in range(RUNS):
         shapes = [settings.draw_shape(choose, ndim, MAX_CELLS[ndim]) for _ in range(run * run)]

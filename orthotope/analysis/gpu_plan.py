@@ -36,6 +36,7 @@ _BLOCKS = [(1, 1, n) for n in (32, 64, 128, 256)]
 _BLOCKS += [(1, 2, 64), (1, 4, 64), (1, 4, 32), (1, 8, 32), (1, 16, 32), (1, 8, 16), (1, 32, 4)]
 _BLOCKS += [(2, 4, 32), (4, 8, 8), (1, 128, 1)]
 _SECONDS = itemgetter(0)
+_HOST_LAUNCH = 2e-5  # seconds of work behind which a launch hides
 _SHORT = 2**29  # indices below this leave room for sums in 32 bits
 
 
@@ -53,6 +54,10 @@ class GpuPlan(Plan):
     passes: Mapping[Routine, Pass]
     seconds: Mapping[Routine, float]  # that a call should take
     short_indices: bool
+
+    def is_short(self, routine: Routine) -> bool:
+        """Whether the device would wait for the host to launch its kernels."""
+        return self.seconds[routine] < _HOST_LAUNCH * len(self.stages_of(routine))
 
 
 class _Draft(NamedTuple):

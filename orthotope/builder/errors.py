@@ -11,7 +11,8 @@ from types import FrameType
 from typing import NamedTuple
 
 _OUR_PACKAGES = {
-    f"orthotope{part}" for part in ("", ".builder", ".analysis", ".emit", ".runtime", ".testing")
+    f"orthotope{part}"
+    for part in ("", ".builder", ".analysis", ".emit", ".emit.export", ".runtime", ".testing")
 }
 
 
@@ -93,6 +94,14 @@ class BackendError(OrthotopeError, RuntimeError):
 
 class OutOfMemoryError(OrthotopeError, MemoryError):
     """The state does not fit in the memory of the host or of the device."""
+
+
+class FileError(OrthotopeError, OSError):
+    """A file cannot be read or written."""
+
+
+class FileInTheWayError(FileError, FileExistsError):
+    """Writing would destroy a file that is not Orthotope's to replace."""
 
 
 class OrthotopeWarning(UserWarning):

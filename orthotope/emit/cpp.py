@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..analysis.costs import operations
 from ..analysis.explain import summary
@@ -41,15 +42,15 @@ class CppSource:
     scratch_bytes: int  # for each thread
 
 
-def emit_cpp(plan: Plan) -> CppSource:
+def emit_cpp(plan: Plan, skeleton: str = "machine.cpp.j2", **context: Any) -> CppSource:
+    """The skeleton puts an owner of storage around the kernels."""
     module = _Module(plan, name_everything(plan))
     for routine in plan.program.routines:
         module.add(routine)
     names, arrays, scalars = module.names, arrays_of(plan), scalars_of(plan)
-    stages = [ir.Name(function.name) for function in module.functions]
     cyclic = plan.grid.axes("cyclic")
     text = render(
-        "machine.cpp.j2",
+        skeleton,
         ["numbers.hpp", "grid.hpp", "rows.hpp", *["packs.hpp"] * module.packs, "pipeline.hpp"],
         packs=module.packs,
         needs_library=needs_library(plan),
@@ -65,8 +66,9 @@ def emit_cpp(plan: Plan) -> CppSource:
             (printer.stored_type(b.form.dtype), names[b]) for b in scalars if b.role == "spare"
         ],
         scratch=module.scratch,
-        functions=[printer.function(function, stages) for function in module.functions],
+        functions=[printer.function(function) for function in module.functions],
         routines=[names[routine] for routine in plan.program.routines],
+        **context,
     )
     entries = {routine: f"om_run_{names[routine]}" for routine in plan.program.routines}
     sizes = [sum(each.size for each in stage) for stage in module.scratch.values()]
@@ -109,7 +111,7 @@ class _Module:
         ]
         description = ir.braces(
             "",
-            ir.Name(name),
+            ir.Symbol(name),
             ir.braces("", *domain),
             ir.braces("", *stage.radius),
             operations(stage),

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..analysis.blocks import MOST_PARTIALS, Blocking
 from ..analysis.explain import summary
@@ -15,13 +15,13 @@ from ..analysis.terms import Buffer
 from . import loops as ir
 from . import printer
 from .cells import scalar_stage
-from .gpu_stage import BUILTINS, MARCH, PARTIALS, GpuStage, finish_totals
+from .gpu_stage import MARCH, PARTIALS, GpuStage, finish_totals
 from .memory import STATE, extent
-from .names import Globals
 from .skeletons import arrays_of, name_everything, render, scalars_of
 
 FINISHERS = 256  # threads that combine partial totals
 _SCALARS, _COUNT = ir.Name("scalars"), ir.Name("count")
+_SHARED = [("Scalars*", _SCALARS), ("u64*", PARTIALS)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,52 +51,77 @@ class CudaSource:
 
 
 def emit_cuda(plan: GpuPlan) -> CudaSource:
-    names, functions, launches = name_everything(plan), [], {}
-    kernels = {names[routine]: kernel for routine, kernel in plan.kernels.items()}
-    kernels |= {f"{names[r]}times{each.steps}_": each.kernel for r, each in plan.passes.items()}
-    for name, kernel in kernels.items():
-        launches[kernel] = found = Launches([], kernel.swaps, [])
+    module = CudaModule(plan, linkage='extern "C" ')
+    text = module.render("machine.cu.j2")
+    return CudaSource(text, arrays_of(plan), scalars_of(plan), module.launches, module.most_totals)
+
+
+class CudaModule:
+    def __init__(self, plan: GpuPlan, linkage: str) -> None:
+        self.plan, self.names, self._linkage = plan, name_everything(plan), linkage
+        self.most_totals = max((len(stage.scalar_totals) for stage in plan.blockings), default=0)
+        self.titles = {kernel: self.names[routine] for routine, kernel in plan.kernels.items()}
+        for routine, fused in plan.passes.items():
+            self.titles[fused.kernel] = f"{self.names[routine]}times{fused.steps}_"
+        self._functions: list[str] = []
+        self.launches = {kernel: self._launches(kernel) for kernel in self.titles}
+
+    def render(self, skeleton: str, **context: Any) -> str:
+        plan = self.plan
+        return render(
+            skeleton,
+            ["numbers.hpp", "grid.hpp", "blocks.cuh"],
+            name=plan.program.owner.name,
+            index="i32" if plan.short_indices else "i64",
+            scalars=[(printer.stored_type(b.form.dtype), self.names[b]) for b in scalars_of(plan)],
+            most_partials=MOST_PARTIALS,
+            linkage=self._linkage,
+            functions=self._functions,
+            **context,
+        )
+
+    def _launches(self, kernel: KernelPlan) -> Launches:
+        found = Launches([], kernel.swaps, [])
         for number, stage in enumerate(kernel.stages):
-            blocking = plan.blockings.get(stage)
-            for launch, code in _kernels(f"{name}stage{number}", stage, kernel, blocking, names):
-                (found.before if number < len(kernel.before) else found.after).append(launch)
-                functions.append(printer.function(code, BUILTINS))
-    text = render(
-        "machine.cu.j2",
-        ["numbers.hpp", "grid.hpp", "blocks.cuh"],
-        name=plan.program.owner.name,
-        index="i32" if plan.short_indices else "i64",
-        scalars=[(printer.stored_type(b.form.dtype), names[b]) for b in scalars_of(plan)],
-        most_partials=MOST_PARTIALS,
-        functions=functions,
-    )
-    totals = max((len(stage.scalar_totals) for stage in plan.blockings), default=0)
-    return CudaSource(text, arrays_of(plan), scalars_of(plan), launches, totals)
+            name = f"{self.titles[kernel]}stage{number}"
+            launches = found.before if number < len(kernel.before) else found.after
+            launches.append(self.define(name, stage, kernel, self.plan.blockings.get(stage)))
+            if stage.scalar_totals:
+                launches.append(self._define_finish(launches[-1], kernel))
+        return found
 
+    def define(
+        self, name: str, stage: Stage, kernel: KernelPlan, blocking: Blocking | None
+    ) -> Launch:
+        if blocking:
+            lowering = GpuStage(stage, kernel, blocking, self.names)
+            arrays, pointers, body = lowering.arrays, lowering.parameters(), lowering.lower()
+        else:
+            arrays, pointers, body = (), [], scalar_stage(stage, kernel, self.names)
+        sizes = [("Index", each) for each in (*map(extent, range(len(stage.domain))), MARCH)]
+        threads = blocking.size if blocking else 1
+        self._add(summary(stage), threads, name, [*pointers, *_SHARED, *sizes], body)
+        return Launch(name, stage, blocking, arrays)
 
-def _kernels(
-    name: str, stage: Stage, kernel: KernelPlan, blocking: Blocking | None, names: Globals
-) -> Iterator[tuple[Launch, ir.Function]]:
-    shared = [("Scalars*", _SCALARS), ("u64*", PARTIALS)]
-    sizes = [("Index", each) for each in (*map(extent, range(len(stage.domain))), MARCH)]
-    opening: list[ir.Statement] = [
-        ir.Let("Scalars&", STATE, ir.Prefix("*", _SCALARS)),
-        ir.If(ir.Member(STATE, "stopped"), [ir.Return()]),
-    ]
-    if blocking:
-        lowering = GpuStage(stage, kernel, blocking, names)
-        arrays, pointers, body = lowering.arrays, lowering.parameters(), lowering.lower()
-    else:
-        arrays, pointers, body = (), [], scalar_stage(stage, kernel, names)
-    head = _head(blocking.size if blocking else 1)
-    function = ir.Function(summary(stage), head, name, pointers + shared + sizes, opening + body)
-    yield Launch(name, stage, blocking, arrays), function
-    if stage.scalar_totals:
-        body, head = finish_totals(stage, kernel, names, _COUNT), _head(FINISHERS)
-        parameters, comment = [*shared, ("Index", _COUNT)], "Combines the totals of its blocks."
-        function = ir.Function(comment, head, f"{name}_totals", parameters, opening + body)
-        yield Launch(function.name, stage, blocking, finishes=True), function
+    def _define_finish(self, launch: Launch, kernel: KernelPlan) -> Launch:
+        name, body = (
+            f"{launch.name}_totals",
+            finish_totals(launch.stage, kernel, self.names, _COUNT),
+        )
+        parameters = [*_SHARED, ("Index", _COUNT)]
+        self._add("Combines the totals of its blocks.", FINISHERS, name, parameters, body)
+        return Launch(name, launch.stage, launch.blocking, finishes=True)
 
-
-def _head(threads: int) -> str:
-    return f'extern "C" __global__ void __launch_bounds__({threads})'
+    def _add(
+        self,
+        comment: str,
+        threads: int,
+        name: str,
+        parameters: list[tuple[str, ir.Name]],
+        body: list[ir.Statement],
+    ) -> None:
+        head = f"{self._linkage}__global__ void __launch_bounds__({threads})"
+        opening = ir.Let("Scalars&", STATE, ir.Prefix("*", _SCALARS))
+        body = [opening, ir.If(ir.Member(STATE, "stopped"), [ir.Return()]), *body]
+        code = ir.Function(comment, head, name, parameters, body)
+        self._functions.append(printer.function(code))

@@ -21,7 +21,7 @@ from .names import Globals, Locals
 from .printer import c_type, stored_type
 
 PARTIALS, MARCH = ir.Name("partials"), ir.Name("march")
-BUILTINS = _BLOCK, _GRID = [ir.Name("blockIdx"), ir.Name("gridDim")]
+_BLOCK, _GRID = ir.Symbol("blockIdx"), ir.Symbol("gridDim")
 _TILES, _NUMBER = ir.Name("tiles"), ir.Name("number")
 
 

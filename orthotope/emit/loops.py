@@ -16,6 +16,13 @@ class Name:
 
 
 @dataclass(frozen=True)
+class Symbol:
+    """Names something outside the function."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Constant:
     value: Number
     dtype: DType
@@ -75,7 +82,18 @@ class Lambda:
 
 
 Expr: TypeAlias = (
-    int | Name | Constant | Infix | Prefix | Choice | Call | Braces | Subscript | Member | Lambda
+    int
+    | Name
+    | Symbol
+    | Constant
+    | Infix
+    | Prefix
+    | Choice
+    | Call
+    | Braces
+    | Subscript
+    | Member
+    | Lambda
 )
 
 
@@ -139,7 +157,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Return:
-    pass
+    value: Expr | None = None
 
 
 @dataclass(frozen=True)
@@ -232,6 +250,8 @@ def pruned(body: Sequence[Statement]) -> tuple[list[Statement], set[Name]]:
                 reads = [value]
             case Assign(target, value):
                 reads = [target, value]
+            case Return(result) if result is not None:
+                reads = [result]
             case Do(action):
                 reads = [action]
             case For(index, start, stop, nested, step, pragma):

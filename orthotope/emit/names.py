@@ -17,15 +17,21 @@ from .loops import Name
 def _spelled(letter: str) -> str:
     if letter.isascii():
         return letter
-    description = unicodedata.name(letter, "")
-    return description.split()[-1] if description.startswith("GREEK") else "_"
+    if not (description := unicodedata.name(letter, "")).startswith("GREEK"):
+        return "" if unicodedata.combining(letter) else "_"
+    name = description.split()[-1].replace("LAMDA", "LAMBDA")
+    return name.capitalize() if letter.isupper() else name.lower()
+
+
+def identifier(text: str) -> str:
+    """ASCII that resembles `text`: `Δt` gives `Deltat`, and `2 u` gives `v2_u`."""
+    letters = "".join(map(_spelled, unicodedata.normalize("NFKD", text)))
+    words = "_".join(re.findall("[A-Za-z0-9]+", letters))
+    return words if words[:1].isalpha() else f"v{words}"
 
 
 def stem(text: str) -> str:
-    """Lower-case ASCII that resembles `text`: `Δt` gives `deltat`, and `2 u` gives `v2_u`."""
-    letters = "".join(map(_spelled, unicodedata.normalize("NFKD", text)))
-    words = "_".join(re.findall("[a-z0-9]+", letters.lower()))[:32].rstrip("_")
-    return words if words[:1].isalpha() else f"v{words}"
+    return identifier(text).lower()[:32].rstrip("_")
 
 
 class Globals:

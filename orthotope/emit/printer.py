@@ -60,7 +60,7 @@ def _expression(expr: ir.Expr) -> tuple[str, int]:
     match expr:
         case int():
             return str(expr), _ATOM
-        case ir.Name(text):
+        case ir.Name(text) | ir.Symbol(text):
             return text, _ATOM
         case ir.Constant(value, dtype):
             text = constant(value, dtype)
@@ -133,17 +133,18 @@ def _statements(body: Sequence[ir.Statement], indent: str) -> Iterator[str]:
                 yield from lines[:-1] + nested("} else", otherwise) if otherwise else lines
             case ir.Block(inner):
                 yield from nested("", inner)
-            case ir.Return():
-                yield f"{indent}return;"
+            case ir.Return(result):
+                text = "" if result is None else f" {expression(result)}"
+                yield from _wrapped(f"return{text};", indent)
             case ir.Comment(text):
                 lines = textwrap.wrap(harmless(text), _WIDTH - len(indent) - 3)
                 yield from (f"{indent}// {line}" for line in lines)
 
 
-def function(code: ir.Function, builtins: Sequence[ir.Name] = ()) -> str:
+def function(code: ir.Function) -> str:
     """Checks that every name is defined, and leaves out those that are never read."""
     body, needed = ir.pruned(code.body)
-    undefined = needed.difference(builtins, (name for _, name in code.parameters))
+    undefined = needed.difference(name for _, name in code.parameters)
     assert not undefined, f"{code.name} reads {undefined}"
     parameters = ", ".join(
         f"{type} {name.text}" if name in needed else type for type, name in code.parameters

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -43,20 +44,24 @@ def _definitions(header: str) -> list[Definition]:
 
 
 @cache
-def _template(name: str) -> jinja2.Template:
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_read),
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
         undefined=jinja2.StrictUndefined,
     )
     environment.filters["harmless"] = harmless
-    return environment.from_string(_read(name))
+    environment.filters["format_with"] = lambda item, pattern: pattern.format(item)
+    return environment
 
 
-def render(skeleton: str, headers: list[str], **context: Any) -> str:
+def render(skeleton: str, headers: Sequence[str] = (), **context: Any) -> str:
     marker = "@support@"
-    text = _template(skeleton).render(support=marker, **context)
+    text = _environment().get_template(skeleton).render(support=marker, **context)
+    if not headers:
+        return text
     definitions = [each for header in headers for each in _definitions(header)]
     uses: nx.DiGraph[str] = nx.DiGraph()
     uses.add_edges_from((each.name, word) for each in definitions for word in each.uses)

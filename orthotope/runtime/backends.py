@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from ..analysis.gpu_plan import make_gpu_plan
 from ..analysis.grid import Grid
 from ..analysis.plan import make_plan
 from ..analysis.schedule import Schedule
-from ..builder.errors import OutOfMemoryError, warn
+from ..analysis.targets import Gpu
+from ..builder.errors import BackendError, OutOfMemoryError, warn
 from ..builder.kernels import Program
+from ..emit.export.bindings import binding_files
+from ..emit.export.classes import class_files
+from ..emit.export.interface import describe
 from .compiler import INSTALL_OPENMP, Compiler, NoCompilerError
 from .cuda import Cuda
 from .device import this_gpu
 from .engine import Engine
+from .folder import write_folder
 from .host import this_cpu
 from .native import Native
 from .reference import Reference
@@ -40,6 +46,21 @@ def start(program: Program, grid: Grid, options: Options) -> Engine:
             f"the state on {grid.shape} cells does not fit in memory: {error}",
             "use a smaller grid, or narrower types.",
         ) from None
+
+
+def export(program: Program, grid: Grid, options: Options, directory: object) -> Path:
+    """A library for this computer's caches, or for its GPU if it has one."""
+    language, math, schedule, threads = options
+    if language == "cpp":
+        plan = make_plan(program, grid, this_cpu(threads), schedule, math)
+    else:
+        try:
+            gpu = this_gpu()
+        except BackendError:
+            gpu = Gpu()
+        plan = make_gpu_plan(program, grid, gpu, schedule, math)
+    library = describe(plan, language)
+    return write_folder(directory, class_files(plan, library, threads) | binding_files(library))
 
 
 def _start(program: Program, grid: Grid, options: Options) -> Engine:

@@ -23,7 +23,6 @@ from .engine import Engine
 _CALLS, _STOPPED = 0, 1  # the first two words of the generated `Scalars`
 _DLPACK_ON_DEVICE = (2, 13)  # plain and managed CUDA memory
 _GRAPH_SIZES = (64, 32, 16, 8, 4)  # repeats
-_HOST_LAUNCH = 2e-5  # seconds of work behind which a launch from Python hides
 
 
 class _Work(NamedTuple):
@@ -104,7 +103,7 @@ class Cuda(Engine):
 
     def _repeat(self, work: _Work, times: int) -> None:
         """Short kernels would wait for Python, so they are replayed from CUDA graphs."""
-        if times >= _GRAPH_SIZES[-1] and self._is_short(work):
+        if times >= _GRAPH_SIZES[-1] and self._plan.is_short(work.routine):
             stream = self._cupy.cuda.get_current_stream()
             for size in () if stream.is_capturing() else _GRAPH_SIZES:
                 replays, times = divmod(times, size)
@@ -113,10 +112,6 @@ class Cuda(Engine):
                     graph.launch(stream)
                     self._arrays = dict(arrays)
         self._launch_all(work, times)
-
-    def _is_short(self, work: _Work) -> bool:
-        launches = sum(len(each.before) + len(each.after) for each in self._calls(work))
-        return self._plan.seconds[work.routine] < _HOST_LAUNCH * launches
 
     def _graph(self, work: _Work, times: int) -> tuple[Any, dict[Buffer, Any]]:
         """A graph for the arrays as they stand now, and how they stand after it."""

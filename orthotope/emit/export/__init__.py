@@ -1,0 +1,1 @@
+"""Standalone libraries: the same kernels, inside a C++ class with C and Fortran around it."""

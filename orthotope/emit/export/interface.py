@@ -1,0 +1,147 @@
+"""What an exported library shows to its users, in a form that every template can read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ...analysis.plan import Plan
+from ...analysis.regions import Margins
+from ...analysis.terms import Buffer
+from ...builder.dtypes import BOOL, DType, kind
+from ...builder.errors import Location, WrongValueError
+from ...builder.kernels import Routine, kernel_calls
+from ...builder.statics import Static
+from ..printer import c_type, constant
+from ..skeletons import name_everything
+from .spelling import class_name, fortran_names, member_names
+
+
+def cpp_type(dtype: DType, in_array: bool) -> str:
+    """In an array, a bool is a byte."""
+    if dtype == BOOL:
+        return "std::uint8_t" if in_array else "bool"
+    return c_type(dtype) if kind(dtype) == 2 else f"std::{dtype.name}_t"
+
+
+@dataclass(frozen=True)
+class Member:
+    written: str  # in Python
+    name: str  # in C++ and C
+    fortran: str
+    inner: str  # among the generated kernels
+    at: Location
+
+
+@dataclass(frozen=True)
+class Variable(Member):
+    static: Static
+
+    @property
+    def dtype(self) -> DType:
+        return self.static.dtype
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return self.static.axes
+
+    @property
+    def components(self) -> int | None:
+        return self.static.components.count if self.static.components else None
+
+    @property
+    def rank(self) -> int:
+        return Buffer.of(self.static).rank
+
+    @property
+    def c_type(self) -> str:
+        return self.cpp_type.removeprefix("std::")
+
+    @property
+    def cpp_type(self) -> str:
+        return cpp_type(self.dtype, in_array=bool(self.axes))
+
+    @property
+    def initial(self) -> str:
+        """As the generated kernels would spell it, but on the host."""
+        text = constant(self.static.initial, self.dtype)
+        for ours, standard in [("nan", "quiet_NaN"), ("infinity", "infinity")]:
+            limits = f"std::numeric_limits<{self.cpp_type}>::{standard}()"
+            text = text.replace(f"om::{ours}<{self.c_type}>()", limits)
+        return text.replace(f"{c_type(self.dtype)}(", f"{self.cpp_type}(")
+
+
+@dataclass(frozen=True)
+class Method(Member):
+    routine: Routine
+
+
+@dataclass(frozen=True)
+class Interface:
+    name: str  # of the class, and of the files
+    language: str
+    math: str
+    shape: tuple[int, ...]  # the default
+    least: tuple[int, ...]  # the smallest sizes that hold every region
+    margins: Margins
+    boundary: tuple[str, ...]
+    arrays: list[Variable]
+    scalars: list[Variable]
+    routines: list[Method]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def flags(self) -> list[Variable]:
+        """The scalars that can end a run."""
+        return [scalar for scalar in self.scalars if scalar.dtype == BOOL]
+
+    def written_by(self, method: Method) -> list[int]:
+        """The numbers of the arrays that it stores. The next number stands for all scalars."""
+        stored = {s.static for kernel in kernel_calls(method.routine) for s in kernel.graph.stores}
+        numbers = [n for n, array in enumerate(self.arrays) if array.static in stored]
+        return numbers + [len(self.arrays)] * any(not static.axes for static in stored)
+
+
+def describe(plan: Plan, language: str) -> Interface:
+    program, grid, inner = plan.program, plan.grid, name_everything(plan)
+    owner, things = class_name(program.owner.name), [*program.statics, *program.routines]
+    names = member_names([thing.name for thing in things], owner)
+    variables, routines = [], []
+    for thing, name, fortran in zip(things, names, fortran_names(names), strict=True):
+        if isinstance(thing, Static):
+            spelled = thing.name, name, fortran, inner[Buffer.of(thing)], thing.at
+            variables.append(Variable(*spelled, thing))
+        else:
+            assert isinstance(thing, Routine)
+            routines.append(Method(thing.name, name, fortran, inner[thing], thing.at, thing))
+    return Interface(
+        owner,
+        language,
+        plan.math,
+        grid.shape,
+        _least_sizes(plan),
+        grid.margins,
+        tuple(map(str, grid.boundary)),
+        [each for each in variables if each.axes],
+        [each for each in variables if not each.axes],
+        routines,
+    )
+
+
+def _least_sizes(plan: Plan) -> tuple[int, ...]:
+    least = [1] * plan.grid.ndim
+    for store in (store for kernel in plan.program.kernels for store in kernel.graph.stores):
+        for axis, entry in zip(store.static.axes, store.region or (), strict=False):
+            is_cell = isinstance(entry, int) or (entry.step or 1) < 0
+            for n in [entry] if isinstance(entry, int) else [entry.start or 0, entry.stop or 0]:
+                least[axis] = max(least[axis], -n, n + is_cell)
+            if least[axis] > plan.grid.shape[axis]:
+                raise WrongValueError(
+                    f"a backward slice in the region of {store.static.name!r} starts or ends past "
+                    "the last cell, and would mean another cell on a larger grid.",
+                    "use -1 for the last cell, or leave that bound out.",
+                    store.at,
+                )
+    return tuple(least)
