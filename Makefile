@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint soak bench
+.PHONY: demo test lint soak bench bench-gpu sanitize-gpu has-gpu
 
 demo: .venv/.examples
 	$(BIN)/python examples/kelvin_helmholtz.py
@@ -20,6 +20,29 @@ soak: .venv/.dev
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/run.py
+
+bench-gpu: has-gpu .venv/.bench-gpu
+	$(BIN)/python benchmarks/run.py --gpu
+
+# The soak runs its kernels in child processes. CuPy probes the device with calls that may fail.
+SANITIZE := compute-sanitizer --error-exitcode 1 --target-processes all --report-api-errors no \
+	--launch-timeout 600
+
+sanitize-gpu: has-gpu .venv/.dev
+	@command -v compute-sanitizer >/dev/null || \
+		{ echo "compute-sanitizer is not on PATH. It comes with the CUDA toolkit." >&2; exit 1; }
+	@# If CuPy could not use the GPU, the tests would pass on the stand-in.
+	$(BIN)/python -c "from orthotope.runtime.device import import_cupy; import_cupy()"
+	set -e; for tool in memcheck racecheck; do \
+		$(SANITIZE) --tool $$tool $(BIN)/python -m pytest tests/test_gpu_schedules.py; \
+		$(SANITIZE) --tool $$tool $(BIN)/python tests/soak.py --backend cuda \
+			--count 100 --batch 10 --jobs 4; \
+	done
+
+# Stops before gigabytes are installed for nothing.
+has-gpu:
+	@nvidia-smi -L 2>/dev/null || \
+		{ echo "This needs an NVIDIA GPU and its driver, and nvidia-smi finds none." >&2; exit 1; }
 
 # Installs the project with the extra of that name.
 .venv/.%: pyproject.toml

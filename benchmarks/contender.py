@@ -2,30 +2,59 @@
 
 import math
 import multiprocessing
+import os
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 
 from workloads import WORKLOADS
-from workloads.base import Fields, Runner, Workload, check, tiled
+from workloads.base import Fields, Peers, Runner, Shape, Workload, check, tiled
+from workloads.gpu_peers import GPU_PEERS
 from workloads.peers import repeated
 
 STEPS = 24
 MANY, SINGLE = f"{STEPS} steps", "1 step"  # Orthotope, by the steps that it makes in a call
-PEERS = ("numba", "jax", "halide", "devito")
+FAST = "fast math"  # as MANY, with math="fast"
+OURS = (MANY, SINGLE, FAST)
+CPU_PEERS = ("numba", "jax", "halide", "devito")
 
 
 class ContenderError(Exception):
     """A contender crashed, or its result was wrong."""
 
 
+@dataclass(frozen=True)
+class Setup:
+    """Where the benchmark runs, and at what size."""
+
+    gpu: bool
+    small: bool
+
+    @property
+    def duration(self) -> float:
+        """The seconds that one timing lasts."""
+        return 0.05 if self.small else 0.6
+
+    def shape(self, work: Workload) -> Shape:
+        if self.small:
+            return work.small
+        return work.gpu_shape if self.gpu else work.shape
+
+    def ours(self, work: Workload) -> list[str]:
+        return [MANY, SINGLE, FAST] if self.gpu and work.fast_math else [MANY, SINGLE]
+
+    def peers(self, work: Workload) -> Peers:
+        return GPU_PEERS if self.gpu else work.peers
+
+
 class Contender:
     """Compiles, checks and tunes at once, and then sleeps until it is asked for a rate."""
 
-    def __init__(self, workload: str, name: str, small: bool) -> None:
+    def __init__(self, workload: str, name: str, setup: Setup) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
-        arguments = (far_end, workload, name, small)
+        arguments = (far_end, workload, name, setup)
         self._process = context.Process(target=serve, args=arguments, daemon=True)
         self._process.start()
         far_end.close()
@@ -49,48 +78,67 @@ class Contender:
             raise ContenderError(f"its process ended with code {self._process.exitcode}") from None
 
 
-def serve(pipe: Connection, workload: str, name: str, small: bool) -> None:
-    work = WORKLOADS[workload]
-    shape, duration = (work.small, 0.05) if small else (work.shape, 0.6)
-    # The grid repeats a small one, so NumPy can afford to check every step at the full size.
-    seed = work.fields(work.small)
-    fields = tiled(seed, shape)
-    if name in PEERS:  # their padding goes stale, which spoils later steps and the outer cells
-        runners, steps, skip = work.peers[name](work, fields), 1, work.halo
+def serve(pipe: Connection, workload: str, name: str, setup: Setup) -> None:
+    if setup.gpu:
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of the memory
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # a daemon may not start a pool
     else:
-        runners, steps, skip = orthotope(work, fields, name), STEPS, None
+        os.environ["JAX_PLATFORMS"] = "cpu"  # even where there is a GPU
+    work = WORKLOADS[workload]
+    best, cells = prepare(work, name, setup), math.prod(setup.shape(work))
+    pipe.send(best.label)
+    try:
+        while pipe.recv():
+            pipe.send(cells / seconds_per_step(best, setup.duration) / 1e6)
+    except EOFError:
+        return
+
+
+def prepare(work: Workload, name: str, setup: Setup) -> Runner:
+    """The fastest of a contender's tunings. Raises if any of them disagrees with NumPy."""
+    # The grid repeats a small one, so NumPy can afford to check every step at the full size.
+    seed, shape = work.fields(work.small), setup.shape(work)
+    fields = tiled(seed, shape)
+    if name in OURS:
+        runners, steps, skip = orthotope(work, fields, name, setup.gpu), STEPS, None
+    else:  # their padding goes stale, which spoils later steps and the outer cells
+        runners, steps, skip = setup.peers(work)[name](work, fields), 1, work.halo
+    if setup.gpu:  # waiting after every step would leave the device idle between them
+        runners = (replace(runner, batch=STEPS) for runner in runners)
     expected = work.reference(seed, steps)
 
     def trial(runner: Runner) -> float:
         runner.advance(steps)
         check(runner.read(), tiled(expected, shape), skip)
-        return seconds_per_step(runner, duration / 2)
+        return seconds_per_step(runner, setup.duration / 2)
 
-    best = min(runners, key=trial)
-    pipe.send(best.label)
-    try:
-        while pipe.recv():
-            pipe.send(math.prod(shape) / seconds_per_step(best, duration) / 1e6)
-    except EOFError:
-        return
+    return min(runners, key=trial)
 
 
-def orthotope(work: Workload, fields: Fields, name: str) -> Iterator[Runner]:
-    sim = work.simulation(fields, backend="cpp")
+def orthotope(work: Workload, fields: Fields, name: str, gpu: bool) -> Iterator[Runner]:
+    options = {"math": "fast"} if name == FAST else {}
+    sim = work.simulation(fields, backend="cuda" if gpu else "cpp", **options)
 
     def read() -> Fields:
         return work.read(sim, list(fields))
 
-    if name == MANY:
-        yield Runner(lambda steps: sim.run("step", steps), read, batch=STEPS)
+    if name == SINGLE:
+        runner = Runner(repeated(lambda: sim.run("step")), read)
     else:
-        yield Runner(repeated(lambda: sim.run("step")), read)
+        runner = Runner(lambda steps: sim.run("step", steps), read, batch=STEPS)
+    if gpu:
+        import cupy
+
+        runner = replace(runner, wait=cupy.cuda.Device().synchronize)
+    yield runner
 
 
 def seconds_per_step(runner: Runner, duration: float) -> float:
     """The mean over whole batches that together last at least `duration`."""
+    runner.wait()
     steps, began = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - began) < duration or not steps:
         runner.advance(runner.batch)
+        runner.wait()
         steps += runner.batch
     return elapsed / steps

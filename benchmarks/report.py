@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from contender import MANY, SINGLE, STEPS
+from contender import FAST, MANY, OURS, SINGLE, STEPS
 
 
 @dataclass
@@ -18,12 +18,17 @@ class Result:
     rates: dict[str, list[float]] = field(default_factory=dict)
     tunings: dict[str, str] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
+    copy_bound: float | None = None  # measured on a GPU only
 
     def rate(self, name: str) -> float | None:
         return median(self.rates[name]) if name in self.rates else None
 
+    def over_copy_bound(self, name: str) -> float | None:
+        rate = self.rate(name)
+        return rate / self.copy_bound if rate and self.copy_bound else None
+
     def fastest_peer(self) -> str | None:
-        peers = [name for name in self.rates if name not in (MANY, SINGLE)]
+        peers = [name for name in self.rates if name not in OURS]
         return max(peers, key=lambda name: median(self.rates[name]), default=None)
 
     def ratio(self, name: str) -> float | None:
@@ -49,25 +54,44 @@ def mean_ratio(results: dict[str, Result], name: str) -> float | None:
     return geometric_mean(ratios) if ratios else None
 
 
-def table(results: dict[str, Result], peers: list[str]) -> str:
-    def cells(numbers: list[float | None], digits: int) -> str:
-        return "".join(f"{'-':>10}" if n is None else f"{n:10.{digits}f}" for n in numbers)
+def cells(numbers: list[float | None], digits: int) -> str:
+    return "".join(f"{'-':>10}" if n is None else f"{n:10.{digits}f}" for n in numbers)
 
-    ours = [MANY, SINGLE]
+
+def headings(names: list[str]) -> str:
+    return f"{'workload':14}" + "".join(f"{name:>10}" for name in names)
+
+
+def our_columns(results: dict[str, Result]) -> list[str]:
+    fast = any(FAST in result.rates for result in results.values())
+    return [MANY, SINGLE, FAST] if fast else [MANY, SINGLE]
+
+
+def table(results: dict[str, Result], peers: list[str]) -> str:
+    ours = our_columns(results)
     width = 10 * len(ours + peers)
     lines = [
         f"{'':14}{'Orthotope, Mcell/s':>20}{'':{width - 20}}{'over fastest peer':>20}",
-        f"{'workload':14}" + "".join(f"{name:>10}" for name in ours + peers + ours),
+        headings(ours + peers + ours),
     ]
     for workload, result in results.items():
         rates = cells([result.rate(name) for name in ours + peers], 1)
         ratios = cells([result.ratio(name) for name in ours], 2)
         lines.append(f"{workload:14}{rates}{ratios}  {result.fastest_peer() or ''}")
-    means = cells([mean_ratio(results, name) for name in ours], 2)
+    means = cells([mean_ratio(results, name) for name in (MANY, SINGLE)], 2)
     return "\n".join([*lines, f"{'geometric mean':{14 + width}}{means}"])
 
 
-def draw(results: dict[str, Result], path: Path) -> None:
+def bounds_table(results: dict[str, Result], peers: list[str]) -> str:
+    names = our_columns(results) + peers
+    lines = [f"{'':14}{'Mcell/s':>10}{'over the copy bound':>21}", headings(["bound", *names])]
+    for workload, result in results.items():
+        shares = cells([result.over_copy_bound(name) for name in names], 3)
+        lines.append(f"{workload:14}{cells([result.copy_bound], 1)}{shares}")
+    return "\n".join(lines)
+
+
+def draw(results: dict[str, Result], path: Path, title: str) -> None:
     from matplotlib.figure import Figure
 
     results = {name: result for name, result in results.items() if result.fastest_peer()}
@@ -82,7 +106,7 @@ def draw(results: dict[str, Result], path: Path) -> None:
         axes.bar_label(bars, [f"{r:.2f}" if r else "" for r in ratios], padding=3, fontsize=9)
     axes.axvline(1, color="0.3", linewidth=1, linestyle="--", zorder=0)
     axes.set_yticks(range(len(labels) + 1), [*labels, "geometric mean"])
-    axes.set(xlabel="Orthotope's speed over that of the fastest peer", title=hardware())
+    axes.set(xlabel="Orthotope's speed over that of the fastest peer", title=title)
     axes.invert_yaxis()
     axes.margins(x=0.1, y=0.02)
     axes.spines[["top", "right"]].set_visible(False)

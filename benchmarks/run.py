@@ -1,4 +1,4 @@
-"""Times Orthotope on the CPU against Numba, JAX, Halide and Devito.
+"""Times Orthotope against Numba, JAX, Halide and Devito, or on a GPU against CuPy, JAX and PyTorch.
 
 Orthotope runs on a cyclic grid with its default schedule. The peers get padded arrays, do no
 boundary work, and run the best of a few tunings. Each result is checked against NumPy first.
@@ -11,20 +11,25 @@ from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 
+import gpu
 import report
-from contender import MANY, PEERS, SINGLE, Contender, ContenderError
+from contender import CPU_PEERS, Contender, ContenderError, Setup
 from workloads import WORKLOADS
 from workloads.base import TOLERANCE
+from workloads.gpu_peers import GPU_PEERS
+
+import orthotope as om
+from orthotope.runtime.device import import_cupy
 
 
-def measure(workload: str, peers: list[str], small: bool, rounds: int) -> report.Result:
+def measure(workload: str, peers: list[str], setup: Setup, rounds: int) -> report.Result:
     work = WORKLOADS[workload]
-    result = report.Result(work.small if small else work.shape)
+    result = report.Result(setup.shape(work))
     contenders = {}
-    for name in [MANY, SINGLE, *(peer for peer in peers if peer in work.peers)]:
+    for name in [*setup.ours(work), *(peer for peer in peers if peer in setup.peers(work))]:
         print(f"{workload}: preparing {name}", file=sys.stderr)
         try:
-            contenders[name] = Contender(workload, name, small)
+            contenders[name] = Contender(workload, name, setup)
         except ContenderError as error:
             result.failures[name] = str(error)
     # Taking turns spreads a noisy host's slow spells over everyone.
@@ -40,7 +45,11 @@ def measure(workload: str, peers: list[str], small: bool, rounds: int) -> report
 def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="workload", help=", ".join(WORKLOADS))
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="all by default")
+    parser.add_argument(
+        "--gpu", action="store_true", help="time the CUDA back end, on larger grids"
+    )
+    choices = f"{', '.join(CPU_PEERS)}; with --gpu, {', '.join(GPU_PEERS)}; all by default"
+    parser.add_argument("--peers", nargs="*", metavar="PEER", help=choices)
     parser.add_argument("--small", action="store_true", help="small grids, as a quick check")
     parser.add_argument("--rounds", type=int, default=3, metavar="N", help="3 by default")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the ratios")
@@ -48,6 +57,10 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     args = parser.parse_args(argv)
     if unknown := [name for name in args.workloads if name not in WORKLOADS]:
         parser.error(f"there is no workload {unknown[0]!r}; choose from {', '.join(WORKLOADS)}")
+    known, place = (list(GPU_PEERS), "a GPU") if args.gpu else (list(CPU_PEERS), "the CPU")
+    args.peers = known if args.peers is None else args.peers
+    if unknown := [name for name in args.peers if name not in known]:
+        parser.error(f"there is no peer {unknown[0]!r} on {place}; choose from {', '.join(known)}")
     if args.rounds < 1:
         parser.error("--rounds must be 1 or more")
     if args.chart and not find_spec("matplotlib"):
@@ -60,25 +73,42 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     return args
 
 
+def measure_gpu(setup: Setup, rounds: int) -> gpu.Gpu:
+    try:
+        import_cupy()
+    except om.OrthotopeError as error:
+        sys.exit(f"--gpu needs CuPy (the extra bench-gpu) and an NVIDIA GPU, but {error.cause}")
+    return gpu.measure(setup, rounds)
+
+
 def main(argv: list[str] | None = None) -> None:
     args = parse(argv)
+    setup = Setup(args.gpu, args.small)
     peers = [peer for peer in args.peers if find_spec(peer)]
+    device = measure_gpu(setup, args.rounds) if args.gpu else None
     for peer in args.peers:
         if peer not in peers:
             print(f"{peer} is not installed, so it is skipped")
     names = args.workloads or WORKLOADS
-    results = {name: measure(name, peers, args.small, args.rounds) for name in names}
+    results = {name: measure(name, peers, setup, args.rounds) for name in names}
 
+    hardware = device.name if device else report.hardware()
     tolerances = ", ".join(f"{limit:g} in {dtype}" for dtype, limit in TOLERANCE.items())
-    print(f"\n{report.hardware()}; the median of {args.rounds} round(s)")
+    print(f"\n{hardware}; the median of {args.rounds} round(s)")
     print(f"checked against NumPy, to a relative error of {tolerances}\n")
     print(report.table(results, peers))
+    if device:
+        for name, result in results.items():
+            result.copy_bound = device.copy_bound(WORKLOADS[name])
+        print(f"\n{report.bounds_table(results, peers)}\n\n{device.summary()}")
     if args.json:
         workloads = {name: asdict(result) for name, result in results.items()}
-        record = {"hardware": report.hardware(), "unit": "Mcell/s", "workloads": workloads}
+        record = {"hardware": hardware, "unit": "Mcell/s", "workloads": workloads}
+        if device:
+            record["gpu"] = asdict(device)
         args.json.write_text(json.dumps(record, indent=2) + "\n")
     if args.chart:
-        report.draw(results, args.chart)
+        report.draw(results, args.chart, hardware)
     failures = [
         f"FAILED: {workload}, {name}: {why}"
         for workload, result in results.items()

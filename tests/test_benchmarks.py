@@ -1,6 +1,7 @@
 """The benchmark's machines compute what their NumPy versions do, and its check can fail."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,9 @@ import pytest
 
 sys.path.append(str(Path(__file__).parent.parent / "benchmarks"))
 
+import gpu
+import report
+from contender import MANY, SINGLE, Setup, prepare, seconds_per_step
 from workloads import WORKLOADS
 from workloads.base import WrongResultError, check, tiled
 
@@ -33,8 +37,8 @@ def test_the_check_notices_a_missing_step(work):
 
 
 @each_workload
-def test_the_small_grid_tiles_the_full_one(work):
-    assert not np.remainder(work.shape, work.small).any()
+def test_the_small_grid_tiles_the_full_ones(work):
+    assert not np.remainder([work.shape, work.gpu_shape], work.small).any()
 
 
 def test_copies_of_a_grid_evolve_as_it_does():
@@ -47,3 +51,17 @@ def test_copies_of_a_grid_evolve_as_it_does():
 def test_the_check_notices_one_wrong_cell(wrong):
     with pytest.raises(WrongResultError):
         check({"u": np.float32([1, wrong, 1])}, {"u": np.ones(3, "float32")})
+
+
+def test_gpu_contenders_are_checked_timed_and_set_against_a_copy(cuda, monkeypatch):
+    for name in ("where", "minimum", "maximum", "sqrt", "exp"):  # the stand-in may lack them
+        monkeypatch.setattr(cuda, name, getattr(cuda, name, getattr(np, name)), raising=False)
+    work, setup = replace(WORKLOADS["reaction2d"], small=(8, 32)), Setup(gpu=True, small=True)
+    result = report.Result(work.small, copy_bound=gpu.Gpu("", 8e9, 0).copy_bound(work))
+    for name in (MANY, SINGLE, "cupy"):
+        runner = prepare(work, name, setup)
+        assert runner.wait.__name__ == "synchronize"
+        assert seconds_per_step(runner, 0) > 0
+        result.rates[name] = [500]
+    row = report.bounds_table({"reaction2d": result}, ["cupy", "torch"]).splitlines()[-1]
+    assert row.split() == ["reaction2d", "1000.0", "0.500", "0.500", "0.500", "-"]

@@ -2,7 +2,7 @@
 
 A workload writes its arithmetic once, as a function of a namespace `xp` that has Orthotope's names:
 `xp.shift`, `xp.where` and so on. The machine passes `orthotope` itself. NumPy's stand-in is here,
-and those of JAX and Halide are in peers.py.
+and those of the array libraries and of Halide are in peers.py.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -45,18 +45,21 @@ class Runner:
     read: Callable[[], Fields]
     label: str = ""
     batch: int = 1  # how many steps to time at once
+    wait: Callable[[], object] = lambda: None  # for steps that `advance` has only queued
 
 
 @dataclass(frozen=True)
 class Workload:
     shape: Shape
-    small: Shape  # divides `shape`
+    gpu_shape: Shape
+    small: Shape  # divides both
     halo: Shape  # how far a step reaches along each axis
     machine: Callable[[], om.Machine]  # has a kernel or a sequence called "step"
     initial: Callable[[Shape, np.random.Generator], Fields]
     step: Step
-    peers: Mapping[str, Callable[["Workload", Fields], Iterator[Runner]]]  # each yields its tunings
+    peers: "Peers"  # on the CPU; those on a GPU serve every workload
     vector: str | None = None  # the static whose components are the fields, if there is one
+    fast_math: bool = False  # whether a GPU is also timed with approximate division and roots
 
     def fields(self, shape: Shape) -> Fields:
         return self.initial(shape, np.random.default_rng(0))
@@ -80,6 +83,9 @@ class Workload:
         for _ in range(steps):
             fields = fields | self.step(NUMPY, **fields)
         return fields
+
+
+Peers = Mapping[str, Callable[[Workload, Fields], Iterator[Runner]]]  # each yields its tunings
 
 
 def shape_of(fields: Fields) -> Shape:

@@ -163,6 +163,7 @@ def with_devito(work: Workload, fields: Fields) -> Iterator[Runner]:
 
 WORKLOAD = Workload(
     shape=(200, 200, 200),
+    gpu_shape=(320, 320, 320),
     small=(40, 40, 40),
     halo=(4, 4, 4),
     machine=machine,

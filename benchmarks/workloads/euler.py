@@ -100,9 +100,12 @@ def step(xp: Any, **fields: Any) -> dict[str, Any]:
     return {name: 0.5 * (a + b) for name, a, b in zip(names(len(q) - 2), q, twice, strict=True)}
 
 
-def workload(shape: Shape, small: Shape, heights: tuple[int, ...], **others: Any) -> Workload:
+def workload(
+    shape: Shape, gpu_shape: Shape, small: Shape, heights: tuple[int, ...], **others: Any
+) -> Workload:
     return Workload(
         shape=shape,
+        gpu_shape=gpu_shape,
         small=small,
         halo=(4,) * len(shape),
         machine=partial(machine, len(shape)),
@@ -110,9 +113,12 @@ def workload(shape: Shape, small: Shape, heights: tuple[int, ...], **others: Any
         step=step,
         peers={**others, "halide": partial(peers.with_halide, heights=heights)},
         vector="state",
+        fast_math=True,
     )
 
 
-WORKLOAD_2D = workload((1024, 1024), (256, 256), heights=(128, 512), jax=peers.with_jax)
+WORKLOAD_2D = workload(
+    (1024, 1024), (4096, 4096), (256, 256), heights=(128, 512), jax=peers.with_jax
+)
 # JAX is dozens of times slower than Halide on this scheme, and in 3-D would take minutes.
-WORKLOAD_3D = workload((160, 160, 160), (32, 32, 32), heights=(16, 40))
+WORKLOAD_3D = workload((160, 160, 160), (256, 256, 256), (32, 32, 32), heights=(16, 40))

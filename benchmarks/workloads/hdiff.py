@@ -87,6 +87,7 @@ def with_halide(work: Workload, fields: Fields) -> Iterator[Runner]:
 
 WORKLOAD = Workload(
     shape=(80, 512, 512),
+    gpu_shape=(80, 1024, 1024),
     small=(10, 128, 128),
     halo=(0, 2, 2),
     machine=machine,

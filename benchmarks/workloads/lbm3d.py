@@ -121,6 +121,7 @@ def with_numba(work: Workload, fields: Fields) -> Iterator[Runner]:
 
 WORKLOAD = Workload(
     shape=(160, 160, 160),
+    gpu_shape=(256, 256, 256),
     small=(32, 32, 32),
     halo=(1, 1, 1),
     machine=machine,

@@ -51,6 +51,7 @@ def with_numba(work: Workload, fields: Fields) -> Iterator[Runner]:
 
 WORKLOAD = Workload(
     shape=(8192, 8192),
+    gpu_shape=(16384, 16384),
     small=(512, 512),
     halo=(1, 1),
     machine=machine,

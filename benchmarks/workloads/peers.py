@@ -16,6 +16,8 @@ import numpy as np
 
 from .base import NUMPY, Fields, Runner, Shape, Workload, interior, shape_of
 
+Arrays = dict[str, Any]  # fields, in some library's own type
+
 _allocations = count()
 
 
@@ -46,6 +48,11 @@ def computed(work: Workload, xp: Any, inputs: dict[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in results.items() if all(v is not old for old in inputs.values())}
 
 
+def written(work: Workload) -> list[str]:
+    """The fields that a step has to write."""
+    return list(computed(work, NUMPY, work.fields((1,) * len(work.shape))))
+
+
 # Numba
 
 
@@ -68,7 +75,7 @@ def swapping(
     return Runner(repeated(step), lambda: {name: interior(arrays[0], work.halo)}, label)
 
 
-# JAX
+# Array libraries
 
 
 def _on_patches(function: Callable[..., Any], reflected: bool = False) -> Callable[..., "Patch"]:
@@ -92,7 +99,8 @@ class Patch:
     start: np.ndarray
 
     def crop(self, start: np.ndarray, stop: np.ndarray) -> Any:
-        return self.array[tuple(map(slice, start - self.start, stop - self.start))]
+        first, last = (start - self.start).tolist(), (stop - self.start).tolist()
+        return self.array[tuple(map(slice, first, last))]
 
     def shift(self, distance: int, axis: int) -> "Patch":
         start = self.start.copy()
@@ -109,35 +117,41 @@ class Patch:
     __and__, __or__ = _on_patches(operator.and_), _on_patches(operator.or_)
 
 
+def array_step(work: Workload, library: Any, shape: Shape) -> Callable[[Arrays], Arrays]:
+    """A step from padded arrays to unpadded ones, in a library that has NumPy's functions."""
+    functions = ("where", "minimum", "maximum", "sqrt", "exp", "astype")
+    xp = SimpleNamespace(**{name: _on_patches(getattr(library, name)) for name in functions})
+    xp.shift, xp.cast, xp.keep = Patch.shift, xp.astype, NUMPY.keep  # each keeps what it likes
+    stop, halo = np.array(shape), np.array(work.halo)
+
+    def step(arrays: Arrays) -> Arrays:
+        results = computed(work, xp, {name: Patch(a, -halo) for name, a in arrays.items()})
+        return {name: patch.crop(0 * stop, stop) for name, patch in results.items()}
+
+    return step
+
+
 def with_jax(work: Workload, fields: Fields) -> Iterator[Runner]:
     """The whole step under one `jit`, writing into donated buffers so that nothing is allocated."""
     import jax
     import jax.numpy as jnp
 
     jax.config.update("jax_enable_x64", any(f.dtype == np.float64 for f in fields.values()))
-    functions = ("where", "minimum", "maximum", "sqrt", "exp")
-    xp = SimpleNamespace(
-        **{name: _on_patches(getattr(jnp, name)) for name in functions},
-        shift=Patch.shift,
-        cast=_on_patches(jnp.astype),
-        keep=NUMPY.keep,  # XLA makes its own choice
-    )
-    shape, halo = np.array(shape_of(fields)), np.array(work.halo)
+    step = array_step(work, jnp, shape_of(fields))
 
     @partial(jax.jit, donate_argnames="spare", keep_unused=True)
-    def update(arrays: dict[str, Any], spare: dict[str, Any]) -> dict[str, Any]:
-        results = computed(work, xp, {name: Patch(a, -halo) for name, a in arrays.items()})
-        return {name: patch.crop(0 * shape, shape) for name, patch in results.items()}
+    def update(arrays: Arrays, spare: Arrays) -> Arrays:
+        return step(arrays)
 
     inputs = {name: jnp.asarray(padded(field, work.halo)) for name, field in fields.items()}
     outputs = {
         name: jnp.zeros(s.shape, s.dtype) for name, s in update.eval_shape(inputs, {}).items()
     }
-
-    def step() -> None:
-        outputs.update(jax.block_until_ready(update(inputs, outputs)))
-
-    yield Runner(repeated(step), lambda: {name: np.array(a) for name, a in outputs.items()})
+    yield Runner(
+        repeated(lambda: outputs.update(update(inputs, outputs))),
+        lambda: {name: np.array(a) for name, a in outputs.items()},
+        wait=lambda: jax.block_until_ready(outputs),
+    )
 
 
 # Halide

@@ -55,6 +55,7 @@ def with_numba(work: Workload, fields: Fields) -> Iterator[Runner]:
 
 WORKLOAD = Workload(
     shape=(4096, 4096),
+    gpu_shape=(8192, 8192),
     small=(512, 512),
     halo=(1, 1),
     machine=machine,

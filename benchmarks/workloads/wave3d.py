@@ -91,6 +91,7 @@ def with_devito(work: Workload, fields: Fields) -> Iterator[Runner]:
 
 WORKLOAD = Workload(
     shape=(320, 320, 320),
+    gpu_shape=(512, 512, 512),
     small=(64, 64, 64),
     halo=(4, 4, 4),
     machine=machine,
