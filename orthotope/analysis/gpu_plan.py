@@ -118,7 +118,7 @@ class _Planner:
     ) -> tuple[int, _Draft, tuple[int, ...]] | None:
         """The fused steps that save most, if any clearly beat the `alone` seconds of a call."""
         asked, terms, best = self.schedule.steps_per_pass, self.terms(), None
-        flats = {kernel: flatten_whole(kernel.graph, self.grid, terms) for kernel in set(calls)}
+        flats = {k: flatten_whole(k.graph, self.grid, terms) for k in dict.fromkeys(calls)}
         sizes = {k: len(terms_under(o.value for o in flat.writes)) for k, flat in flats.items()}
         size, to_beat = sum(sizes[kernel] for kernel in calls), 0.9 * alone
         most = min(asked or _MOST_STEPS, _MOST_FUSED * (2 if asked else 1) // max(size, 1))
