@@ -105,6 +105,19 @@ def _wrapped(line: str, indent: str) -> list[str]:
     return [*lines, lead + line]
 
 
+def within_width(text: str) -> str:
+    """Breaks the long lines of a filled template, except those where a break might do harm."""
+    lines: list[str] = []
+    for line in text.split("\n"):
+        code = line.lstrip()
+        indent = line.removesuffix(code)
+        if len(line) > _WIDTH and code.startswith("// "):
+            lines += textwrap.wrap(line, _WIDTH, subsequent_indent=f"{indent}// ")
+        else:
+            lines += [line] if re.search('["#]|//', code) else _wrapped(code, indent)
+    return "\n".join(lines)
+
+
 def _statements(body: Sequence[ir.Statement], indent: str) -> Iterator[str]:
     def nested(head: str, body: Sequence[ir.Statement]) -> list[str]:
         opening = _wrapped(f"{head} {{".lstrip(), indent)
