@@ -1,6 +1,7 @@
 """Orthotope: write a grid kernel once in Python, and run it as fused C++ or CUDA."""
 
 from .analysis.schedule import Schedule
+from .builder.columns import scan, solve_tridiagonal
 from .builder.errors import OrthotopeError, OrthotopeWarning
 from .builder.functions import (
     abs,
@@ -121,10 +122,12 @@ __all__ = [
     "reduce",
     "rint",
     "round",
+    "scan",
     "shift",
     "signbit",
     "sin",
     "sinh",
+    "solve_tridiagonal",
     "sqrt",
     "tan",
     "tanh",

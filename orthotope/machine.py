@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, overload
 
-from .analysis.checks import check
+from .analysis import checks
 from .analysis.grid import Grid, make_grid
 from .analysis.schedule import Schedule
 from .builder import nodes
@@ -19,6 +19,7 @@ from .builder.errors import UnknownNameError, WrongTypeError, WrongValueError, u
 from .builder.kernels import Builder, Kernel, Program, Routine, Sequence, record
 from .builder.statics import Components, Owner, Static, check_owner
 from .runtime.backends import Options, export, start
+from .runtime.checked import Checked
 from .runtime.simulation import Simulation
 
 KernelFunction = Callable[[Builder], object]
@@ -116,12 +117,14 @@ class Machine:
         override: Mapping[Any, Any] | None = None,
         schedule: Schedule | None = None,
         threads: int | None = None,
+        check: bool = False,
     ) -> Simulation:
         """Compiles the machine for a grid, and allocates its state."""
         backend = one_of(backend, "back end", ("auto", "numpy", "cpp", "cuda"))
         options = self._options(backend, math, schedule, threads)
         program, grid = self._on_grid(shape, boundary, override)
-        return Simulation(program, grid, start(program, grid, options))
+        engine = start(program, grid, options)
+        return Simulation(program, grid, Checked(program, grid, engine) if check else engine)
 
     def export(
         self,
@@ -156,7 +159,7 @@ class Machine:
             )
         program = self._program()
         grid = make_grid(program, shape, boundary, override)
-        check(program, grid)
+        checks.check(program, grid)
         return program, grid
 
     def _program(self) -> Program:

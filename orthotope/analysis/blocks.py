@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..builder.graph import Offset
 from .boxes import shape_of
 from .stages import Stage
+from .terms import Buffer
 from .turns import Access, Column, Share, Turn, rim
 
 WARP = 32
@@ -20,28 +21,31 @@ class Blocking(NamedTuple):
     share: Share
     threads: tuple[int, ...]  # of a block, along each axis
     march: int = 1  # planes in a tile; a kernel takes it at run time
+    most: int = _MOST_BLOCKS  # blocks
 
     @property
     def size(self) -> int:
         return math.prod(self.threads)
 
     def tile(self, stage: Stage) -> dict[int, int]:
-        """The cells that a block stores along each axis that it does not reduce."""
+        """The cells that a block stores along each axis that is divided."""
         return {
             axis: self.march if axis == self.share.stream else threads * cells - high + low
             for axis, (threads, cells, (low, high)) in enumerate(
                 zip(self.threads, self.share.cells, rim(stage, self.share), strict=True)
             )
-            if axis in stage.axes and axis not in stage.reduced
+            if axis in stage.axes and axis not in stage.undivided
         }
 
     def tiles(self, stage: Stage, extents: Sequence[int]) -> int:
         sizes = dict(zip(stage.axes, shape_of(stage.domain, extents), strict=True))
-        return math.prod(-(-sizes[axis] // n) for axis, n in self.tile(stage).items())
+        return stage.batches * math.prod(
+            -(-sizes[axis] // n) for axis, n in self.tile(stage).items()
+        )
 
     def blocks(self, stage: Stage, extents: Sequence[int]) -> int:
         """Where there are more tiles than this, each block takes several."""
-        return min(self.tiles(stage, extents), most_blocks(stage))
+        return min(self.tiles(stage, extents), self.most_blocks(stage))
 
     def distance(self, hop: Offset) -> int:
         """Between the numbers of two threads that lie `hop` apart."""
@@ -69,10 +73,24 @@ class Blocking(NamedTuple):
             return " × ".join(str(sizes[axis]) for axis in stage.axes)
 
         text = f"blocks of {box(self.threads)} threads, each with {box(self.share.cells)} cells"
-        if self.share.stream is not None:
+        if self.share.stream is not None and stage.sweep is None:
             text += f", marching through {self.march} planes of axis {self.share.stream}"
         return text + ", in vectors" * self.share.vectors
 
+    def most_blocks(self, stage: Stage) -> int:
+        return min(self.most, MOST_PARTIALS if stage.scalar_totals else _MOST_BLOCKS)
 
-def most_blocks(stage: Stage) -> int:
-    return MOST_PARTIALS if stage.scalar_totals else _MOST_BLOCKS
+    def words_per_level(self, stage: Stage) -> int:
+        """The memory for the columns that all its blocks are working on."""
+        return self.most_blocks(stage) * self.size * column_bytes(stage) // 8
+
+
+def column_bytes(stage: Stage) -> int:
+    """What a thread hands from one group of a sweep to a later one, at each level."""
+    return sum(buffer.form.dtype.itemsize for buffer in handed_on(stage))
+
+
+def handed_on(stage: Stage) -> list[Buffer]:
+    """A value that only its own group reads needs no memory, since it stays in a register."""
+    read = (b for phase in stage.phases for b in phase.reads if b not in phase.writes)
+    return [buffer for buffer in dict.fromkeys(read) if buffer in stage.local]

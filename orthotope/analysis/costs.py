@@ -11,9 +11,9 @@ from .boxes import shape_of
 from .placement import operation_cost
 from .plan import KernelPlan
 from .stages import Group, Stage
-from .terms import Buffer, Read
+from .terms import Buffer, Lane, Part, Read
 
-Stream: TypeAlias = tuple[Buffer, int | None]  # one component of an array
+Stream: TypeAlias = tuple[Buffer, Part]  # one component of an array, or one in each batch
 
 
 def group_operations(group: Group) -> int:
@@ -23,12 +23,12 @@ def group_operations(group: Group) -> int:
 
 
 def operations(stage: Stage) -> int:
-    return sum(map(group_operations, stage.groups))
+    return stage.batches * sum(map(group_operations, stage.groups))
 
 
 def arithmetic(stage: Stage) -> int:
     """The number of its operations, whatever each costs."""
-    return sum(
+    return stage.batches * sum(
         isinstance(term.op, Apply) and bool(term.axes) and term not in group.inputs
         for group in stage.groups
         for term, _ in group.steps
@@ -41,13 +41,20 @@ def streams(stage: Stage, kernel: KernelPlan) -> tuple[set[Stream], ...]:
     reads = [(source.buffer, source.part) for source in sources if isinstance(source, Read)]
     writes = [(output.buffer, output.part) for output in stage.outputs]
     return tuple(
-        {(kernel.home(buffer), part) for buffer, part in each if buffer.axes == stage.axes}
+        {
+            (kernel.home(b), part)
+            for b, part in each
+            if b.axes == stage.axes and b not in stage.local
+        }
         for each in (reads, writes)
     )
 
 
 def size_of(streams: Iterable[Stream]) -> int:
-    return sum(buffer.form.dtype.itemsize for buffer, _ in streams)
+    return sum(
+        buffer.form.dtype.itemsize * (part.batches if isinstance(part, Lane) else 1)
+        for buffer, part in streams
+    )
 
 
 def traffic(stage: Stage, kernel: KernelPlan) -> int:

@@ -81,6 +81,15 @@ def _stage(
         yield f"stage {number} on {show(stage.domain)}: {cost}"
     else:
         yield f"stage {number}: scalars"
+    if stage.batches > 1:
+        yield f"  takes its components in {stage.batches} batches"
+    if stage.sweep is not None:
+        ways = ", ".join("back" if group.reverse else "forward" for group in stage.groups)
+        yield f"  sweeps along axis {stage.sweep}: {ways}"
+    if stage.local:
+        yield f"  keeps {', '.join(sorted({b.name for b in stage.local}))} for a tile of columns"
+    for axis in stage.solves:
+        yield f"  solves along axis {axis} by cyclic reduction"
     if blocking:
         yield f"  {blocking.describe(stage)}"
     for buffer, reach in stage.reads.items():

@@ -4,28 +4,32 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 
 from ..builder import graph as ops
 from ..builder.dtypes import BOOL, INT64
 from ..builder.graph import Graph, Node, Origin, Store
 from ..builder.rules import Boundary
 from ..builder.statics import Static
+from .batches import needed_parts, stored_parts, stored_value
 from .boxes import WHOLE, Bound, Box, Span, shape_of, whole
 from .checks import reached_axes
 from .grid import Grid, Stride
+from .recurrences import Columns
 from .regions import losses, needs
 from .simplify import Terms
 from .terms import (
     Buffer,
-    Coordinate,
-    Extent,
     Held,
+    Lane,
     Output,
     Padded,
+    Part,
     Read,
     Ref,
+    Solved,
     Term,
     Total,
     terms_under,
@@ -44,17 +48,21 @@ class Flat:
     hints: dict[Term, bool] = field(default_factory=dict)
 
 
-def flatten(graph: Graph, grid: Grid, terms: Terms) -> Flat:
-    return with_renames(_Flattener(graph, grid, terms, strips=True).flat)
+def flatten(graph: Graph, grid: Grid, terms: Terms, reducing: Collection[int] = ()) -> Flat:
+    """Along the axes of `reducing`, solves are by cyclic reduction."""
+    return with_renames(_Flattener(graph, grid, terms, True, reducing).flat)
 
 
 def flatten_whole(graph: Graph, grid: Grid, terms: Terms) -> Flat:
     """With no strip or rename: each static that changes gets a value in every cell."""
-    return _Flattener(graph, grid, terms, strips=False).flat
+    return _Flattener(graph, grid, terms, False, ()).flat
 
 
 class _Flattener:
-    def __init__(self, graph: Graph, grid: Grid, terms: Terms, strips: bool) -> None:
+    def __init__(
+        self, graph: Graph, grid: Grid, terms: Terms, strips: bool, reducing: Collection[int]
+    ) -> None:
+        self.graph, self.reducing = graph, reducing
         self.grid, self.terms, self.strips, self.flat = grid, terms, strips, Flat()
         self.lost = losses(graph, grid.axes("open"))
         self.reached: dict[Static | Node, set[int]] = defaultdict(set)
@@ -62,21 +70,27 @@ class _Flattener:
             for node, reach in needs(graph, filled, frozenset()).items():
                 key = node.op.static if isinstance(node.op, ops.Load) else node
                 self.reached[key] |= reached_axes(reach)
-        self.refs: dict[tuple[Node, int | None], Ref] = {}
+        self.refs: dict[tuple[Node, Part], Ref] = {}
+        self.scans: dict[ops.Body, list[Ref]] = {}
         # `x = om.buffered(...)` names the hint, but it is the operand that is kept.
         hints = (node for node in graph.nodes if isinstance(node.op, ops.Hint) and node.origin.name)
         self.origins = {hint.args[0]: hint.origin for hint in hints}
-        for node in graph.nodes:
-            for part in node.parts:
-                self.refs[node, part] = self._translate(node, part)
         stores = defaultdict(list)
         for store in graph.stores:
             stores[store.static].append(store)
+        self.stored = {static: stored_parts(static, each, grid) for static, each in stores.items()}
+        self.parts = needed_parts(graph, self.stored)
+        for node in graph.nodes:
+            for part in self.parts[node]:
+                if (node, part) not in self.refs:
+                    self.refs[node, part] = self._translate(node, part)
         self.written = {Buffer.of(static) for static in stores if static.axes}
         for static, its_stores in stores.items():
             self._add_stores(static, its_stores)
 
-    def _translate(self, node: Node, part: int | None) -> Ref:
+    def _translate(self, node: Node, part: Part) -> Ref:
+        if isinstance(node.op, ops.Scan):
+            return self._scan(node, node.op)
         terms, origin, grid = self.terms, self.origins.get(node, node.origin), self.grid
         chosen = node.op.number if isinstance(node.op, ops.Component) else part
         args = [self.refs[arg, chosen if arg.width else None] for arg in node.args]
@@ -89,7 +103,7 @@ class _Flattener:
                 position = self._coordinate(axis, origin)
                 return self._with(position, "subtract", grid.margins[axis][0])
             case ops.Size(axis):
-                return self._bound(Bound(-sum(grid.margins[axis]), from_end=True), axis, origin)
+                return terms.bound(Bound(-sum(grid.margins[axis]), from_end=True), axis, origin)
             case ops.Apply(name):
                 return terms.apply(name, args, origin)
             case ops.Cast():
@@ -109,16 +123,59 @@ class _Flattener:
                 return terms.make(Total(combine, counted), args, node.dtype, origin)
             case ops.Fill():
                 return self._fill(node, part, args[0])
+            case ops.Solve(axis):
+                return self._solve(node, axis, part, args)
+        raise AssertionError(f"{node.op} belongs in the body of a scan")
 
-    def _load(self, static: Static, part: int | None, origin: Origin) -> Ref:
-        rules = self._used(self.grid.rules_of(static, part), self.reached[static])
+    def _columns(self, node: Node, axis: int) -> Columns:
+        return Columns(self.terms, self.grid, axis, node.axes, node.origin)
+
+    def _scan(self, node: Node, op: ops.Scan) -> Ref:
+        body = op.body
+
+        def level(carried: list[Ref]) -> list[Ref]:
+            self.refs |= {
+                (carry, None): ref for carry, ref in zip(body.carries, carried, strict=True)
+            }
+            for step in body.steps:
+                for part in step.parts:
+                    self.refs[step, part] = self._translate(step, part)
+            return [self.refs[result, None] for result in body.results]
+
+        if body not in self.scans:
+            firsts = [self.refs[first, None] for first in node.args[: len(body.carries)]]
+            names = [carry.origin.name or "carry" for carry in body.carries]
+            columns, shifted = self._columns(node, op.axis), body in self._shifted_scans
+            self.scans[body] = columns.scan(firsts, names, op.reverse, level, shifted)
+        return self.scans[body][op.number]
+
+    @cached_property
+    def _shifted_scans(self) -> set[ops.Body]:
+        reaches = needs(self.graph, self.grid.axes("filled"), self.grid.axes("open")).items()
+        scans = ((node.op, reach) for node, reach in reaches if isinstance(node.op, ops.Scan))
+        return {op.body for op, reach in scans if reach[op.axis] != (0, 0)}
+
+    def _solve(self, node: Node, axis: int, part: Part, args: list[Ref]) -> Ref:
+        if axis in self.reducing:
+            solved = Solved(axis, self.grid.interior(axis))
+            return self.terms.make(solved, args, node.dtype, node.origin, sorted(node.axes))
+        (a, b, c, _), parts, sides = args, [part], [args[3]]
+        if part is not None and not any(arg.width for arg in node.args[:3]):
+            parts = [each for each in self.parts[node] if type(each) is type(part)]
+            sides = [self.refs[node.args[3], each] for each in parts]
+        solutions = self._columns(node, axis).solve(a, b, c, sides)
+        self.refs |= {(node, each): x for each, x in zip(parts, solutions, strict=True)}
+        return self.refs[node, part]
+
+    def _load(self, static: Static, part: Part, origin: Origin) -> Ref:
+        rules = self._used(self.grid.rules_of(static, _any_of(part)), self.reached[static])
         read = Read(Buffer.of(static), part, rules)
         return self.terms.make(read, (), static.dtype, origin, static.axes)
 
-    def _fill(self, node: Node, part: int | None, value: Ref) -> Ref:
+    def _fill(self, node: Node, part: Part, value: Ref) -> Ref:
         if not self.reached[node]:
             return value
-        rules = self._used(self.grid.rules_at(node, part), self.reached[node])
+        rules = self._used(self.grid.rules_at(node, _any_of(part)), self.reached[node])
         op, axes = value.term.op, sorted(node.axes)
         if isinstance(op, Read) and not any(value.offset) and value.term.axes == node.axes:
             return self.terms.make(replace(op, rules=rules), (), node.dtype, node.origin, axes)
@@ -141,12 +198,12 @@ class _Flattener:
         large = [n for n, store in enumerate(stores) if not self._is_strip(store)]
         count = large[-1] + 1 if large else 0
         if count:
-            outputs = [self._merged(static, part, stores[:count]) for part in static.parts]
+            outputs = [self._merged(static, part, stores[:count]) for part in self.stored[static]]
             (self.flat.writes if static.axes else self.flat.scalars).extend(outputs)
         for round_, store in enumerate(stores[count:]):
             if round_ == len(self.flat.strips):
                 self.flat.strips.append([])
-            self.flat.strips[round_] += [self._strip(store, part) for part in static.parts]
+            self.flat.strips[round_] += [self._strip(store, part) for part in self.stored[static]]
 
     def _region_box(self, store: Store) -> Box:
         strides = self.grid.strides(store)
@@ -159,11 +216,11 @@ class _Flattener:
         cells = math.prod(shape_of(self._region_box(store), self.grid.extents))
         return 2 * cells <= math.prod(self.grid.shape[axis] for axis in store.static.axes)
 
-    def _merged(self, static: Static, part: int | None, stores: list[Store]) -> Output:
+    def _merged(self, static: Static, part: Part, stores: list[Store]) -> Output:
         origin = Origin(stores[-1].at)
         value, valid = self._load(static, part, origin), whole(static.axes, self.grid.ndim)
         for store in stores:
-            node, source = store.value(part)
+            node, source = stored_value(store, part)
             if store.region is None:
                 value, valid = self.refs[node, source], self._valid(node, static.axes)
             else:
@@ -172,8 +229,12 @@ class _Flattener:
         buffer = Buffer.of(static, "next" if static.axes else "state")
         return Output(buffer, part, value, valid, origin)
 
-    def _strip(self, store: Store, part: int | None) -> tuple[Box, Output]:
-        box, origin, value = self._region_box(store), Origin(store.at), self.refs[store.value(part)]
+    def _strip(self, store: Store, part: Part) -> tuple[Box, Output]:
+        box, origin, value = (
+            self._region_box(store),
+            Origin(store.at),
+            self.refs[stored_value(store, part)],
+        )
         reads = [t.op for t in terms_under([value]) if isinstance(t.op, Read)]
         if any(not self.written.isdisjoint([read.buffer, *read.amounts]) for read in reads):
             value = self.terms.make(Held(box), [value], value.term.dtype, origin, store.static.axes)
@@ -195,7 +256,7 @@ class _Flattener:
         position = self._coordinate(axis, origin)
 
         def against(name: str, bound: Bound) -> Ref:
-            return self.terms.apply(name, [position, self._bound(bound, axis, origin)], origin)
+            return self.terms.apply(name, [position, self.terms.bound(bound, axis, origin)], origin)
 
         ends = zip(("greater_equal", "less"), stride.span, WHOLE, strict=True)
         tests = [against(name, bound) for name, bound, end in ends if bounds and bound != end]
@@ -210,18 +271,16 @@ class _Flattener:
         return tests
 
     def _coordinate(self, axis: int, origin: Origin) -> Ref:
-        wraps = axis in self.grid.axes("cyclic")
-        return self.terms.make(Coordinate(axis, wraps), (), INT64, origin, [axis])
-
-    def _bound(self, bound: Bound, axis: int, origin: Origin) -> Ref:
-        if not bound.from_end:
-            return self.terms.constant(bound.offset, INT64, origin)
-        extent = self.terms.make(Extent(axis), (), INT64, origin)
-        return self._with(extent, "subtract", -bound.offset)
+        return self.terms.coordinate(axis, axis in self.grid.axes("cyclic"), origin)
 
     def _with(self, left: Ref, name: str, right: int) -> Ref:
         origin = Origin(left.term.origin.at)
         return self.terms.apply(name, [left, self.terms.constant(right, INT64, origin)], origin)
+
+
+def _any_of(part: Part) -> int | None:
+    """A component that has the rules of `part`."""
+    return part.first if isinstance(part, Lane) else part
 
 
 def with_renames(flat: Flat) -> Flat:

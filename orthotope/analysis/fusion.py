@@ -9,16 +9,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..builder.dtypes import BOOL
 from ..builder.graph import Apply, Cast, Offset, Origin
 from ..builder.rules import Clamp, Dirichlet, Fixed, Mirror, Rule, Sides
 from ..builder.statics import Static
-from .boxes import WHOLE, Reach, Span, here, hull, moved, spans_of
+from .boxes import WHOLE, Bound, Reach, here, hull, moved, spans_of
 from .flatten import Flat, with_renames
 from .grid import Grid
 from .simplify import Terms
-from .terms import Buffer, Inside, Output, Padded, Read, Ref, Term, Total, terms_under
+from .terms import Buffer, Output, Padded, Part, Read, Recurrence, Ref, Term, Total, terms_under
 
+_WITHIN = ("greater_equal", "less")
 FARTHEST = 8  # cells past a filled end at which a joint can be read
 
 
@@ -43,7 +43,7 @@ def fuse(calls: Sequence[Flat], grid: Grid, terms: Terms) -> tuple[Flat, tuple[i
 class _Fusion:
     def __init__(self, grid: Grid, terms: Terms) -> None:
         self.grid, self.terms, self.zero = grid, terms, (0,) * grid.ndim
-        self.state: dict[tuple[Buffer, int | None], Output] = {}
+        self.state: dict[tuple[Buffer, Part], Output] = {}
         self.hints: dict[Term, bool] = {}
         self.least = [1] * grid.ndim
 
@@ -62,6 +62,9 @@ class _Fusion:
             copies[term] = self._copy(term, [operand(arg, reaches[term]) for arg in term.args])
             if term in call.hints:
                 self.hints[copies[term].term] = call.hints[term]
+        for buffer, part in ((replace(o.buffer, role="state"), o.part) for o in outputs):
+            if self._has(buffer) and (buffer, part) not in self.state:
+                raise Unfusable
         self.state |= {
             (replace(output.buffer, role="state"), output.part): replace(
                 output, value=operand(output.value, here(self.grid.ndim))
@@ -75,18 +78,26 @@ class _Fusion:
                 return self.terms.apply(name, args, term.origin)
             case Cast():
                 return self.terms.cast(args[0], term.dtype, term.origin)
-            case Total() | Padded():
+            case Total() | Padded() | Recurrence():
                 raise Unfusable
             case Read() as read if any((amount, None) in self.state for amount in read.amounts):
                 raise Unfusable
+            case Read(buffer, part) if (buffer, part) not in self.state and self._has(buffer):
+                raise Unfusable  # one call has lanes where the other has single components
         return Ref(term, self.zero)
 
+    def _has(self, buffer: Buffer) -> bool:
+        return any(buffer == written for written, _ in self.state)
+
     def _stored(self, output: Output) -> Ref:
-        value, origin = output.value, Origin(output.origin.at, output.buffer.name)
+        value, origin = output.value, Origin(output.origin.at)
         for axis, span in spans_of(output.valid).items():
-            if span != WHOLE:
-                zero = self.terms.constant(0, value.term.dtype, origin)
-                value = self._choose(Inside(axis, span), self.zero, value, zero, origin)
+            zero = self.terms.constant(0, value.term.dtype, origin)
+            for relation, bound, end in zip(_WITHIN, span, WHOLE, strict=True):
+                if bound != end:
+                    value = self._choose(
+                        self.terms.lies(axis, relation, bound, origin), value, zero
+                    )
         self.hints[value.term] = True
         return value
 
@@ -113,13 +124,13 @@ class _Fusion:
                 layers.append(self._ghost(rule, d, image, offset, origin))
             value = layers.pop()
             for d, layer in reversed(list(enumerate(layers))):
-                span = Span.inset(-d, -FARTHEST) if inwards > 0 else Span.inset(-FARTHEST, -d)
-                value = self._choose(Inside(axis, span), offset, layer, value, origin)
+                bound = Bound(-inwards * d, from_end=inwards < 0)
+                test = self.terms.lies(axis, _WITHIN[inwards < 0], bound, origin)
+                value = self._choose(test.moved(offset), layer, value)
         return value
 
-    def _choose(self, test: Inside, at: Offset, inner: Ref, outer: Ref, origin: Origin) -> Ref:
-        inside = self.terms.make(test, (), BOOL, origin, [test.axis]).moved(at)
-        chosen = self.terms.apply("where", [inside, inner, outer], origin)
+    def _choose(self, test: Ref, inner: Ref, outer: Ref) -> Ref:
+        chosen = self.terms.apply("where", [test, inner, outer], Origin(test.term.origin.at))
         self.hints.setdefault(chosen.term, False)  # most cells take it for nothing
         return chosen
 

@@ -9,17 +9,18 @@ from operator import itemgetter, mul
 from typing import NamedTuple
 
 from ..builder.kernels import Kernel, Program, Routine, kernel_calls
-from .blocks import WARP, Blocking
+from .blocks import WARP, Blocking, column_bytes
 from .boxes import WHOLE, shape_of
+from .chains import stages_of
 from .flatten import Flat, flatten, flatten_whole
 from .fusion import Unfusable, fuse
 from .grid import Grid
 from .occupancy import LAUNCH, Occupancy
-from .placement import Keeping, place
+from .placement import Keeping
 from .plan import KernelPlan, Plan, with_storage
 from .schedule import Schedule
 from .simplify import Terms
-from .stages import Stage, make_stages
+from .stages import Stage
 from .storage import Spares
 from .targets import Gpu
 from .terms import Buffer, Coordinate, Read, terms_under
@@ -37,6 +38,7 @@ _BLOCKS += [(1, 2, 64), (1, 4, 64), (1, 4, 32), (1, 8, 32), (1, 16, 32), (1, 8, 
 _BLOCKS += [(2, 4, 32), (4, 8, 8), (1, 128, 1)]
 _SECONDS = itemgetter(0)
 _HOST_LAUNCH = 2e-5  # seconds of work behind which a launch hides
+_LONGEST_REDUCED = 512  # levels
 _SHORT = 2**29  # indices below this leave room for sums in 32 bits
 
 
@@ -76,7 +78,10 @@ def make_gpu_plan(program: Program, grid: Grid, gpu: Gpu, schedule: Schedule, ma
         blockings.update(draft.blockings)
         return with_storage(draft.before, draft.after, draft.flat, spares, schedule.in_place)
 
-    drafts = {k: planner.draft(flatten(k.graph, grid, planner.terms())) for k in program.kernels}
+    reducing = [] if math == "strict" else _reducing_axes(grid, gpu, schedule.solver)
+    drafts = {
+        k: planner.draft(flatten(k.graph, grid, planner.terms(), reducing)) for k in program.kernels
+    }
     kernels = {kernel: accept(draft) for kernel, draft in drafts.items()}
     passes, seconds = {}, {}
     for routine in program.routines:
@@ -91,6 +96,17 @@ def make_gpu_plan(program: Program, grid: Grid, gpu: Gpu, schedule: Schedule, ma
     return GpuPlan(
         program, grid, schedule, gpu, math, kernels, buffers, blockings, passes, seconds, short
     )
+
+
+def _reducing_axes(grid: Grid, gpu: Gpu, solver: str) -> list[int]:
+    """Those whose columns fit in a block, and are too few to give each processor a warp."""
+    return [
+        axis
+        for axis, length in enumerate(grid.extents)
+        if axis not in grid.axes("cyclic") and length <= _LONGEST_REDUCED and solver != "thomas"
+        if solver == "reduction"
+        or (length >= 16 and math.prod(grid.extents) // length < WARP * gpu.processors)
+    ]
 
 
 def _fits_short_indices(
@@ -156,7 +172,7 @@ class _Planner:
         return min(drafts, key=_SECONDS)
 
     def _draft(self, flat: Flat, keeping: Keeping) -> _Draft:
-        before, after = make_stages(place(flat, self.grid, keeping))
+        before, after = stages_of(flat, self.grid, keeping)
         choices = {stage: self._blocking(stage) for stage in before + after if stage.axes}
         others = sum(not stage.axes or bool(stage.scalar_totals) for stage in before + after)
         seconds = LAUNCH * others + sum(seconds for seconds, _ in choices.values())
@@ -164,6 +180,8 @@ class _Planner:
 
     def _blocking(self, stage: Stage) -> tuple[float, Blocking]:
         """Doubles a thread's cells, along whichever axis gains most, for as long as one gains."""
+        if stage.sweep is not None or stage.solves:
+            return self._for_columns(stage)
         free, schedule, inner = _free_axes(stage), self.schedule, stage.axes[-1]
         streams = [None, *(a for a in free[-3:-1] if stage.radius[a] and not stage.reduced)]
         if schedule.block:
@@ -196,6 +214,34 @@ class _Planner:
             return best
 
         return min(map(climb, streams), key=_SECONDS)
+
+    def _for_columns(self, stage: Stage) -> tuple[float, Blocking]:
+        """A thread for each column of a sweep, or for each cell of a solve by cyclic reduction."""
+        gpu, extents, one = self.gpu, self.grid.extents, (1,) * self.grid.ndim
+        across = [axis for axis in _free_axes(stage) if axis not in stage.solves]
+        share = Share(one, stage.sweep, vectors=False)
+        if stage.sweep is None:
+            (axis,) = stage.solves
+            levels = max(1 << (extents[axis] - 1).bit_length(), WARP)
+            threads = self._along([max(256 // levels, 1)], across)
+            blocking = Blocking(share, (*threads[:axis], levels, *threads[axis + 1 :]))
+        else:
+            model = Occupancy(stage.phases[0], share, gpu, self.approximate)
+            small = [block for block in self._blocks(across) if math.prod(block) <= 128]
+            options = [
+                Blocking(share, each, extents[stage.sweep])
+                for each in small or self._blocks(across)
+            ]
+            blocking = min(options, key=lambda option: model.seconds(option, extents))
+            if size := column_bytes(stage) * extents[stage.sweep]:
+                # The columns of all resident threads should stay in the cache between the groups.
+                resident = min(
+                    max(gpu.cache // 2 // size, 256 * gpu.processors), 1024 * gpu.processors
+                )
+                most = min(-(-resident // blocking.size), blocking.tiles(stage, extents))
+                blocking = blocking._replace(most=max(most, gpu.processors))
+        models = (Occupancy(phase, share, gpu, self.approximate) for phase in stage.phases)
+        return sum(model.seconds(blocking, extents) for model in models), blocking
 
     def _best_block(self, stage: Stage, share: Share) -> tuple[float, Blocking]:
         across = [axis for axis in _free_axes(stage) if axis != share.stream]
@@ -241,7 +287,7 @@ class _Planner:
 
 
 def _free_axes(stage: Stage) -> list[int]:
-    return [axis for axis in stage.axes if axis not in stage.reduced]
+    return [axis for axis in stage.axes if axis not in stage.undivided]
 
 
 def _feeds_back(calls: Sequence[Flat]) -> bool:

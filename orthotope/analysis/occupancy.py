@@ -71,7 +71,7 @@ class Occupancy:
         self._lines = sum(0.5 + max(WARP * across * size / _LINE, 1) for size in sizes)
         sources = {source for group in stage.groups for source, _ in group.accesses()}
         parts = {(s.buffer, s.part) for s in sources if isinstance(s, Read)}
-        self._read = Counter(buffer for buffer, _ in parts if buffer.axes == stage.axes)
+        self._read = Counter(b for b, _ in parts if b.axes == stage.axes and b not in stage.writes)
         outputs = [output.buffer for output in stage.outputs]
         self._written = sum(b.form.dtype.itemsize for b in outputs if b.axes == stage.axes)
         self._sharing: dict[tuple[int, ...], tuple[int, int, int]] = {}
@@ -97,7 +97,11 @@ class Occupancy:
         ):
             return math.inf
         sizes = dict(zip(stage.axes, shape_of(stage.domain, extents), strict=True))
-        if not (tiles := math.prod(-(-sizes[axis] // n) for axis, n in tile.items())):
+        if stage.solves and stage.rings:
+            return math.inf
+        if not (
+            tiles := stage.batches * math.prod(-(-sizes[axis] // n) for axis, n in tile.items())
+        ):
             return 0
         budget = min(MOST_REGISTERS, gpu.registers // blocking.size)
         registers = min(self.registers, budget)
@@ -113,7 +117,7 @@ class Occupancy:
         planes = 1 if stream is None else min(blocking.march, sizes[stream])
         turns = (planes + self.turn.warm_up) * serial
 
-        cells = math.prod(sizes.values())
+        cells = stage.batches * math.prod(sizes.values())
         compulsory = self._written + sum(b.form.dtype.itemsize * n for b, n in self._read.items())
         cached = compulsory * cells < gpu.cache / 2
         through_cache, from_memory = self._bytes(blocking, tile, sizes)

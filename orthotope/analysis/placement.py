@@ -7,18 +7,37 @@ depth and reach share a loop. A term always lands before its readers, so neither
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+from ..builder.dtypes import DType
 from ..builder.graph import Apply, Cast, Offset
 from ..builder.operations import OPERATIONS
-from ..builder.rules import Boundary
+from ..builder.rules import Boundary, Clamp, Sides
 from .boxes import WHOLE, Box, Reach, Span, here, hull, moved, spans_of, whole
 from .flatten import Flat
 from .grid import Grid
-from .terms import Buffer, Form, Held, Output, Padded, Read, Ref, Term, Total, terms_under
+from .terms import (
+    Buffer,
+    Carried,
+    Form,
+    Held,
+    Lane,
+    Output,
+    Padded,
+    Previous,
+    Read,
+    Recurrence,
+    Ref,
+    Solved,
+    Sweep,
+    Term,
+    Total,
+    terms_under,
+)
 
 
 class Place(NamedTuple):
@@ -27,6 +46,8 @@ class Place(NamedTuple):
     generation: int
     domain: Box
     reduced: frozenset[int] = frozenset()  # the axes along which it reduces into arrays
+    batches: int = 1
+    sweep: Sweep | None = None
 
 
 class Loop(NamedTuple):
@@ -55,7 +76,7 @@ class Placement:
     outputs: dict[Place, list[Output]] = field(default_factory=lambda: defaultdict(list))
     rings: dict[Place, dict[Term, Loop]] = field(default_factory=lambda: defaultdict(dict))
     # Terms that are kept between stages: the stage that makes each, and how the others read it.
-    spilled: dict[Term, tuple[Place, Read]] = field(default_factory=dict)
+    spilled: dict[Term, tuple[Place | None, Read]] = field(default_factory=dict)
 
 
 def operation_cost(term: Term) -> int:
@@ -68,17 +89,30 @@ def place(flat: Flat, grid: Grid, keeping: Keeping) -> Placement:
     return _Placer(flat, grid, keeping).placement
 
 
+def _batches(output: Output) -> int:
+    return output.part.batches if isinstance(output.part, Lane) else 1
+
+
+def _column_axis(term: Term) -> int | None:
+    if isinstance(term.op, Recurrence):
+        return term.op.sweep.axis
+    return term.op.axis if isinstance(term.op, Solved) else None
+
+
 class _Placer:
     def __init__(self, flat: Flat, grid: Grid, keeping: Keeping) -> None:
         self.grid, self.keeping, self.hints = grid, keeping, flat.hints
         self.last = Loop(0, here(grid.ndim))
-        self.placement = Placement()
+        self.placement, self.numbers = Placement(), itertools.count()
         self.demands: dict[Term, dict[Place, Demand]] = defaultdict(lambda: defaultdict(set))
+        self.carried: dict[Term, list[Term]] = defaultdict(list)  # by recurrence
+        self.previous: dict[Recurrence, list[Read]] = {}
+        self.solving: dict[Place, int] = {}
         for output in flat.writes:
-            self._add(Place(0, output.buffer.form.box), output)
+            self._add(Place(0, output.buffer.form.box, batches=_batches(output)), output)
         for round_, strips in enumerate(flat.strips):
             for box, output in strips:
-                self._add(Place(-1 - round_, box), output)
+                self._add(Place(-1 - round_, box, batches=_batches(output)), output)
         for output in flat.scalars:
             self._add(Place(-1 - len(flat.strips), whole((), grid.ndim)), output)
         outputs = [output for each in self.placement.outputs.values() for output in each]
@@ -122,13 +156,24 @@ class _Placer:
         if isinstance(term.op, Total | Padded | Held):
             self._spill(term, term.args[0], demands)
             return
+        if isinstance(term.op, Recurrence):
+            self._sweep(term, term.op, demands)
+            return
+        if isinstance(term.op, Carried):
+            self.carried[term.args[0].term].append(term)
+        if isinstance(term.op, Previous):
+            self.placement.spilled[term] = None, self.previous[term.op.recurrence][term.op.number]
         loops = {
             place: self._loop_for(demand)
             for place, demand in demands.items()
             if self._worth_keeping(term, self.costs[term], len(demand))
         }
-        too_wide = any(map(self._outgrows_tiles, loops.values()))
-        if too_wide or self._costly_in_several(term, len(demands)):
+        no_ring = any(place.sweep or self._outgrows_tiles(loop) for place, loop in loops.items())
+        if (
+            no_ring
+            or self._costly_in_several(term, len(demands))
+            or self._solves_apart(term, demands)
+        ):
             itself = Ref(term, (0,) * self.grid.ndim)
             demands = {self._spill(term, itself, demands): {(self.last, itself.offset)}}
             del self.demands[term]
@@ -141,6 +186,18 @@ class _Placer:
                 self.demands[arg.term][place] |= {
                     (loop, arg.moved(offset).offset) for loop, offset in demand
                 }
+
+    def _solves_apart(self, term: Term, demands: dict[Place, Demand]) -> bool:
+        """Cyclic reduction needs a thread for each cell of a column, all at the same point."""
+        if not isinstance(term.op, Solved):
+            return False
+        (place, demand), *others = demands.items()
+        is_plain = place == Place(
+            place.generation, whole(term.axes, self.grid.ndim), batches=term.batches
+        )
+        if others or not is_plain or demand != {(self.last, (0,) * self.grid.ndim)}:
+            return True
+        return self.solving.setdefault(place, term.op.axis) != term.op.axis
 
     def _outgrows_tiles(self, loop: Loop) -> bool:
         """Whether a ring would be mostly rim: along one axis, or over many together."""
@@ -162,9 +219,7 @@ class _Placer:
     def _spill(self, term: Term, value: Ref, demands: dict[Place, Demand]) -> Place:
         """Gives the term a buffer, and a stage that fills it with `value`."""
         box = self._box_for(term, demands)
-        rules: Boundary = tuple(
-            "cyclic" if rule == "cyclic" else "open" for rule in self.grid.boundary
-        )
+        rules = self._rules(term)
         domain, valid, combine = box, whole((), self.grid.ndim), None
         reduced: frozenset[int] = frozenset()
         if isinstance(term.op, Padded):
@@ -175,20 +230,59 @@ class _Placer:
             reduced = frozenset(spans_of(valid) if term.axes else ())
 
         # A stage that needs the term only in the cell where it works can make it on the way.
-        on_the_way = {(self.last, value.offset)} if value.term is term else None
-        earliest = max(place.generation for place in demands)
-        readers = [
-            (place.domain, d) for place, d in demands.items() if place.generation == earliest
-        ]
-        place = Place(max(0, earliest + (readers != [(domain, on_the_way)])), domain, reduced)
+        is_ordinary = value.term is term and not isinstance(term.op, Solved)
+        on_the_way = {(self.last, value.offset)} if is_ordinary else None
+        place = Place(max(place.generation for place in demands), domain, reduced, term.batches)
+        readers = {each: d for each, d in demands.items() if each.generation == place.generation}
+        place = place._replace(
+            generation=max(0, place.generation + (readers != {place: on_the_way}))
+        )
+        if isinstance(term.op, Solved):
+            place = self._for_solving(place, term.op.axis)
 
         name = value.term.origin.name
         name = term.origin.name or (f"{name}_total" if name and combine else name)
         name = name or ("total" if combine else "kept")
-        buffer = Buffer(name, Form(term.dtype, box), "kept", len(self.placement.spilled))
-        self.placement.spilled[term] = place, Read(buffer, None, rules)
-        self._add(place, Output(buffer, None, value, valid, term.origin, combine))
+        read = self._kept(name, term.dtype, box, term.batches, rules)
+        self.placement.spilled[term] = place, read
+        self._add(place, Output(read.buffer, read.part, value, valid, term.origin, combine))
         return place
+
+    def _for_solving(self, place: Place, axis: int) -> Place:
+        while self.solving.setdefault(place, axis) != axis:
+            place = place._replace(generation=place.generation + 1)
+        return place
+
+    def _sweep(self, term: Term, op: Recurrence, demands: dict[Place, Demand]) -> None:
+        """Gives each value of a recurrence a buffer, which its own stage reads a level back."""
+        box, rules, valid = (
+            self._box_for(term, demands),
+            self._rules(term),
+            whole((), self.grid.ndim),
+        )
+        generation = max(0, 1 + max(place.generation for place in demands))
+        place = Place(generation, box, batches=term.batches, sweep=op.sweep)
+        values = zip(op.names, term.args, strict=True)
+        reads = [self._kept(name, v.term.dtype, box, term.batches, rules) for name, v in values]
+        for read, value in zip(reads, term.args, strict=True):
+            self._add(place, Output(read.buffer, read.part, value, valid, term.origin))
+        for carried in self.carried.pop(term):
+            assert isinstance(carried.op, Carried)
+            self.placement.spilled[carried] = None, reads[carried.op.number]
+        self.previous[op] = [read.unruled for read in reads]
+
+    def _kept(self, name: str, dtype: DType, box: Box, batches: int, rules: Boundary) -> Read:
+        form = Form(dtype, box, batches if batches > 1 else None)
+        buffer = Buffer(name, form, "kept", next(self.numbers))
+        return Read(buffer, Lane(0, 1, batches) if batches > 1 else None, rules)
+
+    def _rules(self, term: Term) -> Boundary:
+        """For a kept value. It repeats past the ends of a column; elsewhere its box suffices."""
+        repeats, column = Sides(Clamp(), Clamp()), _column_axis(term)
+        return tuple(
+            "cyclic" if rule == "cyclic" else repeats if axis == column else "open"
+            for axis, rule in enumerate(self.grid.boundary)
+        )
 
     def _box_for(self, term: Term, demands: dict[Place, Demand]) -> Box:
         """The grid, and the cells beyond it that are read and that no rule supplies."""
@@ -198,7 +292,7 @@ class _Placer:
         if isinstance(term.op, Padded):
             supplied |= self.grid.axes("filled")
         box = list(whole(term.axes, self.grid.ndim))
-        for axis in term.axes - supplied:
+        for axis in term.axes - supplied - {_column_axis(term)}:
             before = after = 0
             for place, demand in demands.items():
                 lower, upper = spans_of(place.domain)[axis].overhang

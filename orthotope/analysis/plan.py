@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..builder.kernels import Kernel, Program, Routine, kernel_calls
+from .chains import stages_of
 from .flatten import Flat, flatten
 from .grid import Grid
-from .placement import Keeping, place
+from .placement import Keeping
 from .schedule import Schedule
 from .simplify import Terms
-from .stages import Stage, make_stages
+from .stages import Stage
 from .storage import Spares, assign_storage
 from .targets import Cpu, Target
 from .terms import Buffer
@@ -27,6 +28,12 @@ class KernelPlan:
     @property
     def stages(self) -> tuple[Stage, ...]:
         return self.before + self.after
+
+    @property
+    def local(self) -> list[Buffer]:
+        """The buffers that exist only within a tile of columns."""
+        outputs = ((s, o.buffer) for s in self.stages for g in s.groups for o in g.outputs)
+        return [buffer for stage, buffer in outputs if buffer in stage.local]
 
     def home(self, buffer: Buffer) -> Buffer:
         """The static or the spare whose memory a buffer uses."""
@@ -60,7 +67,7 @@ def make_plan(program: Program, grid: Grid, cpu: Cpu, schedule: Schedule, math: 
     spares, kernels = Spares(), {}
     for kernel in program.kernels:
         flat = flatten(kernel.graph, grid, Terms(grid.ndim, reciprocals=math == "fast"))
-        stages = make_stages(place(flat, grid, Keeping(schedule.keep)))
+        stages = stages_of(flat, grid, Keeping(schedule.keep))
         kernels[kernel] = with_storage(*stages, flat, spares, schedule.in_place)
     buffers = (*map(Buffer.of, program.statics), *spares.all())
     return Plan(program, grid, schedule, cpu, math, kernels, buffers)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
-from ..builder.graph import Fill, Graph, Load, Node, Reduce, Shift
+from ..builder.graph import Fill, Graph, Load, Node, Reduce, Scan, Shift, Solve
 from .boxes import Reach, here, hull, moved
 
 # The cells that a value has lost at each end of the allocation, or None if it is valid without end.
@@ -25,6 +25,8 @@ def losses(graph: Graph, open_axes: frozenset[int]) -> dict[Node, tuple[Loss, ..
             case Reduce() as reduce:
                 for axis in reduce.along(graph.ndim):
                     inherited[axis] = None
+            case Scan(axis) | Solve(axis):
+                inherited[axis] = None
             case Shift() as shift:
                 offset = shift.offset(graph.ndim)
                 for axis in open_axes:
@@ -61,6 +63,8 @@ def _must_cover_interior(graph: Graph) -> Iterator[tuple[Node, Iterable[int]]]:
     for node in graph.nodes:
         if isinstance(node.op, Reduce) and node.op.interior:
             yield node.args[0], range(graph.ndim)
+        elif isinstance(node.op, Scan | Solve):
+            yield from ((arg, range(graph.ndim)) for arg in node.args)
 
 
 def needs(graph: Graph, filled: frozenset[int], open_axes: frozenset[int]) -> dict[Node, Reach]:
@@ -73,6 +77,8 @@ def needs(graph: Graph, filled: frozenset[int], open_axes: frozenset[int]) -> di
                 reach = moved(reach, tuple(-n for n in shift.offset(graph.ndim)))
             case Reduce() as reduce:
                 passed -= reduce.along(graph.ndim)
+            case Scan(axis) | Solve(axis):
+                passed -= {axis}
             case Fill():
                 passed = open_axes
         for arg in node.args:

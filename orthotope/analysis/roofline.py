@@ -63,7 +63,9 @@ class Roofline:
             older = sum(_cell_bytes(b) * np.ptp(reach[self.stream]) for b, reach in reaches)
             self._shifted += calls * share * shifted
             self._revisited += calls * share * older
-            self._window = max(self._window, share * (size_of(reads | writes) + older))
+            self._window = max(
+                self._window, share * (size_of(reads | writes) + older) / stage.batches
+            )
             for covered, each in [(arrays, reads | writes), (written, writes)]:
                 for stream in each:
                     covered[stream] = min(covered[stream] + share, 1)
@@ -112,7 +114,13 @@ class Roofline:
                 start = _ROW + _ROW_ACCESS * sum(1 for _ in group.accesses())
                 lines = grown[:, -1] / width + bool(group.rings)
                 row = start + _OPERATION * group_operations(group) * lines
-                cycles += weight * row * (grown / tiles)[:, :-1].prod(axis=1) / tiles[:, -1]
+                cycles += (
+                    weight
+                    * stage.batches
+                    * row
+                    * (grown / tiles)[:, :-1].prod(axis=1)
+                    / tiles[:, -1]
+                )
         return cycles
 
     def _missed(self, capacity: int, depth: int, tiles: Array, lean: Array) -> Array:

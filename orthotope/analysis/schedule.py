@@ -23,11 +23,13 @@ class Schedule:
     block: tuple[int, ...] | None = None  # a GPU's threads in a block, along each axis
     cells: tuple[int, ...] | None = None  # and the cells that each of them takes
     keep: str = "auto"  # which shifted values are kept, not recomputed: "auto", "all" or "none"
+    solver: str = "auto"  # for tridiagonal systems on a GPU: "auto", "thomas" or "reduction"
     in_place: bool = True  # whether a result may overwrite data that is no longer needed
     explicit_vectors: bool = True  # if False, the C++ compiler vectorises every loop
 
     def __post_init__(self) -> None:
         one_of(self.keep, "`keep` option", ("auto", "all", "none"))
+        one_of(self.solver, "solver", ("auto", "thomas", "reduction"))
         for name in _BY_AXIS:
             if (sizes := getattr(self, name)) is not None:
                 object.__setattr__(self, name, whole_numbers(sizes, f"a size in {name}", least=1))

@@ -7,11 +7,11 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from ..builder.dtypes import BOOL, DType, Number, kind, rounded
+from ..builder.dtypes import BOOL, INT64, DType, Number, kind, rounded
 from ..builder.graph import Apply, Cast, Const, Offset, Origin
 from ..builder.operations import OPERATIONS, convert, evaluate
-from .boxes import spans_of
-from .terms import Op, Ref, Term, Total
+from .boxes import Bound, spans_of
+from .terms import Coordinate, Extent, Lane, Op, Read, Ref, Term, Total
 
 
 def literal(ref: Ref) -> Number | None:
@@ -43,6 +43,20 @@ class Terms:
             return self.constant(converted.item(), dtype, origin)
         return self.make(Cast(), [arg], dtype, origin)
 
+    def coordinate(self, axis: int, wraps: bool, origin: Origin) -> Ref:
+        return self.make(Coordinate(axis, wraps), (), INT64, origin, [axis])
+
+    def bound(self, bound: Bound, axis: int, origin: Origin) -> Ref:
+        if not bound.from_end:
+            return self.constant(bound.offset, INT64, origin)
+        extent, origin = self.make(Extent(axis), (), INT64, origin), Origin(origin.at)
+        return self.apply("subtract", [extent, self.constant(-bound.offset, INT64, origin)], origin)
+
+    def lies(self, axis: int, relation: str, bound: Bound, origin: Origin) -> Ref:
+        """Compares the position on the endless lattice with a bound."""
+        position = self.coordinate(axis, False, origin)
+        return self.apply(relation, [position, self.bound(bound, axis, origin)], origin)
+
     def make(
         self, op: Op, args: Sequence[Ref], dtype: DType, origin: Origin, axes: Sequence[int] = ()
     ) -> Ref:
@@ -53,7 +67,9 @@ class Terms:
             varying = frozenset(axes).union(*(arg.term.axes for arg in args))
             if isinstance(op, Total):
                 varying = varying.difference(spans_of(op.counted))
-            self._known[key] = Term(op, tuple(args), dtype, varying, origin), anchor
+            lane = op.part if isinstance(op, Read) and isinstance(op.part, Lane) else Lane(0, 1, 1)
+            batches = max([lane.batches, *(arg.term.batches for arg in args)])
+            self._known[key] = Term(op, tuple(args), dtype, varying, origin, batches), anchor
         term, first = self._known[key]
         return Ref(term, tuple(a - b for a, b in zip(anchor, first, strict=True)))
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import networkx as nx
 
 from ..builder.errors import Location
-from ..builder.graph import Const, Offset, operands_first
+from ..builder.graph import Apply, Const, Offset, operands_first
 from ..builder.operations import identity
 from .boxes import Box, Reach, here, hull, moved, spans_of, whole
 from .placement import Loop, Place, Placement
-from .terms import Buffer, Output, Read, Ref, Term, chooses_by_position
+from .terms import Buffer, Output, Read, Ref, Solved, Term
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class Group:
     outputs: tuple[Output, ...] = ()
     depth: int = 0  # the shifts between it and the outputs
     points: tuple[Offset, ...] = ()  # the cells that it makes at once, if there are several
-    inside: bool = False  # whether it is known to be far from the ends
+    known: Mapping[Ref, bool] = field(default_factory=dict)  # tests whose outcome is settled
+    reverse: bool = False  # whether it runs backwards along its stage's sweep
 
     @property
     def results(self) -> list[Ref]:
@@ -46,15 +47,23 @@ class Group:
         return [ref.moved(point) for point in self.points or [zero] for ref in refs]
 
     def operands(self, ref: Ref) -> list[Ref]:
-        """Those of a step. Far from the ends, a choice by position has only its first branch."""
-        if ref.term in self.inputs:
+        """Those of a step. A choice whose condition is known has only the branch that it takes."""
+        if ref.term in self.inputs or ref in self.known:
             return []
-        return ref.operands[1:2] if self.inside and chooses_by_position(ref.term) else ref.operands
+        args = ref.operands
+        if ref.term.op == Apply("where") and args[0] in self.known:
+            return [args[1 if self.known[args[0]] else 2]]
+        return args
 
-    def repeated(self, points: Sequence[Offset], inside: bool) -> Group:
+    def repeated(self, points: Sequence[Offset]) -> Group:
         """The work for several cells, which share what they have in common."""
-        group = replace(self, points=tuple(points), inside=inside)
-        return replace(group, steps=operands_first(group.results, group.operands))
+        return replace(self, points=tuple(points))._with_steps()
+
+    def knowing(self, known: Mapping[Ref, bool]) -> Group:
+        return replace(self, known=known)._with_steps() if known else self
+
+    def _with_steps(self) -> Group:
+        return replace(self, steps=operands_first(self.results, self.operands))
 
     def accesses(self) -> Iterator[tuple[Read | Ring, Offset]]:
         return ((self.inputs[term], offset) for term, offset in self.steps if term in self.inputs)
@@ -64,11 +73,35 @@ class Group:
 class Stage:
     domain: Box
     groups: tuple[Group, ...]
-    reduced: frozenset[int] = frozenset()  # one thread must take the whole of each of these axes
+    reduced: frozenset[int] = frozenset()  # the axes along which it reduces into arrays
+    batches: int = 1
+    # With a sweep it has no rings. Each group goes along the whole of this axis before the next.
+    sweep: int | None = None
+    local: frozenset[Buffer] = frozenset()  # what those groups hand on, within a tile of columns
+
+    @cached_property
+    def outputs(self) -> tuple[Output, ...]:
+        return tuple(
+            o for group in self.groups for o in group.outputs if o.buffer not in self.local
+        )
 
     @property
-    def outputs(self) -> tuple[Output, ...]:
-        return self.groups[-1].outputs
+    def undivided(self) -> frozenset[int]:
+        """The axes of which one thread must take the whole."""
+        return self.reduced if self.sweep is None else frozenset([self.sweep])
+
+    @cached_property
+    def phases(self) -> list[Stage]:
+        """The groups of a sweep, each as a stage of its own."""
+        if self.sweep is None:
+            return [self]
+        return [replace(self, groups=(group,), local=frozenset()) for group in self.groups]
+
+    @cached_property
+    def solves(self) -> set[int]:
+        """The axes along which it solves by cyclic reduction."""
+        made = (term.op for g in self.groups for term, _ in g.steps if term not in g.inputs)
+        return {op.axis for op in made if isinstance(op, Solved)}
 
     @property
     def scalar_totals(self) -> list[Output]:
@@ -77,7 +110,7 @@ class Stage:
 
     @property
     def at(self) -> Location:
-        return self.outputs[0].origin.at
+        return self.groups[-1].outputs[0].origin.at
 
     @property
     def rings(self) -> list[Ring]:
@@ -122,7 +155,7 @@ class Stage:
         found: dict[Buffer, list[Reach]] = defaultdict(list)
         for group in self.groups:
             for source, offset in group.accesses():
-                if isinstance(source, Read):
+                if isinstance(source, Read) and source.buffer not in self.local:
                     for buffer in (source.buffer, *source.amounts):
                         found[buffer].append(moved(group.reach, offset))
         return {buffer: hull(reaches) for buffer, reaches in found.items()}
@@ -135,7 +168,7 @@ class Stage:
     def shares_passes(self) -> bool:
         """Whether it writes only cells of the grid, each from its neighbours, as tiling needs."""
         within = all(span is not None and span.overhang == (0, 0) for span in self.domain)
-        return within and not self.reduced
+        return within and not self.undivided
 
     @cached_property
     def radius(self) -> tuple[int, ...]:
@@ -158,7 +191,6 @@ def make_stages(placement: Placement) -> tuple[list[Stage], list[Stage]]:
         stage = _stage(place, placement)
         stages = before if place.generation >= 0 else after
         stages += [*map(_clearing, stage.outputs if place.reduced else ()), stage]
-    verify(before + after)
     return before, after
 
 
@@ -184,7 +216,8 @@ def _stage(place: Place, placement: Placement) -> Stage:
 
         results = [Ref(ring.term, zero) for ring in rings] + [r for o in outputs for r in o.needs]
         steps = operands_first(results, operands)
-        return Group(loop.reach, steps, inputs, tuple(rings), tuple(outputs), loop.depth)
+        made = Group(loop.reach, steps, inputs, tuple(rings), tuple(outputs), loop.depth)
+        return replace(made, reverse=bool(place.sweep and place.sweep.reverse))
 
     groups = {loop: group(loop, rings, ()) for loop, rings in members.items()}
     groups[last] = group(last, (), placement.outputs[place])
@@ -192,8 +225,9 @@ def _stage(place: Place, placement: Placement) -> Stage:
     feeds.add_nodes_from(groups)
     for loop, each in groups.items():
         feeds.add_edges_from((kept[term], loop) for term in each.inputs if term in kept)
+    ordered = tuple(groups[loop] for loop in nx.topological_sort(feeds))
     return Stage(
-        place.domain, tuple(groups[loop] for loop in nx.topological_sort(feeds)), place.reduced
+        place.domain, ordered, place.reduced, place.batches, place.sweep and place.sweep.axis
     )
 
 
@@ -212,7 +246,8 @@ def stage_graph(stages: Sequence[Stage]) -> nx.DiGraph[Stage | Buffer]:
     graph: nx.DiGraph[Stage | Buffer] = nx.DiGraph()
     for stage in stages:
         graph.add_node(stage)
-        graph.add_edges_from((buffer, stage) for buffer in stage.reads if buffer.role == "kept")
+        kept = (b for b in stage.reads if b.role == "kept" and b not in stage.writes)
+        graph.add_edges_from((buffer, stage) for buffer in kept)
         graph.add_edges_from((stage, buffer) for buffer in stage.writes)
     return graph
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from .stages import Stage
-from .terms import Buffer, Form, Read
+from .terms import Buffer, Form, Lane, Read
 
 
 @dataclass
@@ -30,13 +30,20 @@ class Spares:
 
 def can_overwrite(buffer: Buffer, stage: Stage) -> bool:
     """Whether the stage reads each cell of `buffer` only just before it writes that cell."""
-    return not any(
-        buffer in source.amounts
-        or (buffer == source.buffer and (any(offset) or group is not stage.groups[-1]))
-        for group in stage.groups
-        for source, offset in group.accesses()
-        if isinstance(source, Read)
-    )
+    for group in stage.groups:
+        for source, offset in group.accesses():
+            if isinstance(source, Read) and buffer in source.amounts:
+                return False
+            if isinstance(source, Read) and buffer == source.buffer:
+                is_last = group is stage.groups[-1]
+                if stage.batches > 1 and not isinstance(source.part, Lane):
+                    return False
+                if stage.sweep is None and not is_last:
+                    return False
+                # An earlier group of a sweep has finished with the whole column.
+                if any(n and (is_last or axis != stage.sweep) for axis, n in enumerate(offset)):
+                    return False
+    return True
 
 
 def assign_storage(

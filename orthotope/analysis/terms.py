@@ -55,13 +55,36 @@ class Buffer:
         return components + shape_of(self.form.box, extents)
 
 
+class Lane(NamedTuple):
+    """A component that depends on the batch, when a stage takes a long vector `step` at a time.
+
+    Where the last batch is not full, its spare lanes repeat the last component.
+    """
+
+    first: int
+    step: int
+    width: int
+
+    @property
+    def batches(self) -> int:
+        return -(-self.width // self.step)
+
+
+Part: TypeAlias = int | Lane | None
+
+
 @dataclass(frozen=True)
 class Read:
     """One component of a buffer, padded without end. Outside an "open" axis any number will do."""
 
     buffer: Buffer
-    part: int | None
+    part: Part
     rules: Boundary
+
+    @property
+    def unruled(self) -> Read:
+        """The same, for a reader to whom nothing outside matters."""
+        return Read(self.buffer, self.part, tuple("open" for _ in self.rules))
 
     @property
     def amounts(self) -> list[Buffer]:
@@ -75,14 +98,6 @@ class Coordinate:
 
     axis: int
     wraps: bool
-
-
-@dataclass(frozen=True)
-class Inside:
-    """Whether the position lies in a span that leaves out only cells near the ends."""
-
-    axis: int
-    span: Span
 
 
 @dataclass(frozen=True)
@@ -114,7 +129,45 @@ class Held:
     box: Box
 
 
-Op: TypeAlias = Const | Apply | Cast | Read | Coordinate | Inside | Extent | Total | Padded | Held
+class Sweep(NamedTuple):
+    axis: int
+    reverse: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Recurrence:
+    """Its operands, made one level after another. Each may depend on them all, a level back."""
+
+    sweep: Sweep
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Carried:
+    """One value of its operand, a recurrence. Past an end that is not cyclic, it repeats."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class Previous:
+    """The same, as the recurrence itself reads it."""
+
+    recurrence: Recurrence
+    number: int
+
+
+@dataclass(frozen=True)
+class Solved:
+    """The solution, by cyclic reduction, of the tridiagonal system on `span`. Its ends repeat."""
+
+    axis: int
+    span: Span
+
+
+Op: TypeAlias = (Const | Apply | Cast | Read | Coordinate | Extent | Total | Padded | Held) | (
+    Recurrence | Carried | Previous | Solved
+)
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -124,6 +177,7 @@ class Term:
     dtype: DType
     axes: frozenset[int]
     origin: Origin
+    batches: int = 1  # more, if it depends on a lane
 
 
 class Ref(NamedTuple):
@@ -143,10 +197,6 @@ class Ref(NamedTuple):
         return [arg.moved(self.offset) for arg in self.term.args]
 
 
-def chooses_by_position(term: Term) -> bool:
-    return bool(term.args) and isinstance(term.args[0].term.op, Inside)
-
-
 def terms_under(results: Iterable[Ref]) -> tuple[Term, ...]:
     """The terms that `results` need, each after its operands."""
     return operands_first([ref.term for ref in results], lambda t: [arg.term for arg in t.args])
@@ -157,7 +207,7 @@ class Output:
     """What a stage does with a value in each cell of its domain."""
 
     buffer: Buffer
-    part: int | None
+    part: Part
     value: Ref
     valid: Box  # elsewhere it writes zero, or combines nothing
     origin: Origin

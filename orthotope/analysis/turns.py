@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 from ..builder.dtypes import DType
 from ..builder.graph import Offset
-from .boxes import WHOLE, Reach, here, hull, moved
+from .boxes import WHOLE, Reach, Span, here, hull, moved
+from .positions import away_from_ends
 from .stages import Group, Ring, Stage
 from .terms import Buffer, Read, Ref
 
@@ -65,7 +66,12 @@ class Turn:
     def __init__(self, stage: Stage, share: Share, inside: bool) -> None:
         self.stage, self.share = stage, share
         self.points = list(itertools.product(*map(range, share.cells)))
-        self.groups = [group.repeated(self.points, inside) for group in stage.groups]
+        self.direction, self.inside = -1 if stage.groups[0].reverse else 1, inside
+        self.groups = [group.repeated(self.points) for group in stage.groups]
+        self.spans: list[dict[int, Span]] = []  # where each group's first cell must lie
+        if inside:
+            settled = [away_from_ends(group, stage.axes) for group in self.groups]
+            self.groups, self.spans = [each for each, _ in settled], [each for _, each in settled]
         self.accesses = {
             group: {ref: self._access(group, ref) for ref in group.steps if _reads(group, ref)}
             for group in self.groups
@@ -78,11 +84,12 @@ class Turn:
         return 0 if self.share.stream is None else group.reach[self.share.stream][1]
 
     def in_plane(self, offset: Offset, plane: int) -> Offset:
-        return tuple(plane if axis == self.share.stream else n for axis, n in enumerate(offset))
+        along = plane * self.direction
+        return tuple(along if axis == self.share.stream else n for axis, n in enumerate(offset))
 
     def _access(self, group: Group, ref: Ref) -> Access:
         source, stream = group.inputs[ref.term], self.share.stream
-        plane = 0 if stream is None else ref.offset[stream] + self.lead(group)
+        plane = 0 if stream is None else ref.offset[stream] * self.direction + self.lead(group)
         offset, hop = self.in_plane(ref.offset, 0), (0,) * len(ref.offset)
         if isinstance(source, Ring):
             hop, offset = zip(*map(divmod, offset, self.share.cells), strict=True)
@@ -101,12 +108,25 @@ class Turn:
             source, newest = column.source, max(read)
             if isinstance(source, Ring):
                 newest = self.lead(source)
-            elif self.stage.rings and _turns_with(source, self.share.stream):
+            elif self.is_carried(column):
+                windows[column] = Window(-1, 1)
+            elif (self.stage.rings or self.stage.sweep is not None) and _turns_with(
+                source, self.share.stream
+            ):
                 newest += newest == first[source]  # asking memory a turn early hides its delay
             length = newest - min(read) + 1
             if isinstance(source, Ring) or 1 < length <= _LONGEST_WINDOW:
                 windows[column] = Window(newest, length)
         return windows
+
+    def is_carried(self, column: Column) -> bool:
+        """Whether the window is fed by the results of the turn before, and not by a load."""
+        source = column.source
+        return (
+            isinstance(source, Read)
+            and source.buffer.role == "kept"
+            and source.buffer in self.stage.writes
+        )
 
     def _warm_up(self) -> int:
         """The turns that fill the windows before the first results."""
@@ -125,6 +145,7 @@ class Turn:
         """Those that a group makes for itself, or with no group, those that feed the windows."""
         if group is None:
             cells = [(column, window.newest) for column, window in self.windows.items()]
+            cells = [cell for cell in cells if not self.is_carried(cell[0])]
         else:
             cells = [(c, p) for c, p, _ in self.accesses[group].values() if c not in self.windows]
         wanted = {

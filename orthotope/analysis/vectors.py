@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from ..builder.dtypes import BOOL, DType, kind
 from ..builder.graph import Apply, Cast, Offset
 from ..builder.operations import COMPARISONS
+from .boxes import Reach
 from .costs import group_operations
 from .stages import Group, Ring, Stage
 from .terms import Read, Term
@@ -61,9 +62,9 @@ def first_vector(stage: Stage, group: Group) -> int:
     return 0 if loads_dominate else group.reach[stage.axes[-1]][0]
 
 
-def leading_reads(stage: Stage) -> set[tuple[Group, Read | Ring, Offset]]:
+def leading_reads(stage: Stage) -> set[tuple[Reach, Read | Ring, Offset]]:
     """The read that comes first to each array that spans the domain, and to a ring's old planes."""
-    first: dict[Hashable, tuple[Offset, tuple[Group, Read | Ring, Offset]]] = {}
+    first: dict[Hashable, tuple[Offset, tuple[Reach, Read | Ring, Offset]]] = {}
     for group in stage.groups:
         for source, offset in group.accesses():
             ahead = tuple(n + high for n, (_, high) in zip(offset, group.reach, strict=True))
@@ -74,5 +75,5 @@ def leading_reads(stage: Stage) -> set[tuple[Group, Read | Ring, Offset]]:
                 plane, newest = ahead[stage.fronts[0]], source.reach[stage.fronts[0]][1]
                 key = (source, plane) if plane < newest else None
             if key and (key not in first or ahead > first[key][0]):
-                first[key] = ahead, (group, source, offset)
+                first[key] = ahead, (group.reach, source, offset)
     return {read for _, read in first.values()}

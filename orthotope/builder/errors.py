@@ -88,6 +88,10 @@ class NoSuchAttributeError(OrthotopeError, AttributeError):
     """A value was used as if it were an array."""
 
 
+class ZeroPivotError(OrthotopeError, ZeroDivisionError):
+    """`check=True` has found a tridiagonal system that cannot be solved without pivoting."""
+
+
 class BackendError(OrthotopeError, RuntimeError):
     """A compiler, a library or a device is missing, or has failed."""
 

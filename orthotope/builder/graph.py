@@ -105,9 +105,40 @@ class Hint:
     keep: bool
 
 
-Instruction: TypeAlias = (
-    Const | Load | Index | Size | Apply | Cast | Shift | Reduce | Fill | Component | Hint
-)
+@dataclass(frozen=True)
+class Carry:
+    """In the body of a scan: a running value, as the level before left it."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Body:
+    """One level of a scan. Its steps are elementwise, and are no part of the graph around it."""
+
+    carries: tuple[Node, ...]
+    steps: tuple[Node, ...]  # the other nodes that depend on a carry, each after its operands
+    results: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Scan:
+    """One running value. The operands are the carries' first values, then the body's inputs."""
+
+    axis: int
+    reverse: bool
+    body: Body = field(repr=False)
+    number: int
+
+
+@dataclass(frozen=True)
+class Solve:
+    """The operands are the three diagonals, and the right-hand side."""
+
+    axis: int
+
+
+Leaf: TypeAlias = Const | Load | Index | Size | Carry
+Elementwise: TypeAlias = Apply | Cast | Component | Hint
+Instruction: TypeAlias = Leaf | Elementwise | Shift | Reduce | Fill | Scan | Solve
 
 
 @dataclass(eq=False, slots=True)
@@ -127,6 +158,7 @@ class Node:
     width: int | None  # its number of components, if it is a vector
     owner: Owner | None  # None while it is made of numbers alone
     origin: Origin
+    carried: bool = False  # whether it depends on the carry of a scan
 
     @property
     def dtype(self) -> DType:
@@ -187,6 +219,8 @@ class Graph:
                 node.op.offset(self.ndim, node.origin.at)
             elif isinstance(node.op, Reduce):
                 node.op.along(self.ndim, node.origin.at)
+            elif isinstance(node.op, Scan | Solve):
+                axis_number(node.op.axis, self.ndim, node.origin.at)
 
     def __str__(self) -> str:
         names = {node: f"%{number}" for number, node in enumerate(self.nodes)}

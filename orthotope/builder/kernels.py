@@ -139,6 +139,11 @@ class Builder:
 
     def _storable(self, static: Static, node: Node) -> Node:
         check_owner(node.owner, self._owner, "the stored value")
+        if node.carried:
+            raise WrongValueError(
+                "the value depends on the carry of a scan, which exists only inside its body.",
+                "return it as one more carry, and store what om.scan returns.",
+            )
         if extra := sorted(node.axes.difference(static.axes)):
             if not static.axes:
                 raise WrongTypeError(

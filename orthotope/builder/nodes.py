@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from . import dtypes
+from .arguments import axis_number, whole_number
 from .dtypes import BOOL, FLOAT64, INT64, UINT64, DType, Type, kind
 from .errors import WrongTypeError, WrongValueError, user_line
-from .graph import Apply, Cast, Component, Const, Instruction, Node, Origin, Reduce
+from .graph import Apply, Cast, Component, Const, Elementwise, Instruction, Node, Origin, Reduce
 from .operations import COMPARISONS, OPERATIONS, evaluate
 from .statics import Owner, check_owner
 
@@ -30,6 +31,13 @@ def derived(
     op: Instruction, args: Sequence[Node], type: Type | None = None, drop: Sequence[int] = ()
 ) -> Node:
     """A node with the axes, components and machine of its operands."""
+    carried = any(arg.carried for arg in args)
+    if carried and not isinstance(op, Elementwise):
+        raise WrongValueError(
+            f"the carry of a scan cannot take part in a {op.__class__.__name__.lower()}: it is known "
+            "only in the present cell, one level at a time.",
+            "shift or reduce the scan's inputs or its result. To look two levels back, carry both.",
+        )
     owners = [arg.owner for arg in args if arg.owner is not None]
     for owner in owners[1:]:
         check_owner(owner, owners[0], "an operand")
@@ -42,6 +50,7 @@ def derived(
         widths[0] if widths else None,
         owners[0] if owners else None,
         Origin(user_line()),
+        carried,
     )
 
 
@@ -159,6 +168,12 @@ def _compare_integers(name: str, left: Node, right: Node) -> Node:
     return apply("where", negative, if_negative, compare(name, UINT64, left, right))
 
 
+def axis_of(axis: object, among: Sequence[Node]) -> int:
+    """Numbers alone belong to no machine yet, so their axes cannot be counted from the end."""
+    owner = next((node.owner for node in among if node.owner), None)
+    return axis_number(axis, owner.ndim) if owner else whole_number(axis, "an axis", least=0)
+
+
 REDUCTIONS = {"sum": "add", "min": "minimum", "max": "maximum", "any": "maximum", "all": "minimum"}
 
 
@@ -170,5 +185,7 @@ def reduction(node: Node, name: str, axes: tuple[int, ...] | None, interior: boo
         node = converted(node, Type(total, result.weak))
         result = result if kind(total) == 2 else node.type
     op = Reduce(REDUCTIONS[name], axes, interior)
-    dropped = op.along(node.owner.ndim) if node.owner else ()
+    dropped = node.axes if axes is None else [axis_of(axis, [node]) for axis in axes if node.axes]
+    if node.owner:
+        op.along(node.owner.ndim)
     return converted(derived(op, [node], drop=tuple(dropped)), result)

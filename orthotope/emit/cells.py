@@ -9,7 +9,7 @@ from typing import TypeAlias
 from ..analysis.nans import one_sided
 from ..analysis.plan import KernelPlan
 from ..analysis.stages import Group, Stage
-from ..analysis.terms import Coordinate, Extent, Inside, Read, Ref
+from ..analysis.terms import Coordinate, Extent, Read, Ref, Solved
 from ..builder.dtypes import kind
 from ..builder.graph import Apply, Cast, Const
 from . import loops as ir
@@ -78,6 +78,7 @@ class Cells:
                 isinstance(value, ir.Infix) and value.operator in "&|" and kind(term.dtype) == 0
             )
             named = bool(args) and (term.origin.name is not None or sizes[ref] > _LONGEST // 2)
+            named |= isinstance(term.op, Solved)  # which every thread of a block must call
             if not trivial and (uses[ref] > 1 or named or widened or not term.axes):
                 name = self.locals.fresh(_label(group, ref))
                 type = "auto" if in_packs else c_type(term.dtype)
@@ -92,6 +93,8 @@ class Cells:
         self, group: Group, ref: Ref, args: list[ir.Expr], fetch: Fetch, plain: bool
     ) -> ir.Expr:
         term, source = ref.term, group.inputs.get(ref.term)
+        if ref in group.known:
+            return ir.Constant(group.known[ref], term.dtype)
         if isinstance(source, Read) and not term.axes:
             return loaded(self.memory.cell(source.buffer, None, ()), term.dtype)
         if source is not None:
@@ -101,8 +104,10 @@ class Cells:
                 return ir.Constant(value, term.dtype)
             case Extent(axis):
                 return ir.call("i64", extent(axis))
-            case Coordinate() | Inside():
+            case Coordinate():
                 return fetch(ref)
+            case Solved():
+                return ir.call(fetch(ref), *args)
             case Apply("where") if len(args) == 1:
                 return args[0]
             case Cast():
@@ -116,6 +121,8 @@ class Cells:
 
 def _on_packs(ref: Ref, value: ir.Expr, varies: list[bool]) -> ir.Expr:
     """Operators spread a number over a pack by themselves. A function needs that done for it."""
+    if len(varies) < len(ref.term.args):  # a choice that has been settled
+        return value if varies[0] else ir.call(ir.Member(AT, "all"), value)
     if not isinstance(value, ir.Call):
         return value
     function, args = value.function, value.args

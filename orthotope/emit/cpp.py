@@ -13,7 +13,6 @@ from ..analysis.stages import Stage
 from ..analysis.targets import Cpu
 from ..analysis.terms import Buffer
 from ..analysis.tiling import DEEPEST
-from ..analysis.vectors import pack_type
 from ..builder.dtypes import BOOL
 from ..builder.kernels import Kernel, Routine
 from ..builder.operations import identity
@@ -21,14 +20,16 @@ from . import loops as ir
 from . import printer
 from .arithmetic import operation
 from .cells import scalar_stage
+from .cpu_columns import column_bytes, lower_driver
 from .cpu_maths import needs_library, vector_forms
-from .cpu_stage import BOX, extents, lower_stage
-from .cpu_workspace import SCRATCH, WORKER, Scratch, Workspace
-from .memory import STATE, cells, loaded
+from .cpu_stage import extents, lower_stage
+from .cpu_workspace import BOX, SCRATCH, WORKER, Scratch, Workspace
+from .memory import BATCH, STATE, cells, loaded
 from .names import Globals
 from .skeletons import arrays_of, name_everything, render, scalars_of
 
 _PIPELINE = ir.Name("pipeline")
+_STAGE_PARAMETERS = [("const State&", STATE), ("const Box&", BOX), ("Worker&", WORKER)]
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,12 @@ class CppSource:
 
 def emit_cpp(plan: Plan, skeleton: str = "machine.cpp.j2", **context: Any) -> CppSource:
     """The skeleton puts an owner of storage around the kernels."""
-    module = _Module(plan, name_everything(plan))
+    assert isinstance(plan.target, Cpu)
+    module = _Module(plan, plan.target, name_everything(plan))
     for routine in plan.program.routines:
         module.add(routine)
     names, arrays, scalars = module.names, arrays_of(plan), scalars_of(plan)
+    local = dict.fromkeys(buffer for kernel in plan.kernels.values() for buffer in kernel.local)
     cyclic = plan.grid.axes("cyclic")
     text = render(
         skeleton,
@@ -66,6 +69,8 @@ def emit_cpp(plan: Plan, skeleton: str = "machine.cpp.j2", **context: Any) -> Cp
             (printer.stored_type(b.form.dtype), names[b]) for b in scalars if b.role == "spare"
         ],
         scratch=module.scratch,
+        local=[(printer.stored_type(b.form.dtype), b.rank, names[b]) for b in local],
+        column_bytes=module.column_bytes,
         functions=[printer.function(function) for function in module.functions],
         routines=[names[routine] for routine in plan.program.routines],
         **context,
@@ -78,7 +83,9 @@ def emit_cpp(plan: Plan, skeleton: str = "machine.cpp.j2", **context: Any) -> Cp
 @dataclass
 class _Module:
     plan: Plan
+    cpu: Cpu
     names: Globals
+    column_bytes: list[str] = field(default_factory=list)
     functions: list[ir.Function] = field(default_factory=list)
     scratch: dict[str, list[Scratch]] = field(default_factory=dict)
     packs: bool = False  # whether any loop has explicit vectors
@@ -120,20 +127,29 @@ class _Module:
         if stage.shares_passes:
             submit = ir.call(ir.Member(_PIPELINE, "submit"), description, STATE)
         else:
-            undivided = sum(1 << axis for axis in stage.reduced)
+            undivided = sum(1 << axis for axis in stage.undivided)
             submit = ir.call(ir.Member(_PIPELINE, "run_alone"), description, STATE, undivided)
         return self._with_totals(stage, kernel, ir.Do(submit))
 
     def _define(self, name: str, stage: Stage, kernel: KernelPlan) -> None:
-        assert isinstance(self.plan.target, Cpu)
-        work = Workspace(stage, kernel, self.names, self.plan.target)
-        explicit = self.plan.schedule.explicit_vectors
-        body = lower_stage(work, explicit)
-        self.packs |= explicit and any(pack_type(stage, g) is not None for g in stage.groups)
+        if stage.sweep is None and stage.batches == 1:
+            self._define_phase(name, stage, kernel)
+            return
+        phases = {f"{name}_phase{number}": phase for number, phase in enumerate(stage.phases)}
+        for title, phase in phases.items():
+            self._define_phase(title, phase, kernel)
+        body = [*extents(len(stage.domain)), *lower_driver(stage, [*phases], self.names, self.cpu)]
+        self.functions.append(ir.Function(summary(stage), "void", name, _STAGE_PARAMETERS, body))
+        self.column_bytes += [printer.expression(column_bytes(stage, self.cpu))] * bool(stage.local)
+
+    def _define_phase(self, name: str, stage: Stage, kernel: KernelPlan) -> None:
+        work = Workspace(stage, kernel, self.names, self.cpu)
+        body = lower_stage(work, self.plan.schedule.explicit_vectors)
+        self.packs |= work.has_packs
         if work.scratch:
             self.scratch[name] = work.scratch
             body.insert(0, ir.Let("auto&", SCRATCH, ir.Member(WORKER, name)))
-        parameters = [("const State&", STATE), ("const Box&", BOX), ("Worker&", WORKER)]
+        parameters = _STAGE_PARAMETERS + [("Index", BATCH)] * (stage.batches > 1)
         self.functions.append(ir.Function(summary(stage), "void", name, parameters, body))
 
     def _with_totals(self, stage: Stage, kernel: KernelPlan, submit: ir.Do) -> list[ir.Statement]:

@@ -13,7 +13,7 @@ from functools import partial, reduce
 
 from ..analysis.boxes import WHOLE, Reach, Span, hull, spans_of
 from ..analysis.stages import Group, Ring
-from ..analysis.terms import Buffer, Coordinate, Output, Read, Ref
+from ..analysis.terms import Buffer, Coordinate, Output, Part, Read, Ref
 from ..analysis.vectors import LINE, first_vector, lanes
 from ..builder.dtypes import INT64, DType
 from ..builder.graph import Offset
@@ -44,6 +44,7 @@ _NEAR = 32  # offsets along a row that lie this close share one padded copy
 
 def lower_row(work: Workspace, group: Group, pack: DType | None) -> list[ir.Statement]:
     """With a `pack` type the loop has explicit vectors. Without, the compiler makes them."""
+    work.has_packs |= pack is not None
     return _Row(work, group, pack).lower()
 
 
@@ -117,7 +118,11 @@ class _Row:
             return ir.Assign(ir.Subscript(row, index(self.inner)), value)
         if self.overwrites:
             return _at("update", row, value)
-        if output is None or (output.valid[self.inner] or WHOLE) != WHOLE:
+        if (
+            output is None
+            or output.buffer in self.work.local
+            or (output.valid[self.inner] or WHOLE) != WHOLE
+        ):
             return _at("store", row, value)
         tests: list[ir.Expr] = [ir.Member(WORKER, "bypass"), ir.call("om::fills_lines", row, _ROW)]
         tests += validity(output.valid, self.stage.axes[:-1])
@@ -145,10 +150,12 @@ class _Row:
                 if isinstance(source, Ring):
                     label = f"{source.term.origin.name or 'kept'}_row"
                     name = self._pointer(label, source.term.dtype, self.work.ring_row(source, row))
-                    if any((self.group, source, each) in self.work.leading for each in near):
+                    if any((self.group.reach, source, each) in self.work.leading for each in near):
                         self.fresh_rows.append((name, self.work.pitch(source)))
                 else:
-                    fresh = any((self.group, source, each) in self.work.leading for each in near)
+                    fresh = any(
+                        (self.group.reach, source, each) in self.work.leading for each in near
+                    )
                     name = self._read_row(source, row, (first, max(o[inner] for o in near)), fresh)
                 self.pointers.update({(source, offset): name for offset in near})
 
@@ -179,7 +186,9 @@ class _Row:
             )
             address = ir.Choice(ir.all_of(real), address, ghosts)
         row = self._pointer(f"{label}_row", dtype, address)
-        self.fresh_rows += [(row,)] * fresh
+        self.fresh_rows += (
+            [(row, *self._next_level(buffer))] if fresh and buffer not in self.work.local else []
+        )
         if not self.group.rings and stays_inside(buffer, self.stage.domain, inner, along):
             return row
 
@@ -193,6 +202,16 @@ class _Row:
         self.per_span.append(ir.Let(f"const {stored_type(dtype)}*", name, window))
         return name
 
+    def _next_level(self, buffer: Buffer) -> list[ir.Expr]:
+        """In a sweep, the distance to the row that is read next."""
+        if self.stage.sweep in (None, self.inner):
+            return []
+        strides = ir.Member(ir.Name(self.memory.name(buffer)), "stride")
+        stride = ir.Subscript(
+            strides, buffer.axes.index(self.stage.sweep) + buffer.rank - len(buffer.axes)
+        )
+        return [ir.Prefix("-", stride) if self.group.reverse else stride]
+
     def _ghosts(self, read: Read, at: Position, along: tuple[int, int], room: ir.Expr) -> ir.Expr:
         """Builds a row that lies beyond an end whose rule changes values."""
         inner, needed = self.inner, grown(_ROW, along)
@@ -204,7 +223,7 @@ class _Row:
         return ir.call("om::gather", room, needed, has, together, singly)
 
     def _row_address(
-        self, buffer: Buffer, part: int | None, at: Position, moved: dict[int, ir.Expr]
+        self, buffer: Buffer, part: Part, at: Position, moved: dict[int, ir.Expr]
     ) -> ir.Expr:
         """The row through `at`, or with the indices in `moved`, as a pointer for grid positions."""
         *outer, _ = spans_of(buffer.form.box).items()

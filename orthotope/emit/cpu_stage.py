@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from ..analysis.positions import away_from_ends
 from ..analysis.stages import Group
 from ..analysis.vectors import pack_type
 from . import loops as ir
 from .cells import heading
+from .cpu_columns import lower_across
 from .cpu_row import lower_row
-from .cpu_workspace import Workspace, hi, lo, tile
-from .memory import STATE, extent, index
-
-BOX = ir.Name("box")
+from .cpu_workspace import BOX, WORKER, Workspace, hi, lo, tile
+from .memory import STATE, contains, extent, index
 
 
 def _front(axis: int) -> ir.Name:
@@ -25,26 +25,37 @@ def extents(ndim: int) -> list[ir.Statement]:
 
 def lower_stage(work: Workspace, explicit_vectors: bool) -> list[ir.Statement]:
     stage = work.stage
-    body = [each for group in stage.groups for each in _group(work, group, explicit_vectors)]
-    for axis in reversed(stage.axes[:-1]):
-        counter = _front(axis) if axis in stage.fronts else index(axis)
-        start = ir.plus(lo(tile(axis)), -_warm_up(work, axis))
-        body = [ir.For(counter, start, hi(tile(axis)), body)]
-    body = work.per_tile + body
+    across = stage.sweep == work.inner and not set(stage.reads).isdisjoint(stage.writes)
+    body = lower_across(work) if across else _rows(work, explicit_vectors)
     for axis in reversed(stage.axes):
-        if axis in work.limits:
+        if axis in work.limits and not across:
             tiles = ir.call("om::Tiles", ir.Subscript(BOX, axis), work.limits[axis])
             body = [ir.Each("const Range", tile(axis), tiles, body)]
         else:
             body = [ir.Let("const Range", tile(axis), ir.Subscript(BOX, axis)), *body]
-    arrays = {work.memory.name(b): None for b in (*stage.reads, *stage.writes) if b.axes}
+    used = (buffer for buffer in (*stage.reads, *stage.writes) if buffer.axes)
+    arrays = {work.memory.name(b): WORKER if b in work.local else STATE for b in used}
     return [
         *extents(len(stage.domain)),
-        *(ir.Let("const auto", ir.Name(name), ir.Member(STATE, name)) for name in arrays),
+        *(
+            ir.Let("const auto", ir.Name(name), ir.Member(home, name))
+            for name, home in arrays.items()
+        ),
         *work.cells.scalars,
         *work.memory.accessors,
         *body,
     ]
+
+
+def _rows(work: Workspace, explicit_vectors: bool) -> list[ir.Statement]:
+    stage = work.stage
+    body = [each for group in stage.groups for each in _group(work, group, explicit_vectors)]
+    for axis in reversed(stage.axes[:-1]):
+        counter = _front(axis) if axis in stage.fronts else index(axis)
+        start = ir.plus(lo(tile(axis)), -_warm_up(work, axis))
+        reverse = axis == stage.sweep and stage.groups[0].reverse
+        body = [ir.For(counter, start, hi(tile(axis)), body, reverse=reverse)]
+    return work.per_tile + body
 
 
 def _warm_up(work: Workspace, axis: int) -> int:
@@ -53,7 +64,17 @@ def _warm_up(work: Workspace, axis: int) -> int:
 
 
 def _group(work: Workspace, group: Group, explicit_vectors: bool) -> list[ir.Statement]:
-    body = lower_row(work, group, pack_type(work.stage, group) if explicit_vectors else None)
+    def row(group: Group) -> list[ir.Statement]:
+        return lower_row(work, group, pack_type(work.stage, group) if explicit_vectors else None)
+
+    body = row(group)
+    if (sweep := work.stage.sweep) is not None and sweep != work.inner:
+        inner, spans = away_from_ends(group, [sweep])
+        body = (
+            [ir.If(contains(spans[sweep], sweep, index(sweep)), row(inner), body)]
+            if spans
+            else body
+        )
     if len(work.stage.groups) == 1:
         return body
     indices, begun = [], []

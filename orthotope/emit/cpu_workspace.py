@@ -18,7 +18,7 @@ from .memory import Memory, index
 from .names import Globals, Locals
 from .printer import stored_type
 
-WORKER, SCRATCH = ir.Name("worker"), ir.Name("scratch")
+BOX, WORKER, SCRATCH = ir.Name("box"), ir.Name("worker"), ir.Name("scratch")
 
 
 class Scratch(NamedTuple):
@@ -55,9 +55,10 @@ class Workspace:
     def __init__(self, stage: Stage, kernel: KernelPlan, names: Globals, cpu: Cpu) -> None:
         self.stage, self.kernel, self.inner = stage, kernel, stage.axes[-1]
         self.limits, self.leading = scratch_tile(stage, cpu), leading_reads(stage)
-        self.locals = Locals()
+        self.locals, self.local = Locals(), set(kernel.local)
         self.memory = Memory(kernel, names, self.locals)
         self.cells = Cells(self.memory, self.locals)
+        self.has_packs = False
         self.scratch: list[Scratch] = []
         self.per_tile: list[ir.Statement] = []
         self._vector = max(lanes(stage, group) for group in stage.groups)

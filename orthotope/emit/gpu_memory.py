@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ..analysis.boxes import WHOLE, Reach, Span, hull, spans_of
 from ..analysis.stages import Group
-from ..analysis.terms import Output, Read, Ref
+from ..analysis.terms import Buffer, Output, Read, Ref
 from ..analysis.turns import Column, Load, Turn
 from ..builder.graph import Offset
-from ..builder.rules import Boundary, Sides
+from ..builder.rules import Sides
 from . import loops as ir
 from .arithmetic import operation
 from .memory import Memory, contains, extent, index, loaded, position, stays_inside
@@ -24,9 +24,12 @@ def tile(axis: int) -> ir.Name:
 class Transfers:
     """`per_tile` and `per_turn` gather the indices that its loads share."""
 
-    def __init__(self, turn: Turn, memory: Memory, locals: Locals, inside: bool) -> None:
-        self._turn, self._memory, self._locals, self._inside = turn, memory, locals, inside
-        self._needed = {} if inside else turn.needed()
+    def __init__(
+        self, turn: Turn, memory: Memory, locals: Locals, unstored: Collection[Buffer]
+    ) -> None:
+        self._turn, self._memory, self._locals, self._inside = turn, memory, locals, turn.inside
+        self._unstored = unstored  # values that only a register has to hold
+        self._needed = {} if turn.inside else turn.needed()
         self._indices: dict[ir.Expr, ir.Name] = {}
         self.per_tile: list[ir.Statement] = []
         self.per_turn: list[ir.Statement] = []
@@ -69,8 +72,7 @@ class Transfers:
     def _sources(self, read: Read, offset: Offset, leaves: list[int]) -> dict[int, ir.Expr]:
         found: dict[int, ir.Expr] = {}
         for axis in () if self._inside else read.buffer.axes:
-            rules: Boundary = read.rules if axis in leaves else ("open",) * len(offset)
-            source = Read(read.buffer, read.part, rules)
+            source = read if axis in leaves else read.unruled
             found[axis] = self._shared(
                 self._memory.source_index(source, axis, ir.plus(index(axis), offset[axis])), axis
             )
@@ -113,7 +115,8 @@ class Transfers:
         for first in range(0, len(turn.points), row):
             points, stores = turn.points[first : first + row], []
             for output in turn.stage.outputs:
-                stores += self._stores(output, points, values, totals.get(output))
+                if output.buffer not in self._unstored:
+                    stores += self._stores(output, points, values, totals.get(output))
             at = position(points[0])
             tests = [ir.call(ir.Member(tile(a), "contains"), at[a]) for a in guarded_axes]
             statements += ir.guarded(tests, stores)

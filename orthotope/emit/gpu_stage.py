@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 
-from ..analysis.blocks import Blocking
+from ..analysis.blocks import MOST_PARTIALS, Blocking, column_bytes, handed_on
 from ..analysis.boxes import Reach, Span, hull, spans_of
 from ..analysis.plan import KernelPlan
 from ..analysis.stages import Stage
-from ..analysis.terms import Inside, Output, chooses_by_position
+from ..analysis.terms import Output
 from ..analysis.turns import Turn, rim
 from ..builder.operations import identity
 from . import loops as ir
-from .cells import Cells
+from .cells import Cells, heading
 from .gpu_memory import tile
 from .gpu_turn import EXCHANGE, Turns
-from .memory import STATE, Memory, cells, index, length, stays_inside
+from .memory import BATCH, STATE, Memory, cells, extent, index, length, stays_inside
 from .names import Globals, Locals
 from .printer import c_type, stored_type
 
@@ -67,14 +67,22 @@ class GpuStage:
 
     def lower(self) -> list[ir.Statement]:
         stage, blocking = self.stage, self.blocking
-        inner, outer = (Turn(stage, blocking.share, inside) for inside in (True, False))
+        inner, outer = (Turn(stage.phases[0], blocking.share, inside) for inside in (True, False))
         areas = [*map(max, blocking.shared_bytes(inner), blocking.shared_bytes(outer))]
+        unstored = stage.local.difference(handed_on(stage))
 
         def path(turn: Turn) -> list[ir.Statement]:
-            return Turns(turn, blocking, self.cells, self.totals).lower([0, areas[0]])
+            return Turns(turn, blocking, self.cells, self.totals, unstored).lower([0, areas[0]])
 
-        if self._meets_ends(outer):
-            body: list[ir.Statement] = [ir.If(self._is_inside(inner), path(inner), path(outer))]
+        body: list[ir.Statement] = []
+        if stage.sweep is not None:
+            for phase in stage.phases:
+                body += [
+                    heading(phase.groups[0]),
+                    ir.Block(path(Turn(phase, blocking.share, False))),
+                ]
+        elif self._meets_ends(inner) and not stage.solves:
+            body = [ir.If(self._is_inside(inner), path(inner), path(outer))]
         else:
             body = path(outer)
         first, step = (ir.call("Index", ir.Member(each, "x")) for each in (_BLOCK, _GRID))
@@ -100,6 +108,15 @@ class GpuStage:
             sizes[:0] = [array.form.components] if array.form.components else []
             name = ir.Name(self.memory.name(array))
             statements.append(ir.Let("const auto", name, ir.call("om::dense", pointer, *sizes)))
+        start, stage = 0, self.stage
+        for buffer in handed_on(stage):
+            assert stage.sweep is not None
+            place = buffer.rank - len(buffer.axes) + buffer.axes.index(stage.sweep)
+            column = f"om::column<{stored_type(buffer.form.dtype)}, {place}>"
+            memory = ir.plus(PARTIALS, len(stage.scalar_totals) * MOST_PARTIALS)
+            view = ir.call(column, memory, extent(stage.sweep), start, column_bytes(stage))
+            statements.append(ir.Let("const auto", ir.Name(self.memory.name(buffer)), view))
+            start += buffer.form.dtype.itemsize
         return statements
 
     def _tiles(self) -> ir.Statement:
@@ -108,13 +125,22 @@ class GpuStage:
             ir.braces("", cells(spans[a], a), MARCH if a == self.blocking.share.stream else n)
             for a, n in sizes.items()
         ]
+        if self.stage.batches > 1 or not axes:  # batches that follow each other share their inputs
+            axes.append(ir.braces("", ir.braces("Range", 0, self.stage.batches), 1))
         return ir.Let(f"const om::Tiles<{len(axes)}>", _TILES, ir.braces("", ir.braces("", *axes)))
 
     def _places(self) -> list[ir.Statement]:
         """The block's tile, and the thread's first cell."""
         share, threads = self.blocking.share, self.blocking.threads
         statements: list[ir.Statement] = []
-        for k, axis in enumerate(self.blocking.tile(self.stage)):
+        stage, axes = self.stage, self.blocking.tile(self.stage)
+        batch = ir.call(ir.Member(_TILES, "along"), len(axes), _NUMBER)
+        statements.append(ir.Let("const Index", BATCH, ir.Member(batch, "lo")))
+        if (sweep := stage.sweep) is not None:
+            statements.append(
+                ir.Let("const Range", tile(sweep), cells(spans_of(stage.domain)[sweep], sweep))
+            )
+        for k, axis in enumerate(axes):
             found = ir.call(ir.Member(_TILES, "along"), k, _NUMBER)
             statements.append(ir.Let("const Range", tile(axis), found))
             if axis != share.stream:
@@ -129,8 +155,7 @@ class GpuStage:
     def _meets_ends(self, turn: Turn) -> bool:
         reads, domain = self.stage.reads.items(), self.stage.domain
         leaves = (not stays_inside(b, domain, a, reach[a]) for b, reach in reads for a in b.axes)
-        steps = (term for group in turn.groups for term, _ in group.steps)
-        return any(leaves) or any(map(chooses_by_position, steps))
+        return any(leaves) or any(turn.spans)
 
     def _is_inside(self, turn: Turn) -> ir.Expr:
         """That all which the tile's threads touch, in any turn, lies within the ends."""
@@ -141,12 +166,9 @@ class GpuStage:
                 for axis, span in spans_of(read.buffer.form.box).items():
                     last = offset[axis] + (width - 1) * (axis == inner)
                     touched[axis, span].append(((offset[axis], last),))
-        for group in turn.groups:
-            for ref in filter(lambda ref: chooses_by_position(ref.term), group.steps):
-                test, offset = ref.operands[0]
-                if ref.term not in group.inputs and isinstance(test.op, Inside):
-                    at = offset[test.op.axis] + turn.lead(group) * (test.op.axis == stream)
-                    touched[test.op.axis, test.op.span].append(((at, at),))
+        for group, spans in zip(turn.groups, turn.spans, strict=True):
+            for axis, span in spans.items():
+                touched[axis, span].append(((turn.lead(group) * (axis == stream),) * 2,))
         for axis, span in spans_of(self.stage.domain).items():
             if self.blocking.threads[axis] * turn.share.cells[axis] > 1:
                 touched[axis, span].append(((0, turn.share.cells[axis] - 1),))

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 
 from ..analysis.blocks import Blocking
 from ..analysis.boxes import spans_of
+from ..analysis.positions import away_from_ends
 from ..analysis.stages import Group, Ring
-from ..analysis.terms import Coordinate, Inside, Output, Ref
+from ..analysis.terms import Buffer, Coordinate, Output, Read, Ref, Solved
 from ..analysis.turns import Access, Column, Turn, rim
 from . import loops as ir
-from .cells import Cells, heading
+from .cells import Cells, Fetch, heading
 from .gpu_memory import Transfers, tile
-from .memory import bound, contains, extent, index, position
+from .memory import bound, cells, contains, extent, index, position
 from .printer import stored_type
 
 EXCHANGE = ir.Name("exchange")
@@ -22,11 +24,16 @@ _MOST_UNROLLED = 1200  # steps
 
 class Turns:
     def __init__(
-        self, turn: Turn, blocking: Blocking, cells: Cells, totals: Mapping[Output, ir.Name]
+        self,
+        turn: Turn,
+        blocking: Blocking,
+        cells: Cells,
+        totals: Mapping[Output, ir.Name],
+        unstored: Collection[Buffer],
     ) -> None:
         self.turn, self.blocking, self.cells, self.totals = turn, blocking, cells, totals
-        self.locals, self.inside = cells.locals, turn.groups[0].inside
-        self.transfers = Transfers(turn, cells.memory, cells.locals, self.inside)
+        self.locals, self.inside = cells.locals, turn.inside
+        self.transfers = Transfers(turn, cells.memory, cells.locals, unstored)
         self.windows = {column: self.locals.fresh(_label(column)) for column in turn.windows}
 
     def lower(self, areas: Sequence[int]) -> list[ir.Statement]:
@@ -34,7 +41,7 @@ class Turns:
         turn, stream = self.turn, self.turn.share.stream
         body, values = self.transfers.load(None)
         for column, window in turn.windows.items():
-            if not isinstance(column.source, Ring):
+            if not isinstance(column.source, Ring) and not turn.is_carried(column):
                 value = values[column.source, turn.in_plane(column.offset, window.newest)]
                 body.append(self._push(column, value))
         barriers = 0
@@ -54,8 +61,12 @@ class Turns:
             body = [ir.For(index(axis), bound(lower, axis), bound(upper, axis), body)]
         if stream is not None:
             first, stop = (ir.Member(tile(stream), end) for end in ("lo", "hi"))
-            start_at, pragma = ir.plus(first, -turn.warm_up), f"unroll {self._unrolling()}"
-            body = [ir.For(index(stream), start_at, stop, body, pragma=pragma)]
+            reverse, pragma = turn.direction < 0, f"unroll {self._unrolling()}"
+            ends = (
+                ir.plus(first, -turn.warm_up * (not reverse)),
+                ir.plus(stop, turn.warm_up * reverse),
+            )
+            body = [ir.For(index(stream), *ends, body, pragma=pragma, reverse=reverse)]
         windows = [
             ir.Let(f"om::Window<{stored_type(column.dtype)}, {length}>", name, ir.braces(""))
             for (column, name), (_, length) in zip(
@@ -67,6 +78,9 @@ class Turns:
     def _unrolling(self) -> int:
         """A short turn is repeated until its windows come round, so that nothing has to move."""
         longest = max((window.length for window in self.turn.windows.values()), default=1)
+        longest = (
+            longest if self.turn.stage.sweep is None else max(longest, 4)
+        )  # for more loads at once
         steps = sum(len(group.steps) for group in self.turn.groups)
         return longest if longest * steps <= _MOST_UNROLLED else 1
 
@@ -82,7 +96,7 @@ class Turns:
 
         def fetch(ref: Ref) -> ir.Expr:
             if (access := turn.accesses[group].get(ref)) is None:
-                return _by_position(ref, turn.lead(group), stream)
+                return self._by_position(ref, turn.lead(group))
             column, plane, hop = access
             if column not in self.windows:
                 assert not isinstance(column.source, Ring)
@@ -94,6 +108,18 @@ class Turns:
             fetched.append(ir.Let("const auto", name, self._from_neighbour(access, places)))
             return name
 
+        body = self._results(group, fetch)
+        if turn.stage.sweep is not None and stream is not None:
+            inner, spans = away_from_ends(group, [stream])
+            if spans:
+                test = contains(spans[stream], stream, index(stream))
+                body = [ir.If(test, self._results(inner, fetch), body)]
+        if group.rings or stream is None or not turn.warm_up:
+            return fetched + body
+        return [ir.If(ir.call(ir.Member(tile(stream), "contains"), index(stream)), fetched + body)]
+
+    def _results(self, group: Group, fetch: Fetch) -> list[ir.Statement]:
+        turn = self.turn
         _, body, results = self.cells.lower(group, fetch)
         for ring in group.rings:
             own = {Ref(ring.term, (0,) * len(point)).moved(point) for point in turn.points}
@@ -101,12 +127,30 @@ class Turns:
                 if (column := Column(ring, ref.offset)) in self.windows:
                     body.append(self._push(column, results[ref]))
         if group.rings:
-            return fetched + body
-        body += self.transfers.store(results, self.totals, self._guarded_axes())
-        if stream is None or not turn.warm_up:
-            return fetched + body
-        begun = ir.Infix(">=", index(stream), ir.Member(tile(stream), "lo"))
-        return [ir.If(begun, fetched + body)]
+            return body
+        carried = {
+            c.source.buffer: c
+            for c in self.windows
+            if turn.is_carried(c) and isinstance(c.source, Read)
+        }
+        pushes = []
+        for output in (output for output in group.outputs if output.buffer in carried):
+            name = self.locals.fresh(output.buffer.name)
+            body.append(ir.Let("const auto", name, results[output.value]))
+            results[output.value] = name
+            pushes.append(self._push(carried[output.buffer], name))
+        return body + self.transfers.store(results, self.totals, self._guarded_axes()) + pushes
+
+    def _by_position(self, ref: Ref, lead: int) -> ir.Expr:
+        op, blocking = ref.term.op, self.blocking
+        assert isinstance(op, Coordinate | Solved)
+        at = ir.plus(position(ref.offset)[op.axis], lead * (op.axis == blocking.share.stream))
+        if isinstance(op, Solved):
+            distance = math.prod(blocking.threads[op.axis + 1 :])
+            return ir.braces(
+                f"om::CyclicReduction<{blocking.size}, {distance}>", at, cells(op.span, op.axis)
+            )
+        return ir.call("i64", ir.call("om::wrap", at, extent(op.axis)) if op.wraps else at)
 
     def _from_neighbour(self, access: Access, places: Mapping[tuple[Column, int], int]) -> ir.Expr:
         column, plane, hop = access
@@ -126,15 +170,6 @@ class Turns:
             )
             if along != (0, 0) or (threads * share.cells[axis] > 1 and not self.inside)
         ]
-
-
-def _by_position(ref: Ref, lead: int, stream: int | None) -> ir.Expr:
-    op = ref.term.op
-    assert isinstance(op, Coordinate | Inside)
-    at = ir.plus(position(ref.offset)[op.axis], lead * (op.axis == stream))
-    if isinstance(op, Inside):
-        return contains(op.span, op.axis, at)
-    return ir.call("i64", ir.call("om::wrap", at, extent(op.axis)) if op.wraps else at)
 
 
 def _name(column: Column) -> str:

@@ -123,6 +123,7 @@ class For:
     body: Sequence[Statement]
     step: Expr = 1
     pragma: str | None = None
+    reverse: bool = False  # from the last index down
 
 
 @dataclass(frozen=True)
@@ -254,12 +255,9 @@ def pruned(body: Sequence[Statement]) -> tuple[list[Statement], set[Name]]:
                 reads = [result]
             case Do(action):
                 reads = [action]
-            case For(index, start, stop, nested, step, pragma):
+            case For(index, start, stop, nested, step):
                 nested, inner = pruned(nested)
-                statement, reads = (
-                    For(index, start, stop, nested, step, pragma),
-                    [start, stop, step],
-                )
+                statement, reads = replace(statement, body=nested), [start, stop, step]
                 inner.discard(index)
             case Each(_, item, items, nested) | Visit(_, item, items, nested):
                 nested, inner = pruned(nested)

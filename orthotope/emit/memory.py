@@ -7,7 +7,7 @@ from functools import partial
 
 from ..analysis.boxes import WHOLE, Bound, Box, Span, spans_of
 from ..analysis.plan import KernelPlan
-from ..analysis.terms import Buffer, Read
+from ..analysis.terms import Buffer, Lane, Part, Read
 from ..builder.dtypes import DType, kind, rounded
 from ..builder.rules import AxisRule, Clamp, Fixed, Mirror, Rule, Sides
 from ..builder.statics import Static
@@ -16,7 +16,7 @@ from .arithmetic import conversion
 from .names import Globals, Locals
 from .printer import c_type
 
-STATE, STRETCH = ir.Name("s"), ir.Name("stretch")
+STATE, STRETCH, BATCH = ir.Name("s"), ir.Name("stretch"), ir.Name("batch")
 
 Position = Sequence[ir.Expr]  # one coordinate for each axis of the machine
 
@@ -83,7 +83,7 @@ class Memory:
     def name(self, buffer: Buffer) -> str:
         return self._names[self._kernel.home(buffer)]
 
-    def cell(self, buffer: Buffer, part: int | None, at: Position) -> ir.Expr:
+    def cell(self, buffer: Buffer, part: Part, at: Position) -> ir.Expr:
         """The element at a position that is known to be inside: the buffer's one index map."""
         if not buffer.axes:
             return ir.Member(STATE, self.name(buffer))
@@ -92,10 +92,10 @@ class Memory:
             buffer, part, [ir.minus(at[a], bound(spans[a].lower, a)) for a in spans]
         )
 
-    def element(self, buffer: Buffer, part: int | None, indices: Sequence[ir.Expr]) -> ir.Expr:
-        return ir.call(ir.Name(self.name(buffer)), *([] if part is None else [part]), *indices)
+    def element(self, buffer: Buffer, part: Part, indices: Sequence[ir.Expr]) -> ir.Expr:
+        return ir.call(ir.Name(self.name(buffer)), *_component(part), *indices)
 
-    def row(self, buffer: Buffer, part: int | None, outer: Sequence[ir.Expr]) -> ir.Expr:
+    def row(self, buffer: Buffer, part: Part, outer: Sequence[ir.Expr]) -> ir.Expr:
         """The row at these indices, as a pointer for positions in the grid."""
         axis = buffer.axes[-1]
         first = ir.Prefix("&", self.element(buffer, part, [*outer, 0]))
@@ -188,6 +188,14 @@ class Memory:
         else:
             amount = ir.Constant(rounded(rule.amount, dtype), dtype)
         return ir.braces(f"om::{type(rule).__name__}<{c_type(dtype)}>", amount)
+
+
+def _component(part: Part) -> list[ir.Expr]:
+    if not isinstance(part, Lane):
+        return [] if part is None else [part]
+    number = ir.plus(ir.times(BATCH, part.step), part.first)
+    may_pass_the_end = (part.batches - 1) * part.step + part.first >= part.width
+    return [ir.call("om::clamp", number, part.width) if may_pass_the_end else number]
 
 
 def _on_profile(read: Read, at: Position, inside: dict[int, ir.Expr]) -> Position:

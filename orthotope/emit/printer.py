@@ -131,10 +131,13 @@ def _statements(body: Sequence[ir.Statement], indent: str) -> Iterator[str]:
                 yield from _wrapped(f"{expression(target)} = {expression(value)};", indent)
             case ir.Do(call):
                 yield from _wrapped(f"{expression(call)};", indent)
-            case ir.For(ir.Name(i), start, stop, inner, step, pragma):
+            case ir.For(ir.Name(i), start, stop, inner, step, pragma, reverse):
                 yield from [f"{indent}#pragma {pragma}"] if pragma else []
                 advance = f"++{i}" if step == 1 else f"{i} += {expression(step)}"
                 bounds = f"Index {i} = {expression(start)}; {i} < {expression(stop, 4)}"
+                if reverse:
+                    last, advance = expression(ir.plus(stop, -1)), f"--{i}"
+                    bounds = f"Index {i} = {last}; {i} >= {expression(start, 4)}"
                 yield from nested(f"for ({bounds}; {advance})", inner)
             case ir.Each(type, item, items, inner):
                 yield from nested(f"for ({type} {item.text} : {expression(items)})", inner)

@@ -76,6 +76,8 @@ def name_everything(plan: Plan) -> Globals:
         names.add(buffer, buffer.name)
     for routine in plan.program.routines:
         names.add(routine, routine.name)
+    for buffer in dict.fromkeys(each for kernel in plan.kernels.values() for each in kernel.local):
+        names.add(buffer, buffer.name)
     return names
 
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..analysis.blocks import MOST_PARTIALS
 from ..analysis.explain import explain_gpu
 from ..analysis.gpu_plan import GpuPlan
 from ..analysis.terms import Buffer
@@ -50,7 +49,7 @@ class Cuda(Engine):
             buffer: self._words[word : word + 1].view(buffer.form.dtype)[:1].reshape(())
             for word, buffer in enumerate(code.scalars, start=2)
         }
-        self._partials = cupy.zeros(max(1, code.most_totals * MOST_PARTIALS), np.int64)
+        self._partials = cupy.zeros(code.workspace, np.int64)
         for static in plan.program.statics:
             if not static.axes:
                 self.storage(static)[...] = static.dtype.type(static.initial)

@@ -64,8 +64,8 @@ class Native(Engine):
             for part in array if buffer.form.components else [array]:
                 if plan.target.threads > 1 and part.nbytes > plan.target.private_cache:
                     touch(part.ctypes.data, len(part) * part.strides[0], plan.target.threads)
-        create = _typed(library.om_create, ctypes.c_void_p, ctypes.c_int64)
-        self._pipeline = create(plan.target.threads)
+        create = _typed(library.om_create, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
+        self._pipeline = create(plan.target.threads, self._state.ctypes.data)
         if self._pipeline is None:
             raise OutOfMemoryError("the threads' tiles do not fit in memory.", "use fewer threads.")
         destroy = _typed(library.om_destroy, None, ctypes.c_void_p)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ..builder.kernels import Kernel, Program, Routine, kernel_calls
 from ..builder.operations import OPERATIONS, Array, convert, evaluate, identity
 from ..builder.rules import Clamp, Dirichlet, Fixed, Mirror, Neumann, Sides, amount_of
 from ..builder.statics import Static
+from . import reference_columns as columns
 from .engine import Engine
 
 State = dict[Static, Array]
@@ -105,14 +107,9 @@ class Interpreter:
             case ops.Fill():
                 inside = tuple((0, 0) if a in self.filled else reach[a] for a in range(ndim))
                 return self._padded(node, operand(node.args[0], inside), state, self.filled)
-            case ops.Apply(name):
-                return evaluate(name, *map(operand, node.args))
-            case ops.Cast():
-                return convert(operand(node.args[0]), node.dtype)
-            case ops.Hint():
-                return operand(node.args[0])
-            case ops.Component(number):
-                return operand(node.args[0])[number : number + 1]
+            case ops.Scan(axis) | ops.Solve(axis):
+                column = tuple((0, 0) if a == axis else reach[a] for a in range(ndim))
+                return self._along_columns(node, axis, [operand(a, column) for a in node.args])
             case ops.Shift() as shift:
                 offset = shift.offset(ndim)
                 source = tuple((a - n, b - n) for (a, b), n in zip(reach, offset, strict=True))
@@ -124,6 +121,27 @@ class Interpreter:
                 along = reduce.along(ndim)
                 kept = tuple((0, 0) if a in along else reach[a] for a in range(ndim))
                 return self._reduce(reduce, node.args[0], operand(node.args[0], kept))
+        return _elementwise(node, [operand(arg) for arg in node.args])
+
+    def _along_columns(self, node: Node, axis: int, operands: list[Array]) -> Array:
+        size, interior = self.grid.shape[axis], self._interior(axis)
+        levels = []
+        for value in (np.moveaxis(each, axis + 1, 0) for each in operands):
+            levels.append(np.broadcast_to(value, (self.grid.extents[axis], *value.shape[1:])))
+        levels = [value[interior] for value in levels]
+        cells = self._cells(axis, self.needed[node]) - interior.start
+        if isinstance(node.op, ops.Scan):
+            result = columns.scan(node, levels, size, _elementwise)
+            cells += not node.op.reverse
+        else:
+            solve = columns.thomas if axis in self.ended else columns.periodic
+            lower, diagonal, upper, rhs = levels
+            result = solve(lower, diagonal, upper, rhs, partial(self.check_pivots, node))
+        extended: Array = result.take(cells, 0, mode="clip")
+        return np.moveaxis(extended, 0, axis + 1)
+
+    def check_pivots(self, node: Node, level: int, pivots: Array) -> None:
+        """A hook for `check=True`."""
 
     def _cells(self, axis: int, reach: Reach) -> Array:
         low, high = reach[axis]
@@ -214,6 +232,18 @@ class Interpreter:
                 for axis, entry in zip(static.axes, store.region, strict=True):
                     index[axis] = entry
             cells[tuple(index)] = value[tuple(index)]
+
+
+def _elementwise(node: Node, operands: list[Array]) -> Array:
+    match node.op:
+        case ops.Apply(name):
+            return evaluate(name, *operands)
+        case ops.Cast():
+            return convert(operands[0], node.dtype)
+        case ops.Component(number):
+            return operands[0][number : number + 1]
+    assert isinstance(node.op, ops.Hint)
+    return operands[0]
 
 
 def _along(line: Array, axis: int, ndim: int) -> Array:

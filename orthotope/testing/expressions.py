@@ -53,12 +53,17 @@ class Want(NamedTuple):
         return self._replace(size=(self.size - 1) // ways)
 
 
+def _along(term: Term, axis: int) -> Term:
+    return replace(term, axes=term.axes | {axis}, common_axes=term.common_axes | {axis})
+
+
 class Expressions:
     """Draws the expressions of one kernel, which may share parts."""
 
     def __init__(self, choose: Choices, scope: Scope) -> None:
         self._choose, self._scope = choose, scope
         self._drawn: list[Term] = []
+        self._cyclic = {axis for axis, kind in enumerate(scope.kinds) if kind == "cyclic"}
 
     def exact(self, want: Want) -> Term:
         """An expression that every back end computes to the same bits, NaN payloads aside."""
@@ -77,6 +82,8 @@ class Expressions:
                 self._cast: 2,
                 self._fill: 4 * ("fill" in features and "filled" in self._scope.kinds),
                 self.reduction: 4 * ("reduce" in features),
+                self._scan: 4 * ("scan" in features and bool(want.axes)),
+                self._solve: 2 * ("scan" in features and bool(want.axes - self._cyclic)),
                 self._vector: (5 if want.width else 1) * ("vector" in features),
             }
         term = self._choose.group(lambda: self._choose.weighted(productions)(want))
@@ -272,6 +279,26 @@ class Expressions:
             reach=0 if axes is None else term.reach,
         )
         return terms.without_negative_zero(result) if signed_zeros else result
+
+    def _scan(self, want: Want) -> Term:
+        choose, axis = self._choose, self._choose.pick(sorted(want.axes))
+        x = self.exact(want.split(2))
+        x = cast(x, np.dtype("int16") if x.dtype == BOOL else x.dtype)
+        first = self.exact(Want(want.axes - {axis}, None, 2)) if choose.chance(50) else constant(1)
+        first = cast(first, x.dtype)
+        body = choose.pick(("running", "delayed", "topped"))
+        scan = syntax.Scan((x.expression, first.expression), body, axis, choose.chance(50))
+        return _along(derived(scan, x.type, x, first), axis)
+
+    def _solve(self, want: Want) -> Term:
+        """Not a periodic one, whose last bits may differ between back ends."""
+        axis = self._choose.pick(sorted(want.axes - self._cyclic))
+        widths = [self._choose.pick([None, None, want.width]), None, None, want.width]
+        operands = [self.exact(want.split(4)._replace(width=width)) for width in widths]
+        dtype = np.dtype(self._choose.pick(["float32", "float64"]))
+        operands = [cast(operand, dtype) for operand in operands]
+        solve = syntax.Solve(tuple(operand.expression for operand in operands), axis)
+        return _along(derived(solve, Type(dtype), *operands), axis)
 
     def _vector(self, want: Want) -> Term:
         if want.width is None:

@@ -25,6 +25,7 @@ FEATURES = {
     "reduce": 40,
     "region": 35,
     "fill": 55,
+    "scan": 30,
     "vector": 35,
     "override": 45,
     "sequence": 15,
@@ -117,7 +118,7 @@ class _Generator:
 
     def _width(self) -> int | None:
         if "vector" in self._features and self._choose.chance(55):
-            return self._choose.weighted({2: 8, 3: 4, 1: 1, 9: 1})
+            return self._choose.weighted({2: 8, 3: 4, 1: 1, 10: 3})
         return None
 
     def _boundary(self, array: Variable, variables: Sequence[Variable]) -> Boundary:

@@ -237,6 +237,36 @@ class Reduce(Expression):
 
 
 @dataclass(frozen=True, eq=False)
+class Scan(Expression):
+    """The operands are the input and the first carry."""
+
+    body: str  # "running", "delayed" or "topped"
+    axis: int
+    reverse: bool
+
+    def source(self, *operands: str) -> str:
+        x, first = operands
+        body, first, pick = {
+            "running": ("lambda c, x: c + x", first, ""),
+            "delayed": ("lambda c, x: (c[1], x * c[0] + x)", f"({first}, {first})", "[0]"),
+            "topped": (
+                f"lambda c, x: om.where(b.index({self.axis}) == 1, x, c * x + x)",
+                first,
+                "",
+            ),
+        }[self.body]
+        return f"om.scan({body}, {x}, {first}, axis={self.axis}, reverse={self.reverse}){pick}"
+
+
+@dataclass(frozen=True, eq=False)
+class Solve(Expression):
+    axis: int
+
+    def source(self, *operands: str) -> str:
+        return f"om.solve_tridiagonal({', '.join(operands)}, axis={self.axis})"
+
+
+@dataclass(frozen=True, eq=False)
 class Hint(Expression):
     name: Literal["buffered", "inlined"]
 

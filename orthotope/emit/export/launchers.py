@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...analysis.blocks import Blocking, most_blocks
+from ...analysis.blocks import Blocking
 from ...analysis.boxes import spans_of
 from ...analysis.plan import KernelPlan
 from ...builder.dtypes import BOOL
@@ -67,7 +67,8 @@ def _launch(module: CudaModule, launch: Launch) -> ir.Statement:
 def _blocks(launch: Launch, blocking: Blocking) -> ir.Expr:
     spans, tile = spans_of(launch.stage.domain), blocking.tile(launch.stage)
     cuts = [ir.call("pieces", length(spans[axis], axis), cells) for axis, cells in tile.items()]
-    return ir.call("blocks", ir.braces("", *cuts), most_blocks(launch.stage))
+    counts = ir.braces("", *cuts, *[launch.stage.batches] * (launch.stage.batches > 1))
+    return ir.call("blocks", counts, blocking.most_blocks(launch.stage))
 
 
 def _routine(module: CudaModule, routine: Routine) -> ir.Function:

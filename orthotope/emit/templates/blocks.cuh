@@ -102,6 +102,62 @@ OM_INLINE Exchange<threads> exchange() {
   return {memory};
 }
 
+// A thread's own column of a value. Of an element's indices, only the one at `place` counts.
+template <class T, int place>
+struct Column {
+  T* first;
+
+  template <class... Indices>
+  OM_INLINE T& operator()(Indices... indices) const {
+    const Index all[] = {Index(indices)...};
+    return first[all[place] * Index(blockDim.x)];
+  }
+};
+
+// A thread has `bytes` at each level, of which this value's come after `start`.
+template <class T, int place>
+OM_INLINE Column<T, place> column(u64* memory, Index levels, int start, int bytes) {
+  u8* block = reinterpret_cast<u8*>(memory) + (i64(blockIdx.x) * bytes + start) * levels * blockDim.x;
+  return {reinterpret_cast<T*>(block) + threadIdx.x};
+}
+
+// Solves tridiagonal systems with a thread for each row; those of a column lie `distance` apart.
+// Each round removes a row's two neighbours from it, and so couples it to rows twice as far away.
+template <int threads, int distance>
+struct CyclicReduction {
+  Index level;
+  Range rows;
+
+  template <class T>
+  OM_INLINE T operator()(T a, T b, T c, T d) const {
+    __shared__ T lower[threads];
+    __shared__ T upper[threads];
+    __shared__ T right[threads];
+    const int own = threadIdx.x;
+    const bool is_row = rows.contains(level);
+    for (Index step = 1;; step *= 2) {
+      const bool above = is_row && level - step >= rows.lo, below = is_row && level + step < rows.hi;
+      const T scale = is_row ? 1 / b : 0;
+      __syncthreads();
+      lower[own] = a = above ? a * scale : 0;
+      upper[own] = c = below ? c * scale : 0;
+      right[own] = d = is_row ? d * scale : 0;
+      __syncthreads();
+      if (step >= rows.size()) break;
+      b = 1;
+      if (above) {
+        const int other = own - int(step) * distance;
+        b -= a * upper[other], d -= a * right[other], a *= -lower[other];
+      }
+      if (below) {
+        const int other = own + int(step) * distance;
+        b -= c * lower[other], d -= c * right[other], c *= -upper[other];
+      }
+    }
+    return right[own + int(rows.lo + clamp(level - rows.lo, rows.size()) - level) * distance];
+  }
+};
+
 struct Add {
   template <class T>
   OM_INLINE T operator()(T a, T b) const { return add(a, b); }

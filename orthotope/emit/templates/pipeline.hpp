@@ -87,14 +87,21 @@ class Pipeline {
 
     Worker* begin() const { return first; }
     Worker* end() const { return first + count; }
+    ~Workers() { delete[] first; }
   };
 
   Tiling<D> tiling{};
   const Workers workers;
 
-  explicit Pipeline(Index threads) : workers{new Worker[size_t(threads)](), threads} {}
+  Pipeline(Index threads, Index column_bytes) : workers{new Worker[size_t(threads)](), threads} {
+    const Index lines = (column_bytes + 63) / 64;
+    columns_ = new Line[size_t(threads * lines)]();
+    for (Index k = 0; k < threads; ++k) {
+      workers.first[k].columns = reinterpret_cast<u8*>(columns_ + k * lines);
+    }
+  }
   Pipeline(const Pipeline&) = delete;
-  ~Pipeline() { delete[] workers.first; }
+  ~Pipeline() { delete[] columns_; }
 
   OM_INLINE void submit(const Stage& stage, const State& state) {
     if (tiling.depth == 1) return run_alone(stage, state, 0);
@@ -125,6 +132,11 @@ class Pipeline {
     State state;  // the pointers and scalars of the moment when it was submitted
   };
 
+  struct alignas(64) Line {
+    u8 bytes[64];
+  };
+
+  Line* columns_;
   Job jobs_[deepest];
   Index depth_ = 0;
   bool in_turn_;
@@ -209,7 +221,8 @@ class Pipeline {
         axis.chunks *= maximum(Index(1), minimum(Index(8), n / (least * axis.chunks)));
         extra_chunks = false;
       }
-      if (axis.chunks == 1 && (axis.tile >= jobs_[0].state.extent[a] || most == 0)) {
+      const bool whole = axis.tile >= jobs_[0].state.extent[a] || most == 0 || undivided >> a & 1;
+      if (axis.chunks == 1 && whole) {
         axis.skew = 0;
         axis.tile = maximum(n, Index(1));
       }

@@ -166,3 +166,32 @@ inline void reduce(Stored& total, T nothing, const Stored* row, Range cells) {
   }
   total = combine(total, part[0]);
 }
+
+// How many columns of so many levels a tile should have, where the cache has room for `cells`.
+OM_INLINE Index columns_in(Index cells, Index levels) {
+  return maximum(Index(64), minimum(Index(1024), cells / levels & -64));
+}
+
+// The layout of scratch memory that holds values for a tile of columns.
+template <int D>
+struct Columns {
+  Index stride[D], cells;
+
+  explicit Columns(const Index (&shape)[D]) {
+    stride[D - 1] = 1;
+    cells = shape[D - 1] < 16 ? shape[D - 1] : (shape[D - 1] + 15) / 16 * 16 | 16;
+    for (int a = D - 2; a >= 0; cells *= shape[a--]) stride[a] = cells;
+    cells = (cells + 63) / 64 * 64;
+  }
+
+  // Makes an array of the memory after `start` bytes for each cell, with `corner` at its start.
+  // Every batch of components gets the same memory.
+  template <class T, int Rank>
+  void lend(Array<T, Rank>& array, u8* memory, Index start, const Index (&corner)[D]) const {
+    array = {reinterpret_cast<T*>(memory + start * cells), {}};
+    for (int a = 0; a < D; ++a) {
+      array.stride[Rank - D + a] = stride[a];
+      array.data -= corner[a] * stride[a];
+    }
+  }
+};

@@ -1,0 +1,50 @@
+"""Chooses the components of each vector to work out: all of them, or a few lanes in a loop."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..builder.graph import Component, Fill, Graph, Load, Node, Reduce, Store, operands_first
+from ..builder.statics import Static
+from .grid import Grid
+from .terms import Lane, Part
+
+_LONGEST_UNROLLED = 8
+_LANES = 4
+
+
+def stored_parts(static: Static, stores: Sequence[Store], grid: Grid) -> Sequence[Part]:
+    """Lanes, where the vector is long and the stores treat all its components alike."""
+    width = len(static.parts)
+    if width <= _LONGEST_UNROLLED or any(len(store.values) > 1 for store in stores):
+        return static.parts
+    nodes = operands_first([store.values[0] for store in stores], lambda node: node.args)
+    picks = {node.op.number for node in nodes if isinstance(node.op, Component)}
+    padded = [node for node in nodes if node.width and isinstance(node.op, Load | Fill)]
+    rules = [{grid.rules_at(node, part) for part in node.parts} for node in padded]
+    reduces = any(node.width and isinstance(node.op, Reduce) for node in nodes)
+    if reduces or len(picks) > _LANES or any(len(each) > 1 for each in rules):
+        return static.parts
+    step = -(-width // -(-width // _LANES))
+    return [Lane(first, step, width) for first in range(step)]
+
+
+def stored_value(store: Store, part: Part) -> tuple[Node, Part]:
+    if not isinstance(part, Lane):
+        return store.value(part)
+    return store.values[0], part if store.values[0].width else None
+
+
+def needed_parts(graph: Graph, stored: dict[Static, Sequence[Part]]) -> dict[Node, list[Part]]:
+    needed: dict[Node, dict[Part, None]] = defaultdict(dict)
+    for store in graph.stores:
+        for node, part in (stored_value(store, part) for part in stored[store.static]):
+            needed[node][part] = None
+    for node in reversed(graph.nodes):
+        for arg in node.args:
+            parts: Sequence[Part] = list(needed[node]) if node.width and arg.width else arg.parts
+            if isinstance(node.op, Component):
+                parts = [node.op.number]
+            needed[arg] |= dict.fromkeys(parts)
+    return {node: list(parts) for node, parts in needed.items()}

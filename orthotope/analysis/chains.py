@@ -1,0 +1,55 @@
+"""Joins the stages around a sweep, so that a tile of columns goes through them all in the cache."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from .flatten import Flat
+from .grid import Grid
+from .placement import Keeping, place
+from .stages import Stage, make_stages, verify
+
+
+def stages_of(flat: Flat, grid: Grid, keeping: Keeping) -> tuple[list[Stage], list[Stage]]:
+    """The stages that run before the arrays take their next states, and those that run after."""
+    before, after = make_stages(place(flat, grid, keeping))
+    readers = Counter(buffer for stage in before + after for buffer in stage.reads)
+    joined = []
+    for chain in _chains(before):
+        axis = next((stage.sweep for stage in chain if stage.sweep is not None), None)
+        inside = Counter(buffer for stage in chain for buffer in stage.reads)
+        kept = (b for stage in chain for b in stage.writes if b.role == "kept" and b.axes)
+        local = frozenset(buffer for buffer in kept if inside[buffer] == readers[buffer])
+        groups = tuple(group for stage in chain for group in stage.groups)
+        joined.append(replace(chain[0], groups=groups, sweep=axis, local=local))
+    verify(joined + after)
+    return joined, after
+
+
+def _chains(stages: Sequence[Stage]) -> list[list[Stage]]:
+    chains: list[list[Stage]] = []
+    for stage in stages:
+        chain = [stage]
+        while chains and _can_join(chains[-1] + chain):
+            chain = chains.pop() + chain
+        chains.append(chain)
+    return chains
+
+
+def _can_join(chain: Sequence[Stage]) -> bool:
+    """Whether all work on the same columns, and each needs only its own column of the others."""
+    axes = {stage.sweep for stage in chain} - {None}
+    if len(axes) != 1 or len({(stage.domain, stage.batches) for stage in chain}) > 1:
+        return False
+    if any(stage.rings or stage.reduced or stage.solves for stage in chain):
+        return False
+    written = {buffer for stage in chain for buffer in stage.writes}
+    return not any(stage.scalar_totals for stage in chain[:-1]) and all(
+        along == (0, 0) or axis in axes
+        for stage in chain
+        for buffer, reach in stage.reads.items()
+        if buffer in written
+        for axis, along in enumerate(reach)
+    )
