@@ -1,0 +1,59 @@
+! Does what bindings.c does.
+program bindings
+  use, intrinsic :: iso_c_binding
+  use om_Plate
+  use om_Platerun
+  implicit none
+  type(om_Plate_type) :: first, plate
+  type(om_Platerun_type) :: names
+  real(c_double), pointer :: u(:, :)
+  real(c_float), pointer :: q(:, :, :)
+  logical(c_bool), pointer :: hot(:, :)
+  integer(c_int8_t), pointer :: level(:)
+  integer :: i, j, stat, made
+
+  if (command_argument_count() > 0) call first%create([0, 0])
+  call first%view_u(u, stat)
+  if (stat /= om_Plate_null_argument .or. associated(u)) error stop 2
+  call first%create()
+  call first%create([0, 4], stat)
+  if (stat /= om_Plate_bad_size .or. index(first%message(), "axis 1") == 0) error stop 3
+  call first%create([4, 4, 4], stat)
+  if (stat /= om_Plate_bad_size .or. any(first%sizes() /= [8, 3])) error stop 4
+  call first%run_step(-1, made=made, stat=stat)
+  if (stat /= om_Plate_bad_argument .or. made /= 0) error stop 5
+
+  call first%create([5, 7])
+  call first%use_threads(2)
+  call first%set_rate(0.3_c_double)
+  call first%set_done(.true.)
+  call first%view_u(u)
+  do j = 1, 7
+    u(:, j) = [((j - 1)**2 + 3 * (i - 1), i = 1, 5)]
+  end do
+  call plate%copy(first)
+  call first%run_step(9)
+  call first%destroy()
+  call first%destroy()
+  call plate%run_step()
+  call plate%run_step(until=om_Plate_until_done, made=made)
+  if (.not. plate%get_done() .or. made /= 2) error stop 6
+
+  call plate%read_q(q)
+  call plate%read_hot(hot)
+  call plate%read_level(level)
+  if (any(lbound(q) /= [1, 0, 1]) .or. any(ubound(q) /= [5, 9, 2])) error stop 7
+  if (any(om_Plate_lower_margins /= [0, 1]) .or. any(om_Plate_upper_margins /= [0, 2])) error stop 8
+  print *, real(q, c_double), merge(1, 0, hot), modulo(int(level(1:7)), 256)
+  call plate%destroy()
+
+  call names%create()
+  call names%set_T(1d0)
+  call names%set_t_2(10d0)
+  call names%set_rho(100d0)
+  call names%set_int_(1000d0)
+  call names%set_threads(10000d0)
+  call names%run_new_()
+  print *, names%get_exponent()
+  call names%destroy()
+end program
