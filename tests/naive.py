@@ -9,7 +9,7 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -191,6 +191,32 @@ def combine(op, numbers, dtype):
     return min(numbers, default=high) if op == "min" else max(numbers, default=low)
 
 
+def scanned(scan, rows):
+    first = rows[0][1]
+    carry, waiting, running = first, first, []
+    for level, (x, _) in list(enumerate(rows))[:: -1 if scan.reverse else 1]:
+        if scan.body == "delayed":
+            carry, waiting = waiting, x * carry + x
+        elif scan.body == "topped":
+            carry = x if level == 1 else carry * x + x
+        else:
+            carry = carry + x
+        running.append(carry)
+    return [first, *running, carry][:: -1 if scan.reverse else 1]
+
+
+def solved(rows):
+    (_, b, c, d), *others = rows
+    eliminated = [(c / b, d / b)]
+    for a, b, c, d in others:
+        upper, rest = eliminated[-1]
+        eliminated.append((c / (b - a * upper), (d - a * rest) / (b - a * upper)))
+    x = [eliminated.pop()[1]]
+    for upper, rest in reversed(eliminated):
+        x.insert(0, rest - upper * x[0])
+    return [x[0], *x, x[-1]]
+
+
 # Machines
 
 
@@ -216,9 +242,11 @@ class Naive:
             values = self.values(kernel)
             counted = [store.value for store in kernel.stores if axis in store.variable.axes]
             counted += [
-                each.operands[0]
+                operand
                 for each in kernel.expressions
-                if isinstance(each, syntax.Reduce) and each.interior
+                if isinstance(each, syntax.Scan | syntax.Solve)
+                or (isinstance(each, syntax.Reduce) and each.interior)
+                for operand in each.operands
             ]
             for expression in counted:
                 yield from (each.lost.get(axis, (0, 0)) for each in components(values[expression]))
@@ -324,7 +352,27 @@ class Naive:
                 return self.fill(operands[0], boundary)
             case syntax.Reduce(op=op, axes=axes, interior=interior):
                 return self.reduce(operands[0], op, axes or self.axes, interior)
+            case syntax.Scan(axis=axis):
+                return self.along(axis, operands, partial(scanned, expression))
+            case syntax.Solve(axis=axis):
+                return self.along(axis, operands, solved)
         raise NotImplementedError(expression)
+
+    def along(self, axis, operands, solution):
+        """`solution` takes a column's rows, and gives its values from level -1 to level n."""
+        n, lost = self.shape[axis], intersection(operands)
+        lost.pop(axis, None)
+
+        @cache
+        def column(foot):
+            return solution([[v.at(moved(foot, axis, k)) for v in operands] for k in range(n)])
+
+        def at(cell):
+            level = cell[axis] % n if axis in self.cyclic else min(max(cell[axis], -1), n)
+            return column(moved(cell, axis, 0))[level + 1]
+
+        axes = frozenset([axis]).union(*(each.axes for each in operands))
+        return field(operands[0].dtype, False, axes, lost, at)
 
     def rules(self, variable, part):
         override = dict(self.program.override)

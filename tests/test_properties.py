@@ -213,7 +213,7 @@ def test_open_margins_are_sufficient_and_minimal(program):
 @examples(150)
 @given(
     testing.programs(
-        max_cells=200, kinds=["cyclic", "open"], without=["index", "reduce", "sequence"]
+        max_cells=200, kinds=["cyclic", "open"], without=["index", "reduce", "scan", "sequence"]
     )
 )
 def test_an_open_run_with_wrapped_margins_equals_the_cyclic_run(program):

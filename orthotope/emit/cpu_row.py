@@ -85,7 +85,7 @@ class _Row:
             else:
                 store = self._store(self._output_row(output), value_of[output.value], output)
             stores += ir.guarded([value_of[output.mask]] if output.mask else [], [store])
-        body = body + stores if self.overwrites else ir.hoisted(body, stores)
+        body = ir.hoisted(body, stores) if group.rings else body + stores
 
         whole_row: ir.Expr = tile(self.inner)
         if group.rings:  # rings have room to spare, so their rows are whole vectors
