@@ -71,7 +71,7 @@ def leading_reads(stage: Stage) -> set[tuple[Reach, Read | Ring, Offset]]:
             key: Hashable = None
             if isinstance(source, Read):
                 key = (source.buffer, source.part) if source.buffer.axes == stage.axes else None
-            elif len(stage.fronts) > 1:
+            elif len(stage.fronts) > 1 and stage.axes[-1] in source.term.axes:
                 plane, newest = ahead[stage.fronts[0]], source.reach[stage.fronts[0]][1]
                 key = (source, plane) if plane < newest else None
             if key and (key not in first or ahead > first[key][0]):

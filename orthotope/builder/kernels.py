@@ -145,6 +145,7 @@ class Builder:
                 "return it as one more carry, and store what om.scan returns.",
             )
         if extra := sorted(node.axes.difference(static.axes)):
+            axis_number(extra[-1], self.ndim)  # a scan of numbers alone could name any
             if not static.axes:
                 raise WrongTypeError(
                     f"an array value cannot be stored in the scalar {static.name!r}.",
