@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import networkx as nx
 
@@ -13,8 +13,9 @@ from ...analysis.boxes import spans_of
 from ...analysis.gpu_plan import GpuPlan
 from ...analysis.plan import Plan
 from ...analysis.terms import Buffer
-from ...analysis.tiling import choose_tilings
+from ...analysis.tiling import Tiling, choose_tilings
 from ...builder.kernels import Routine
+from .. import loops as ir
 from .. import printer
 from ..cpp import emit_cpp
 from ..cuda import CudaModule
@@ -24,7 +25,6 @@ from .interface import Interface, cpp_type
 from .launchers import launchers
 
 _LARGE = 2**24  # cells, which no cache holds
-_UNLIMITED = 2**31
 
 
 class Storage(NamedTuple):
@@ -35,41 +35,52 @@ class Storage(NamedTuple):
     inner_type: str  # as the kernels spell it
     shape: list[str]  # in terms of the extents n0, n1, ...
     is_spare: bool
-    partners: list[str]  # the later arrays whose memory kernels may give it
+    partners: list[Storage]  # the later arrays whose memory kernels may give it
 
 
 def class_files(plan: Plan, library: Interface, threads: int | None) -> dict[str, str]:
-    names = name_everything(plan)
-    swapped = nx.Graph([pair for kernel in plan.kernels.values() for pair in kernel.swaps])
-    arrays, storage = arrays_of(plan), []
-    for number, array in enumerate(arrays):
-        linked = nx.node_connected_component(swapped, array) if array in swapped else set()
-        partners = [names[other] for other in arrays[number + 1 :] if other in linked]
-        types = cpp_type(array.form.dtype, in_array=True), printer.stored_type(array.form.dtype)
-        storage.append(
-            Storage(names[array], *types, _shape(array), array.role == "spare", partners)
-        )
-    header = {f"{library.name}.hpp": render("export/class.hpp.j2", library=library)}
+    texts = {"hpp": render("export/class.hpp.j2", library=library)}
     if isinstance(plan, GpuPlan):
-        module = CudaModule(plan, linkage="")
-        text = module.render(
-            "export/class.cu.j2",
-            launchers=launchers(module),
-            most_totals=module.most_totals,
-            library=library,
-            storage=storage,
-        )
-        return header | {f"{library.name}.cu": text}
+        texts["cu"] = _cuda(plan, library)
+    else:
+        texts["cpp"] = _cpp(plan, library, threads)
+    return {f"{library.name}.{end}": printer.within_width(text) for end, text in texts.items()}
+
+
+def _cuda(plan: GpuPlan, library: Interface) -> str:
+    module = CudaModule(plan, linkage="")
+    return module.render(
+        "export/class.cu.j2",
+        launchers=launchers(module),
+        most_totals=module.most_totals,
+        library=library,
+        storage=_storage(plan),
+    )
+
+
+def _cpp(plan: Plan, library: Interface, threads: int | None) -> str:
     tilings = {each.inner: _tilings(plan, each.routine) for each in library.routines}
-    context: dict[str, Any] = {
-        "library": library,
-        "storage": storage,
-        "tilings": tilings,
-        "threads": threads,
-    }
-    text = emit_cpp(plan, "export/class.cpp.j2", **context).text
+    source = emit_cpp(
+        plan,
+        "export/class.cpp.j2",
+        library=library,
+        storage=_storage(plan),
+        tilings=tilings,
+        threads=threads,
+    )
     # A compiler without OpenMP would warn of each pragma.
-    return header | {f"{library.name}.cpp": re.sub(r"#pragma omp (.*)", r"OM_OPENMP(\1)", text)}
+    return re.sub(r"#pragma omp (.*)", r"OM_OPENMP(\1)", source.text)
+
+
+def _storage(plan: Plan) -> list[Storage]:
+    names, later = name_everything(plan), dict[Buffer, Storage]()
+    swapped = nx.Graph([pair for kernel in plan.kernels.values() for pair in kernel.swaps])
+    for array in reversed(arrays_of(plan)):
+        linked = nx.node_connected_component(swapped, array) if array in swapped else set()
+        partners = [later[other] for other in reversed(later) if other in linked]
+        types = cpp_type(array.form.dtype, in_array=True), printer.stored_type(array.form.dtype)
+        later[array] = Storage(names[array], *types, _shape(array), array.role == "spare", partners)
+    return [*reversed(later.values())]
 
 
 def _shape(buffer: Buffer) -> list[str]:
@@ -80,15 +91,19 @@ def _shape(buffer: Buffer) -> list[str]:
 
 def _tilings(plan: Plan, routine: Routine) -> list[tuple[int, list[str]]]:
     """Those for the default shape and for a large one, each with its least count of cells."""
-    shape, found = plan.grid.shape, []
+    shape, found = plan.grid.shape, list[tuple[int, list[str]]]()
     factor = math.ceil((_LARGE / math.prod(shape)) ** (1 / len(shape)))
     for scale in dict.fromkeys([1, factor]):
         grid = replace(plan.grid, shape=tuple(n * scale for n in shape))
-        texts = []
-        for *numbers, tile in choose_tilings(replace(plan, grid=grid), routine):
-            sides = [
-                _UNLIMITED if n == all_ else n for n, all_ in zip(tile, grid.extents, strict=True)
-            ]
-            texts.append(f"{{{', '.join(str(int(n)) for n in numbers)}, {{{str(sides)[1:-1]}}}}}")
-        found.append((0 if scale == 1 else max(2 * math.prod(plan.grid.extents), 2**19), texts))
+        tilings = choose_tilings(replace(plan, grid=grid), routine)
+        texts = [_spelled(tiling, grid.extents) for tiling in tilings]
+        if not found or texts != found[-1][1]:
+            found.append((max(2 * math.prod(plan.grid.extents), 2**19) if found else 0, texts))
     return found
+
+
+def _spelled(tiling: Tiling, extents: tuple[int, ...]) -> str:
+    """A tile that spans an axis spans it at any size."""
+    numbers, tile = tiling[:-1], tiling.tile
+    sides = (ir.Symbol("whole") if n == m else n for n, m in zip(tile, extents, strict=True))
+    return printer.expression(ir.braces("", *map(int, numbers), ir.braces("", *sides)))

@@ -39,7 +39,8 @@ def _kernel(module: CudaModule, kernel: KernelPlan) -> ir.Function:
     body += [ir.Do(ir.call("std::swap", *(_array(module.names[b]) for b in two))) for two in swaps]
     body += [_either_launch(module, kernel, launch) for launch in after]
     name, parameters = f"{module.titles[kernel]}launch", [("Device&", _DEVICE)]
-    return ir.Function("", "void", name, parameters, _with_extents(module, body))
+    comment = "Puts its stages on the stream."
+    return ir.Function(comment, "void", name, parameters, _with_extents(module, body))
 
 
 def _either_launch(module: CudaModule, kernel: KernelPlan, launch: Launch) -> ir.Statement:

@@ -19,9 +19,9 @@ try typedef typeid typename typeof union unsigned using virtual void volatile wc
 xor_eq
 """
 _MACROS = """
-BIG_ENDIAN BUFSIZ BYTE_ORDER DOMAIN E2BIG EACCES EADV EAGAIN EBUSY EDOM EEXIST EFAULT EINTR EINVAL
-EIO ELOOP ENOENT ENOMEM EOF EOVERFLOW EPERM EPIPE ERANGE ETIME HUGE HUGE_VAL INFINITY LITTLE_ENDIAN
-MAXFLOAT NAN NDEBUG NULL OVERFLOW SNAN UNDERFLOW WEOF alloca assert errno i386 linux
+BIG_ENDIAN BUFSIZ BYTE_ORDER CUstream_st DOMAIN E2BIG EACCES EADV EAGAIN EBUSY EDOM EEXIST EFAULT
+EINTR EINVAL EIO ELOOP ENOENT ENOMEM EOF EOVERFLOW EPERM EPIPE ERANGE ETIME HUGE HUGE_VAL INFINITY
+LITTLE_ENDIAN MAXFLOAT NAN NDEBUG NULL OVERFLOW SNAN UNDERFLOW WEOF alloca assert errno i386 linux
 math_errhandling offsetof std stderr stdin stdout unix
 """
 _RESERVED = frozenset((_KEYWORDS + _MACROS).split())
@@ -29,24 +29,26 @@ _FAMILIES = re.compile(
     r"(om|OM|CLOCK|EXIT|FP|LC|SEEK)_.*|M_([12]_)?(E|PI|LN|LOG|SQRT)[0-9_EPI]*"
     r"|(U?INT\w*|U?L?LONG|CHAR|SIZE|RAND|FLT|DBL|PATH|NAME)_(MAX|MIN|WIDTH)"
 )
-# A class cannot have the name of a function or a type that the standard headers declare.
+# A class cannot have the name of a standard header, or of a function or a type that one declares.
 _GLOBALS = """
 FILE abort abs clock dim3 div exit free gamma index j0 j1 jn link main max min pow rand random read
 remove rename select signal sleep sync system threadIdx blockIdx blockDim gridDim time tm wait write
-y0 y1 yn
+y0 y1 yn complex features limits math omp stddef stdint stdio stdlib string
 """
 
 
 def class_name(text: str) -> str:
     name = _spelled(text)
-    return f"{name}_" if name in OPERATIONS or name in _GLOBALS.split() else name
+    is_taken = name in OPERATIONS or name in _GLOBALS.split() or name.endswith("_t")
+    return f"{name}_" if is_taken else name
 
 
 def member_names(texts: Sequence[str], owner: str) -> list[str]:
     """For C++ and C. Names that need no change are served first."""
-    spelled = [f"{name}_" if name == owner else name for name in map(_spelled, texts)]
+    spelled = [f"{name.rstrip('_')}_" if name == owner else name for name in map(_spelled, texts)]
+    taken = [owner, *(f"om_{x}_{name}" for x in ("view", "device", "layout") for name in spelled)]
     order = sorted(range(len(texts)), key=lambda k: spelled[k] != texts[k])
-    names = dict(zip(order, _distinct((spelled[k] for k in order), str, [owner]), strict=True))
+    names = dict(zip(order, _distinct((spelled[k] for k in order), str, taken), strict=True))
     return [names[k] for k in range(len(texts))]
 
 
@@ -68,7 +70,7 @@ def _distinct(names: Iterable[str], key: Callable[[str], str], taken: list[str])
         name, number = first, 1
         while key(name) in given or (number > 1 and key(name) in asked):
             number += 1
-            name = f"{first.rstrip('_')}_{number}" + "_" * first.startswith(("om_", "OM_"))
+            name = _spelled(f"{first.rstrip('_')}_{number}")
         given.add(key(name))
         found.append(name)
     return found
