@@ -6,6 +6,8 @@
     streams.py     records launches in graphs
     scheduler.cpp  runs blocks and threads in a shuffled order, with barriers and shuffles
 
+cuda_runtime.h puts CUDA's runtime on that scheduler, so that g++ can build an exported `.cu` file.
+
 `counts` tallies "launches", "replays", "synchronisations", "uploads", "downloads" and
 "allocations". Every launch has finished when it returns, so races between streams do not show.
 """

@@ -8,7 +8,9 @@
 #define __noinline__
 #define __launch_bounds__(...)
 #define __align__(n) __attribute__((aligned(n)))
+#ifndef NULL
 #define NULL nullptr
+#endif
 
 using size_t = decltype(sizeof 0);
 using ptrdiff_t = long;
@@ -108,7 +110,8 @@ inline int __float_as_int(float x) { return shim::bits<int>(x); }
 inline unsigned __float_as_uint(float x) { return shim::bits<unsigned>(x); }
 inline long long __double_as_longlong(double x) { return shim::bits<long long>(x); }
 
-// The C library's functions, with C++'s overloads for float.
+// The C library's functions, with C++'s overloads for float. nvcc has the real ones.
+#ifndef SHIM_NVCC
 
 extern "C" void* memcpy(void*, const void*, size_t);
 
@@ -146,3 +149,4 @@ SHIM_FLOAT(float) SHIM_FLOAT(double)
 // The habits of g++ that NVRTC does not share.
 #pragma GCC poison __int128 __builtin_inf __builtin_inff __builtin_nan __builtin_nanf
 #pragma GCC poison __builtin_fabs __builtin_fabsf __builtin_sqrt __builtin_sqrtf
+#endif

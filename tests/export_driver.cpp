@@ -1,0 +1,223 @@
+// Uses the class of `ripple` in test_export.py. Its argument names one of the scenes below.
+
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+#include "Ripple.hpp"
+#ifdef ON_SHIM
+#include <cuda_runtime.h>
+#endif
+
+#define CHECK(...) \
+  if (!(__VA_ARGS__)) std::fprintf(stderr, "line %d: %s\n", __LINE__, #__VA_ARGS__), std::exit(1)
+
+#define THROWS(Error, ...)        \
+  try {                           \
+    __VA_ARGS__;                  \
+    CHECK(!"it throws " #Error);  \
+  } catch (const Error& error) {  \
+    CHECK(*error.what());         \
+  }
+
+using std::as_const;
+
+Ripple started(int n0 = 6, int n1 = 8) {
+  Ripple m(n0, n1);
+  for (int i = 0; i < n0; ++i) {
+    for (int j = 0; j < n1; ++j) m.u(i, j) = (7 * i + j * j) % 11;
+  }
+  return m;
+}
+
+void initial_state() {
+  const Ripple m;
+  CHECK(m.om_size_0() == 6 && m.om_size_1() == 8 && m.om_size() == 48);
+  CHECK(m.om_memory_size_0() == 7 && m.om_memory_size() == 56);
+  CHECK(m.u() == std::vector<double>(56) && m.wet() == std::vector<std::uint8_t>(8));
+  CHECK(m.count() == 0 && m.limit() == -3 && !m.done() && std::isinf(m.top()) && m.top() < 0);
+  static_assert(std::is_same_v<decltype(m.u(0, 0)), const double&>);
+  static_assert(std::is_same_v<decltype(m.done()), const bool&>);
+}
+
+void copies() {
+  Ripple a = started(), expected = started();
+  a.step(3);
+  Ripple b = a, c(3, 3);
+  c = a;
+  a.step(2);
+  expected.step(3);
+  CHECK(b.u() == expected.u() && c.u() == expected.u() && b.count() == 3 && c.om_size() == 48);
+  b.step(2);
+  c.step(2);
+  expected.step(2);
+  CHECK(a.u() == expected.u() && b.u() == a.u() && c.u() == a.u());
+  a = as_const(a);
+  CHECK(a.u() == expected.u());
+}
+
+void moves() {
+  static_assert(std::is_nothrow_move_constructible_v<Ripple>);
+  static_assert(std::is_nothrow_move_assignable_v<Ripple>);
+  Ripple a = started(), expected = started();
+  a.step();
+  Ripple b = std::move(a);
+  THROWS(std::invalid_argument, a.step());
+  b.step();
+  a = std::move(b);
+  a.step();
+  expected.step(3);
+  CHECK(a.u() == expected.u() && a.count() == 3);
+}
+
+void views() {
+  Ripple m = started();
+  m.step();
+  const auto u = m.om_view_u();
+  CHECK(u.shape[0] == 6 && u.shape[1] == 8 && u.strides[0] == 8 && u.strides[1] == 1);
+  CHECK(u.data == &m.u(0, 0) && &m.u(-1, 0) == m.u().data() && u.data + 19 == &m.u(2, 3));
+  const auto q = as_const(m).om_view_q();
+  CHECK(q.shape[0] == 2 && q.shape[1] == 6 && q.strides[0] == 56 && q.strides[1] == 8);
+  CHECK(q.data + 56 + 19 == &m.q(1, 2, 3));
+  CHECK(m.om_view_wet().shape[0] == 8 && m.om_view_wet().data + 5 == &m.wet(5));
+  u.data[19] = 1000;
+  m.measure();
+  CHECK(m.top() == 1000 && m.q(0, 2, 3) == 1000 && m.q(1, 2, 3) == -1000);
+  CHECK(m.wet(2) == 1 && m.wet(3) == 0);
+}
+
+void bad_arguments() {
+  THROWS(std::invalid_argument, Ripple(0, 8));
+  THROWS(std::invalid_argument, Ripple(6, -1));
+  THROWS(std::invalid_argument, Ripple(6, 2));  // a region holds cell 2
+  THROWS(std::invalid_argument, Ripple(INT64_MIN, 8));
+  THROWS(std::length_error, Ripple(INT64_MAX, 8));
+  THROWS(std::length_error, Ripple(INT32_MAX, 8));
+  THROWS(std::length_error, Ripple(1 << 30, 1 << 30));
+  Ripple m(1, 3);
+  THROWS(std::invalid_argument, m.step(-1));
+  THROWS(std::invalid_argument, m.step(1, Ripple::om_until(1)));
+#ifdef ON_SHIM
+  shim::largest_allocation = 600;  // enough for u, and not for q
+  THROWS(std::bad_alloc, Ripple(7, 8));
+#else
+  THROWS(std::invalid_argument, m.om_set_threads(-1));
+#endif
+  m.step(0);
+  CHECK(m.count() == 0);
+}
+
+void resized_vector() {
+  Ripple m = started(), expected = started();
+  const std::vector<double> saved = m.u();
+  for (const int size : {0, 55, 57}) {
+    m.u().resize(size);
+    THROWS(std::invalid_argument, m.step());
+  }
+  m.u() = std::vector<double>(saved);  // in other memory
+  m.step(3);
+  expected.step(3);
+  CHECK(m.u() == expected.u() && m.count() == 3);
+}
+
+void until() {
+  for (const int limit : {1, 2, 32, 37}) {
+    Ripple m = started(), expected = started();
+    m.limit() = limit;
+    CHECK(m.step(100, Ripple::om_until::done) == limit);
+    for (int k = 0; k < limit; ++k) expected.step();
+    CHECK(m.u() == expected.u() && m.count() == limit && m.done());
+    m.limit() = 1000;
+    CHECK(m.step(3, Ripple::om_until::done) == 3 && m.step(0, Ripple::om_until::done) == 0);
+    expected.step(3);
+    CHECK(m.u() == expected.u() && !m.done());
+  }
+}
+
+// Prints u after so many steps, for NumPy to check.
+void print(int n0, int n1, int steps) {
+  Ripple m = started(n0, n1);
+  m.step(steps);
+  for (const double each : m.u()) std::printf("%a\n", each);
+}
+
+#ifdef ON_SHIM
+// Whether there were so many copies since it was last asked.
+bool moved(int uploads, int downloads) {
+  const auto counts = std::exchange(shim::counts, {});
+  return counts.uploads == uploads && counts.downloads == downloads;
+}
+
+void traffic() {
+  Ripple m = started();
+  CHECK(moved(0, 0));
+  m.step();
+  CHECK(moved(2, 0));  // u, and the scalars
+  m.step(5);
+  m.om_wait();
+  as_const(m).q();  // which step does not write
+  CHECK(moved(0, 0));
+  CHECK(as_const(m).u(0, 0) == as_const(m).u()[8] && moved(0, 1));
+  m.step();
+  CHECK(moved(0, 0));
+  CHECK(as_const(m).count() == 7 && moved(0, 1));
+  m.u(0, 0) = 1;
+  m.u(0, 1) = 2;
+  CHECK(moved(0, 1));
+  const auto there = as_const(m).om_device_u();
+  CHECK(shim::on_device(there.data, 8) && there.data[1] == 2 && m.u(0, 1) == 2 && moved(1, 0));
+  m.om_device_u().data[1] = 5;
+  CHECK(as_const(m).u(0, 1) == 5 && moved(1, 1));
+}
+
+void passes_and_graphs() {
+  Ripple m = started();
+  m.step();
+  const int single = std::exchange(shim::counts, {}).launches;
+  m.step(2);
+  CHECK(std::exchange(shim::counts, {}).launches == single);
+  m.step(32);
+  CHECK(std::exchange(shim::counts, {}).replays == 1);
+  m.step(64);
+  CHECK(shim::counts.replays == 2 && shim::counts.launches == 0);
+}
+
+void streams() {
+  cudaStream_t stream;
+  cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+  Ripple m = started(), expected = started();
+  m.step();
+  m.om_set_stream(stream);
+  m.step(40);
+  CHECK(!stream->waiting.work.empty() && shim::streams[nullptr]->waiting.work.empty());
+
+  cudaGraph_t graph;
+  cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal);
+  m.step(40);
+  cudaStreamEndCapture(stream, &graph);
+  cudaGraphLaunch(graph, stream);
+  expected.step(81);
+  CHECK(m.u() == expected.u());
+}
+#endif
+
+int main(int count, char** words) {
+#define SCENE(name) {#name, name}
+  const std::map<std::string, void (*)()> scenes = {
+      SCENE(initial_state), SCENE(copies),         SCENE(moves), SCENE(views),
+      SCENE(bad_arguments), SCENE(resized_vector), SCENE(until),
+#ifdef ON_SHIM
+      SCENE(traffic),       SCENE(passes_and_graphs), SCENE(streams),
+#endif
+  };
+  if (count == 2) scenes.at(words[1])();
+  else print(std::atoi(words[1]), std::atoi(words[2]), std::atoi(words[3]));
+#ifdef ON_SHIM
+  CHECK(shim::allocations.empty());
+#endif
+}

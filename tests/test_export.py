@@ -1,0 +1,408 @@
+"""The exported classes, built with warnings as errors and run. CUDA's runs on the shim."""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from soak import draw_batch, merged
+from test_golden import CASES, golden_machine
+
+import orthotope as om
+from orthotope.emit.export.spelling import class_name, member_names
+from orthotope.testing.comparison import differences, snapshot
+from orthotope.testing.program import _execute
+
+TESTS = Path(__file__).parent
+STRICT = ["-std=c++17", "-Wall", "-Wextra", "-Werror"]
+SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+SHIM = ["-DON_SHIM", "-isystem", TESTS / "shim", "-ffp-contract=off", "-x", "c++"]
+SHIM += ["-Wno-unknown-pragmas", "-Wno-tautological-compare"]  # g++ never sees a real kernel
+TOOLCHAINS = {
+    "gcc-sanitized": ["g++", *SANITIZE],
+    "gcc-openmp-optimised": ["g++", "-fopenmp", "-O2", "-march=native"],
+    "gcc-openmp-sanitized": ["g++", "-fopenmp", *SANITIZE],
+    "clang": ["clang++"],
+    "clang-openmp": ["clang++", "-fopenmp"],
+    "shim": ["g++", *SHIM],
+    # The shim's threads change stacks, so only the heap can be watched.
+    "shim-sanitized": ["g++", *SHIM, "-fsanitize=address", "--param=asan-stack=0"],
+}
+
+
+def run(*command, **options):
+    done = subprocess.run([*map(str, command)], capture_output=True, timeout=600, **options)
+    assert done.returncode == 0, done.stderr.decode()[:6000]
+    return done.stdout
+
+
+@functools.cache
+def works(*command):
+    """Whether the compiler is there, with the libraries that its flags need."""
+    flags = [word for word in command if str(word).startswith("-f")]
+    with tempfile.TemporaryDirectory() as folder:
+        empty = [command[0], *flags, "-x", "c++", "-", "-o", Path(folder, "empty")]
+        link = functools.partial(subprocess.run, input=b"int main() {}", capture_output=True)
+        return shutil.which(command[0]) and not link(empty).returncode
+
+
+def language_of(toolchain):
+    return "cuda" if toolchain.startswith("shim") else "cpp"
+
+
+def build(toolchain, folder, driver, libraries=None):
+    """Links the classes in some folders with a driver, and returns a function that runs it.
+
+    With no `libraries`, the class is in `folder`, and shares a unit with the driver to save time.
+    """
+    command, joined = TOOLCHAINS[toolchain], [] if libraries else ["-include"]
+    if not works(*command):
+        pytest.skip(f"{command[0]}, or a library for {toolchain}, is missing")
+    (folder / "driver.cpp").write_text(driver)
+    end = "cu" if language_of(toolchain) == "cuda" else "cpp"
+    headers = [path for each in libraries or [folder] for path in each.glob("*.hpp")]
+    sources = [folder / "driver.cpp", *(path.with_suffix(f".{end}") for path in headers)]
+    if end == "cu":
+        scheduler = TESTS / "shim" / "scheduler.cpp"
+        run("g++", "-U_FORTIFY_SOURCE", "-c", scheduler, "-o", folder / "scheduler.o")
+        sources += ["-x", "none", folder / "scheduler.o"]
+    includes = [f"-I{path.parent}" for path in headers]
+    run(*command, *STRICT, *includes, *joined, *sources, "-o", folder / "driver")
+    # The shim keeps its threads' stacks, and counts the device's allocations itself.
+    leaks = f"detect_leaks={int(end == 'cpp')}"
+    environment = os.environ | {"ASAN_OPTIONS": leaks, "OMP_WAIT_POLICY": "passive"}
+    return functools.partial(run, folder / "driver", env=environment)
+
+
+def program(headers, lines):
+    includes = [*(f'"{name}.hpp"' for name in headers), "<cstdio>", "<cstdlib>"]
+    head = "".join(f"#include {each}\n" for each in includes)
+    return head + "int main(int, [[maybe_unused]] char** words) {\n" + "\n".join(lines) + "\n}\n"
+
+
+def paraiso_driver(case):
+    """Prints every static after each call, with nothing but the members of Paraiso's class."""
+    axes = range(len(case["shape"]))
+    loops = "".join(
+        f"for (int i{k} = -sim.om_lower_margin_{k}(); "
+        f"i{k} < sim.om_size_{k}() + sim.om_upper_margin_{k}(); ++i{k}) "
+        for k in axes
+    )
+    cell = ", ".join(f"i{k}" for k in axes)
+    yield f'{{ {case["name"]} sim; std::printf("%d %d ", sim.om_size(), sim.om_memory_size());'
+    for call in case["calls"]:
+        yield f"sim.{call}();"
+        for name in case["arrays"]:
+            yield f'{loops}{{ int& x = sim.{name}({cell}); std::printf("%d ", x); }}'
+            yield f"{{ std::vector<int>& all = sim.{name}();"
+            yield 'for (int x : all) std::printf("%d ", x); }'
+        yield from (f'{{ int& x = sim.{s}(); std::printf("%d ", x); }}' for s in case["scalars"])
+    yield "}"
+
+
+def paraiso_output(case):
+    yield np.prod(case["shape"])
+    yield np.prod(np.sum([case[key] for key in ("shape", "lower_margin", "upper_margin")], axis=0))
+    for after in case["after"]:
+        for name in case["arrays"]:
+            yield from 2 * [*np.ravel(after[name])]
+        yield from (after[name] for name in case["scalars"])
+
+
+@pytest.mark.parametrize(
+    ("toolchain", "names"),
+    [
+        ("clang", ["documented_open", "diagonals_2d_open"]),
+        ("shim", ["one_kernel_sets_the_margin"]),
+    ],
+)
+def test_paraisos_driver_prints_what_it_did(toolchain, names, tmp_path):
+    cases, language = [case for case in CASES if case["name"] in names], language_of(toolchain)
+    folders = [
+        golden_machine(c).export(tmp_path / c["name"], c["shape"], c["boundary"], language=language)
+        for c in cases
+    ]
+    driver = program(names, [line for case in cases for line in paraiso_driver(case)])
+    printed = build(toolchain, folders[0], driver, folders if len(folders) > 1 else None)()
+    assert [*map(int, printed.split())] == [n for case in cases for n in paraiso_output(case)]
+
+
+def export_program(whole, folder, language):
+    names = _execute(f"{whole._declarations()}\noptions = dict({', '.join(whole._options())})")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* a coefficient that no kernel writes")
+        names["m"].export(folder, **names["options"], language=language, math="strict")
+
+
+def replaying_driver(whole, programs):
+    """Reads a state, makes the calls and writes the state. Its arguments are the sizes."""
+    sizes = ", ".join(f"std::atoi(words[{k + 1}])" for k in range(len(whole.shape)))
+    names = member_names([each.name for each in whole.variables], "Random")
+    places = [
+        f"m.{name}().data(), sizeof m.{name}()[0], m.{name}().size()"
+        if each.axes
+        else f"&m.{name}(), sizeof m.{name}(), 1"
+        for each, name in zip(whole.variables, names, strict=True)
+    ]
+    return program(
+        ["Random"],
+        [
+            f"Random m = words[1] ? Random({sizes}) : Random();",
+            *(f"if (!std::fread({place}, stdin)) return 1;" for place in places),
+            *(f"m.{each.kernel}({each.steps});" for each in programs),
+            *(f"std::fwrite({place}, stdout);" for place in places),
+        ],
+    )
+
+
+def check_random_programs(toolchain, seed, count, folder):
+    programs = draw_batch(seed, count)
+    least = merged(programs)
+    sides = {1: [64], 2: [9, 32], 3: [5, 6, 16]}.get(len(least.shape), least.shape)
+    whole = replace(least, shape=tuple(sides), threads=2, extreme=True)
+    export_program(whole, folder, language_of(toolchain))
+    driver = build(toolchain, folder, replaying_driver(whole, programs))
+    larger = tuple(n + 3 for n in sides) if len(sides) < 4 else (*sides[:-1], 21)
+    for shape in (whole.shape, least.shape, larger):
+        reference = replace(whole, shape=shape).build(backend="numpy")
+        before = b"".join(each.tobytes() for each in snapshot(reference).values())
+        output = driver(*(() if shape == whole.shape else shape), input=before)
+        for each in programs:
+            reference.run(each.kernel, each.steps)
+        found, expected = {}, snapshot(reference)
+        for name, like in expected.items():
+            found[name] = np.frombuffer(output, like.dtype, like.size).reshape(like.shape)
+            output = output[like.nbytes :]
+        assert not differences(reference, found, expected, whole._rtol()), shape
+
+
+@pytest.mark.parametrize(
+    ("toolchain", "seed"),
+    [
+        ("gcc-openmp-optimised", 0),
+        ("gcc-sanitized", 2),
+        ("clang-openmp", 3),
+        ("shim", 6),
+    ],
+)
+def test_random_programs_give_the_references_bits_at_any_size(toolchain, seed, tmp_path):
+    check_random_programs(toolchain, seed, 3, tmp_path)
+
+
+def ripple():
+    """The machine of export_driver.cpp."""
+    m = om.Machine("Ripple", ndim=2)
+    u, q, wet = m.array("u"), m.array("q", components=2), m.array("wet", "bool", axes=[1])
+    count, limit = m.scalar("count", "int32"), m.scalar("limit", "int32", initial=-3)
+    top, done = m.scalar("top", initial=-np.inf), m.scalar("done", "bool")
+
+    @m.kernel
+    def step(b):
+        t = b.load(u)
+        b.store(u, 0.3 * t + 0.7 * t[0, 1] + 0.1 * (t[0, -1] - t))
+        b.store(count, b.load(count) + 1)
+        b.store(done, b.load(count) + 1 >= b.load(limit))
+
+    @m.kernel
+    def measure(b):
+        b.store(q, om.Vector([b.load(u), -b.load(u) + 0 * b.load(u)[-1, 0]]))
+        b.store(top, om.reduce(b.load(u), "max"))
+        b.store(wet, True, region=np.s_[2])
+
+    return m
+
+
+RIPPLE = {
+    "shape": (6, 8),
+    "boundary": ["open", om.Mirror("face")],
+    "math": "strict",
+    "schedule": om.Schedule(steps_per_pass=2, block=(2, 16), cells=(1, 2)),
+}
+SCENES = ["initial_state", "copies", "moves", "views", "bad_arguments", "resized_vector", "until"]
+
+
+# One test for each language, because each of xdist's workers would build its own driver.
+@pytest.mark.parametrize(
+    ("language", "scenes"),
+    [("cpp", SCENES), ("cuda", [*SCENES, "traffic", "passes_and_graphs", "streams"])],
+    ids=["cpp", "cuda"],
+)
+def test_the_class_in_use(language, scenes, tmp_path):
+    ripple().export(tmp_path, **RIPPLE, language=language)
+    toolchain = {"cpp": "gcc-openmp-sanitized", "cuda": "shim-sanitized"}[language]
+    driver = build(toolchain, tmp_path, (TESTS / "export_driver.cpp").read_text())
+    for scene in scenes:
+        driver(scene)
+
+    # On a GPU: passes and a single step; graphs; rows that are no whole number of vectors.
+    for n0, n1, steps in [(6, 8, 5), (6, 8, 67), (5, 37, 35), (1, 3, 4)]:
+        i, j = np.indices((n0, n1))
+        u = np.pad((7 * i + j * j) % 11, [(1, 0), (0, 0)]).astype(float)
+        for _ in range(steps):
+            padded = np.pad(u, [(0, 0), (1, 1)], "symmetric")
+            u = 0.3 * u + 0.7 * padded[:, 2:] + 0.1 * (padded[:, :-2] - u)
+        printed = driver(n0, n1, steps).decode().split()
+        assert [*map(float.fromhex, printed)] == u.ravel().tolist()
+
+
+def test_nvcc_compiles_passes_and_kernels_for_any_row(tmp_path):
+    source = ripple().export(tmp_path, **RIPPLE, language="cuda") / "Ripple.cu"
+    assert "step_times2_stage0_unaligned" in source.read_text()
+    if not shutil.which("nvcc"):
+        pytest.skip("nvcc is missing")
+    flags = ["-std=c++17", "--Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror"]
+    run("nvcc", *flags, "-c", source, "-o", tmp_path / "Ripple.o")
+
+
+# In Python and in C++.
+ARRAYS = {
+    **{name: f"{name}_" for name in ("int", "NAN", "om_size", "om_data", "std", "Awkward")},
+    **{name: name for name in ("i0", "component", "n0", "data", "u", "U", "u_", "threadIdx")},
+    "ρ": "rho",
+    "om_view_int": "om_view_int_2_",
+    '*/ "a\\\nb ??/': "a_b",
+}
+SCALARS = {
+    **{name: name for name in ("i", "main", "steps", "flag", "which", "state", "size_t", "Index")},
+    **{name: name for name in ("omp_get_max_threads", "cudaStreamSynchronize", "long" * 10)},
+    **{name: f"{name}_" for name in ("new", "errno", "M_PI", "CUstream_st")},
+}
+KERNELS = {"u": "u_2", "M_PI": "M_PI_2_", "delete": "delete_", "repeat": "repeat", "om": "om"}
+
+
+@pytest.mark.parametrize("toolchain", ["clang-openmp", "shim"])
+def test_awkward_names(toolchain, tmp_path):
+    m = om.Machine("Awkward", ndim=1)
+    statics = [m.array(name, "int32") for name in ARRAYS]
+    statics += [m.scalar(name, "int32") for name in SCALARS]
+    m.scalar("most_steps", "bool")
+    source = "def kernel(b):\n  for each in chosen: b.store(each, b.load(each) + 1)"
+    for number, name in enumerate(KERNELS):
+        names = {"chosen": [] if number else statics}
+        exec(compile(source, '*/ "trailing\\', "exec"), names)
+        m.kernel(names["kernel"], name=name)
+    m.export(tmp_path, 3, "cyclic", language=language_of(toolchain))
+
+    cells = [*(f"m.{name}(2)" for name in ARRAYS.values()), *map("m.{}()".format, SCALARS.values())]
+    lines = ["Awkward m;", *(f"{cell} = {n};" for n, cell in enumerate(cells))]
+    lines += [f"m.{name}();" for name in KERNELS.values()]
+    lines += [f'std::printf("%d ", {cell});' for cell in cells]
+    printed = build(toolchain, tmp_path, program(["Awkward"], lines))()
+    assert [*map(int, printed.split())] == [*range(1, len(cells) + 1)]
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [("time", "time_"), ("exp", "exp_"), ("math", "math_"), ("size_t", "size_t_"), ("../x", "x")],
+)
+def test_a_class_avoids_the_standard_librarys_names(text, name):
+    assert class_name(text) == name
+
+
+@pytest.mark.parametrize("toolchain", ["clang", "shim"])
+def test_two_machines_with_no_arrays_and_no_kernels(toolchain, tmp_path):
+    # They are named after things in the generated code.
+    idle, counter = om.Machine("n0", 1), om.Machine("State", 1)
+    idle.array("a")
+    n = counter.scalar("n", "int32")
+    counter.kernel(lambda b: b.store(n, b.load(n) + b.size(0)), name="tick")
+    for m in (idle, counter):
+        m.export(tmp_path / m.name, 3, "cyclic", language=language_of(toolchain))
+    lines = [
+        "n0 idle; State counter(5); idle.a(2) = 4; counter.tick(3);",
+        'std::printf("%d %g %d", idle.om_size(), n0(idle).a(2), counter.n());',
+    ]
+    driver = program(["n0", "State"], lines)
+    assert build(toolchain, tmp_path, driver, [*tmp_path.iterdir()])() == b"3 4 15"
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def export_several(folder):
+    for language in ("cpp", "cuda"):
+        m = ripple()
+        m.sequence("twice", "step", "step")
+        m.export(Path(folder, "ripple", language), **RIPPLE, language=language)
+        export_program(merged(draw_batch(0, 2)), Path(folder, "random", language), language)
+
+
+def test_the_same_bytes_on_every_run(tmp_path):
+    export_several(tmp_path)
+    first = contents(tmp_path)
+    script = f"import test_export; test_export.export_several({str(tmp_path)!r})"
+    seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
+    run(sys.executable, "-c", script, cwd=TESTS, env=os.environ | {"PYTHONHASHSEED": seed})
+    assert contents(tmp_path) == first
+
+
+@pytest.mark.parametrize("language", ["cpp", "cuda"])
+def test_the_class_is_readable(language, tmp_path):
+    ripple().export(tmp_path, **RIPPLE, language=language)
+    source = (tmp_path / f"Ripple.{'cu' if language == 'cuda' else 'cpp'}").read_text()
+    assert "test_export.py:" in source and str(TESTS) not in source
+    lines = (source + (tmp_path / "Ripple.hpp").read_text()).splitlines()
+    assert not [line for line in lines if len(line) > 100 or line != line.rstrip()]
+
+
+def tiny(folder, size=4):
+    m = om.Machine("Tiny", ndim=1)
+    m.array("a")
+    return m.export(folder, size, "cyclic")
+
+
+def test_its_own_files_are_replaced_only_where_they_differ(tmp_path):
+    header = tiny(tmp_path / "new" / "folder") / "Tiny.hpp"
+    (header.parent / "notes.txt").write_text("mine")
+    os.utime(header, (0, 0))
+    tiny(header.parent)
+    assert header.stat().st_mtime == 0
+    header.write_bytes(header.read_bytes().replace(b"\n", b"\r\n"))  # as git may do
+    tiny(str(header.parent), size=77)
+    assert "77" in header.read_text() and (header.parent / "notes.txt").read_text() == "mine"
+
+
+def link_elsewhere(path):
+    path.symlink_to(path.rename(path.with_name("elsewhere")))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda path: path.write_text("// mine\n"),
+        lambda path: path.write_text(path.read_text() + "// edited\n"),
+        lambda path: path.write_bytes(b""),
+        lambda path: path.write_bytes(b"\xff\xfe\0"),
+        lambda path: path.unlink() or path.mkdir(),
+        link_elsewhere,
+    ],
+    ids=["foreign", "edited", "empty", "binary", "folder", "link"],
+)
+def test_nothing_is_written_if_a_file_is_in_the_way(change, tmp_path):
+    change(tiny(tmp_path) / "Tiny.cpp")
+    before = contents(tmp_path)
+    with pytest.raises(FileExistsError, match=r"Tiny\.cpp") as caught:
+        tiny(tmp_path, size=77)
+    assert isinstance(caught.value, om.OrthotopeError) and contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("directory", [None, 3, "", b"bytes"])
+def test_a_directory_must_be_a_path(directory):
+    with pytest.raises(TypeError, match="not a folder's path"):
+        tiny(directory)
+
+
+@pytest.mark.parametrize("name", ["file", "file/below", "nul\0", "long" * 100])
+def test_a_directory_that_cannot_be_made(name, tmp_path):
+    (tmp_path / "file").write_text("mine")
+    with pytest.raises(om.OrthotopeError, match="cannot be written"):
+        tiny(tmp_path / name)
+    assert contents(tmp_path) == {tmp_path / "file": b"mine"}
