@@ -53,6 +53,7 @@ def _cuda(plan: GpuPlan, library: Interface) -> str:
         "export/class.cu.j2",
         launchers=launchers(module),
         most_totals=module.most_totals,
+        columns=module.columns,
         library=library,
         storage=_storage(plan),
     )

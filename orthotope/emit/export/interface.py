@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ...analysis.gpu_plan import GpuPlan
 from ...analysis.plan import Plan
 from ...analysis.regions import Margins
 from ...analysis.terms import Buffer
@@ -82,6 +83,7 @@ class Interface:
     math: str
     shape: tuple[int, ...]  # the default
     least: tuple[int, ...]  # the smallest sizes that hold every region
+    most: tuple[int, ...]
     margins: Margins
     boundary: tuple[str, ...]
     arrays: list[Variable]
@@ -122,12 +124,24 @@ def describe(plan: Plan, language: str) -> Interface:
         plan.math,
         grid.shape,
         _least_sizes(plan),
+        _most_sizes(plan),
         grid.margins,
         tuple(map(str, grid.boundary)),
         [each for each in variables if each.axes],
         [each for each in variables if not each.axes],
         routines,
     )
+
+
+def _most_sizes(plan: Plan) -> tuple[int, ...]:
+    """Indices must not overflow, and a column that is solved by cyclic reduction fits a block."""
+    most = [2**31 - 1] * plan.grid.ndim
+    if isinstance(plan, GpuPlan):
+        most = [2**28] * plan.grid.ndim if plan.short_indices else most
+        for stage, blocking in plan.blockings.items():
+            for axis in stage.solves:
+                most[axis] = min(most[axis], blocking.threads[axis])
+    return tuple(n - sum(margin) for n, margin in zip(most, plan.grid.margins, strict=True))
 
 
 def _least_sizes(plan: Plan) -> tuple[int, ...]:
