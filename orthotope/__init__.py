@@ -60,6 +60,7 @@ from .builder.functions import (
 )
 from .builder.kernels import Builder
 from .builder.rules import Clamp, Dirichlet, Fixed, Mirror, Neumann, Sides
+from .builder.tables import at, interpolate, sample, sample_between, scatter, scatter_between, take
 from .builder.values import Value, Vector
 from .machine import Machine
 from .runtime.simulation import Simulation
@@ -84,6 +85,7 @@ __all__ = [
     "acosh",
     "asin",
     "asinh",
+    "at",
     "atan",
     "atan2",
     "atanh",
@@ -107,6 +109,7 @@ __all__ = [
     "fmod",
     "hypot",
     "inlined",
+    "interpolate",
     "isfinite",
     "isinf",
     "isnan",
@@ -122,13 +125,18 @@ __all__ = [
     "reduce",
     "rint",
     "round",
+    "sample",
+    "sample_between",
     "scan",
+    "scatter",
+    "scatter_between",
     "shift",
     "signbit",
     "sin",
     "sinh",
     "solve_tridiagonal",
     "sqrt",
+    "take",
     "tan",
     "tanh",
     "tgamma",

@@ -16,8 +16,8 @@ from .builder import nodes
 from .builder.arguments import axis_numbers, one_of, valid_name, whole_number
 from .builder.dtypes import FLOAT64, Type, as_dtype, kind, rounded
 from .builder.errors import UnknownNameError, WrongTypeError, WrongValueError, user_line
-from .builder.kernels import Builder, Kernel, Program, Routine, Sequence, record
-from .builder.statics import Components, Owner, Static, check_owner
+from .builder.kernels import Builder, Kernel, Loop, Program, Routine, Sequence, record
+from .builder.statics import Components, Owner, Static, as_flag, check_owner, find_static
 from .runtime.backends import Options, export, start
 from .runtime.checked import Checked
 from .runtime.simulation import Simulation
@@ -81,6 +81,21 @@ class Machine:
         self._statics[name] = static
         return static
 
+    def table(
+        self, name: str, shape: int | SequenceOf[int | None] | None, dtype: Any = "float64"
+    ) -> Static:
+        """Declares zeros that are not on the grid. `build(sizes=...)` gives what is None."""
+        sizes = tuple(
+            None if size is None else whole_number(size, "a size of a table", least=1)
+            for size in (shape if isinstance(shape, tuple | list) else [shape])
+        )
+        if not sizes:
+            raise WrongValueError("a table needs a dimension.", "m.scalar declares one number.")
+        name = _unused(name, "static", self._statics)
+        static = Static(self._owner, name, Type(as_dtype(dtype)), (), user_line(), table=sizes)
+        self._statics[name] = static
+        return static
+
     @overload
     def kernel(self, function: KernelFunction, name: str | None = None) -> Kernel: ...
     @overload
@@ -107,6 +122,18 @@ class Machine:
         self._routines[name] = sequence
         return sequence
 
+    def loop(
+        self, name: str, kernel: Routine | str, steps: int, *, until: Static | str | None = None
+    ) -> Loop:
+        """Declares a kernel that calls another `steps` times, or until one leaves `until` true."""
+        name, body = _unused(name, "kernel", self._routines), self._routine(kernel)
+        flag = None if until is None else as_flag(find_static(until, self._statics, self._owner))
+        loop = Loop(
+            self._owner, name, user_line(), (body,), whole_number(steps, "steps", least=0), flag
+        )
+        self._routines[name] = loop
+        return loop
+
     def build(
         self,
         shape: int | SequenceOf[int],
@@ -115,6 +142,7 @@ class Machine:
         backend: str = "auto",
         math: str = "fused",
         override: Mapping[Any, Any] | None = None,
+        sizes: Mapping[Any, Any] | None = None,
         schedule: Schedule | None = None,
         threads: int | None = None,
         check: bool = False,
@@ -122,7 +150,7 @@ class Machine:
         """Compiles the machine for a grid, and allocates its state."""
         backend = one_of(backend, "back end", ("auto", "numpy", "cpp", "cuda"))
         options = self._options(backend, math, schedule, threads)
-        program, grid = self._on_grid(shape, boundary, override)
+        program, grid = self._on_grid(shape, boundary, override, sizes)
         engine = start(program, grid, options)
         return Simulation(program, grid, Checked(program, grid, engine) if check else engine)
 
@@ -135,13 +163,14 @@ class Machine:
         language: str = "cpp",
         math: str = "fused",
         override: Mapping[Any, Any] | None = None,
+        sizes: Mapping[Any, Any] | None = None,
         schedule: Schedule | None = None,
         threads: int | None = None,
     ) -> Path:
         """Writes a library that needs only a compiler, with `shape` as its default size."""
         language = one_of(language, "language", ("cpp", "cuda"))
         options = self._options(language, math, schedule, threads)
-        return export(*self._on_grid(shape, boundary, override), options, directory)
+        return export(*self._on_grid(shape, boundary, override, sizes), options, directory)
 
     def _options(self, backend: str, math: str, schedule: object, threads: object) -> Options:
         return Options(
@@ -151,14 +180,16 @@ class Machine:
             None if threads is None else whole_number(threads, "threads", least=1),
         )
 
-    def _on_grid(self, shape: Any, boundary: Any, override: Any) -> tuple[Program, Grid]:
+    def _on_grid(
+        self, shape: Any, boundary: Any, override: Any, sizes: Any
+    ) -> tuple[Program, Grid]:
         if boundary is None:
             raise WrongTypeError(
                 "this needs a boundary, because none is right for every problem.",
                 'pass "cyclic", "open", a rule such as om.Dirichlet(0), or one for each axis.',
             )
         program = self._program()
-        grid = make_grid(program, shape, boundary, override)
+        grid = make_grid(program, shape, boundary, override, sizes)
         checks.check(program, grid)
         return program, grid
 
@@ -166,7 +197,7 @@ class Machine:
         return Program(self._owner, tuple(self._statics.values()), tuple(self._routines.values()))
 
     def _routine(self, kernel: object) -> Routine:
-        if isinstance(kernel, Kernel | Sequence):
+        if isinstance(kernel, Routine):
             check_owner(kernel.owner, self._owner, f"the kernel {kernel.name!r}")
             return kernel
         if not isinstance(kernel, str):

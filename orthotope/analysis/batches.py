@@ -41,6 +41,7 @@ def needed_parts(graph: Graph, stored: dict[Static, Sequence[Part]]) -> dict[Nod
     for store in graph.stores:
         for node, part in (stored_value(store, part) for part in stored[store.static]):
             needed[node][part] = None
+        needed |= {node: {None: None} for node in store.index}
     for node in reversed(graph.nodes):
         for arg in node.args:
             parts: Sequence[Part] = list(needed[node]) if node.width and arg.width else arg.parts

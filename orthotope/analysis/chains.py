@@ -43,7 +43,7 @@ def _can_join(chain: Sequence[Stage]) -> bool:
     axes = {stage.sweep for stage in chain} - {None}
     if len(axes) != 1 or len({(stage.domain, stage.batches) for stage in chain}) > 1:
         return False
-    if any(stage.rings or stage.reduced or stage.solves for stage in chain):
+    if any(stage.rings or stage.reduced or stage.solves or stage.entries for stage in chain):
         return False
     written = {buffer for stage in chain for buffer in stage.writes}
     return not any(stage.scalar_totals for stage in chain[:-1]) and all(

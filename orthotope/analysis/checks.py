@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from ..builder.dtypes import DType, fits, kind
 from ..builder.errors import Location, WrongTypeError, WrongValueError, warn
-from ..builder.graph import Fill, Load
+from ..builder.graph import Fill, Length, Load, Reduce
 from ..builder.kernels import Program
 from ..builder.rules import (
     Boundary,
@@ -53,6 +54,12 @@ def check(program: Program, grid: Grid) -> None:
         for store in kernel.graph.stores:
             if store.region is not None:
                 grid.strides(store)
+            if row := store.values[0].row:
+                _check_rows([row, Length(store.static, len(store.index))], grid, store.at)
+        for node in kernel.graph.nodes:
+            _check_rows([arg.row for arg in node.args if arg.row], grid, node.origin.at)
+            if isinstance(node.op, Reduce) and node.op.level is not None:
+                grid.level(node)
         for node, reach in needs(kernel.graph, grid.axes("filled"), grid.axes("open")).items():
             for part in node.parts if isinstance(node.op, Load | Fill) else ():
                 if isinstance(node.op, Fill) and isinstance(node.op.rules, Static):
@@ -69,6 +76,17 @@ def check(program: Program, grid: Grid) -> None:
                     for rule in filter(_sets_a_value, _sides_reached(boundary, reach)):
                         by_default[node.op.static] = rule
     _warn_about_coefficients(program, by_default)
+
+
+def _check_rows(rows: list[Length], grid: Grid, at: Location) -> None:
+    for one, other in itertools.pairwise(rows):
+        if grid.length(one) != grid.length(other):
+            raise WrongValueError(
+                f"{grid.length(one)} entries from {one.table.name!r} meet {grid.length(other)} "
+                f"from {other.table.name!r}.",
+                "give both tables one entry for each point.",
+                at,
+            )
 
 
 def reached_axes(reach: Reach) -> frozenset[int]:
@@ -96,6 +114,11 @@ def _check_statics(program: Program, boundary: Boundary) -> None:
             raise WrongValueError(
                 f"{rule!r} is on axis {axis}, but its profile {profile.name!r} varies along it.",
                 f"declare the profile with axes=... that leave out axis {axis}.",
+            )
+        if isinstance(profile, Static) and profile.table:
+            raise WrongValueError(
+                f"{rule!r} cannot read the table {profile.name!r}.",
+                "store the entry in a scalar, or use an array that lacks this axis.",
             )
         if isinstance(profile, Static) and profile.components:
             raise WrongValueError(

@@ -63,4 +63,4 @@ def traffic(stage: Stage, kernel: KernelPlan) -> int:
 
 
 def cell_count(stage: Stage, extents: Sequence[int]) -> int:
-    return math.prod(shape_of(stage.domain, extents))
+    return stage.entries.length if stage.entries else math.prod(shape_of(stage.domain, extents))

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
-from ..builder.kernels import Kernel, Routine
+from ..builder.kernels import Kernel, Loop, Routine
 from .blocks import Blocking
 from .boxes import show
 from .costs import arithmetic, traffic
@@ -58,6 +58,9 @@ def explain(plan: Plan, schedule_of: Callable[[Routine], str], scratch: int = 0)
             lines += (f"  {line}" for line in _kernel(plan.kernels[routine], blockings))
         else:
             lines.append(f"  calls {', '.join(repr(call.name) for call in routine.calls)}")
+        if isinstance(routine, Loop):
+            until = f", until {routine.until.name!r}" if routine.until else ""
+            lines[-1] += f" {routine.steps} time(s){until}"
         if routine in passes:
             lines.append(f"  a pass of {passes[routine].steps} step(s):")
             lines += (f"    {line}" for line in _kernel(passes[routine].kernel, blockings))
@@ -76,7 +79,9 @@ def _kernel(kernel: KernelPlan, blockings: Mapping[Stage, Blocking]) -> Iterator
 def _stage(
     number: int, stage: Stage, kernel: KernelPlan, blocking: Blocking | None
 ) -> Iterator[str]:
-    if stage.axes:
+    if stage.entries:
+        yield f"stage {number}: {stage.entries.length} {'points' if stage.axes else 'entries'}"
+    elif stage.axes:
         cost = f"{traffic(stage, kernel)} bytes and {arithmetic(stage)} operations per cell"
         yield f"stage {number} on {show(stage.domain)}: {cost}"
     else:

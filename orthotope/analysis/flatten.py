@@ -17,13 +17,16 @@ from .batches import needed_parts, stored_parts, stored_value
 from .boxes import WHOLE, Bound, Box, Span, shape_of, whole
 from .checks import reached_axes
 from .grid import Grid, Stride
+from .points import Points
 from .recurrences import Columns
 from .regions import losses, needs
 from .simplify import Terms
 from .terms import (
     Buffer,
+    Entries,
     Held,
     Lane,
+    Ordinal,
     Output,
     Padded,
     Part,
@@ -45,6 +48,9 @@ class Flat:
     # Then small regions are written in place: in rounds, where a static has several.
     strips: list[list[tuple[Box, Output]]] = field(default_factory=list)
     scalars: list[Output] = field(default_factory=list)
+    # A table that the kernel does not read, and writes once, is written whenever it suits.
+    records: list[tuple[Entries, Output]] = field(default_factory=list)
+    updates: list[tuple[Entries, Output]] = field(default_factory=list)  # others last, in turn
     hints: dict[Term, bool] = field(default_factory=dict)
 
 
@@ -86,7 +92,7 @@ class _Flattener:
                     self.refs[node, part] = self._translate(node, part)
         self.written = {Buffer.of(static) for static in stores if static.axes}
         for static, its_stores in stores.items():
-            self._add_stores(static, its_stores)
+            (self._add_to_table if static.table else self._add_stores)(static, its_stores)
 
     def _translate(self, node: Node, part: Part) -> Ref:
         if isinstance(node.op, ops.Scan):
@@ -115,9 +121,26 @@ class _Flattener:
             case ops.Hint(keep):
                 self.flat.hints[args[0].term] = keep
                 return args[0]
-            case ops.Reduce(combine, _, interior) as op:
+            case ops.Length() as length:
+                return terms.constant(grid.length(length), INT64, origin)
+            case ops.Entry(length):
+                return terms.make(Ordinal(grid.length(length)), (), INT64, origin)
+            case ops.Take(table):
+                return Points(terms, grid, origin).take(table, args)
+            case ops.Sample():
+                assert node.row
+                return Points(terms, grid, origin).sample(args[0], args[1:], grid.length(node.row))
+            case ops.Scatter(offsets):
+                row = node.args[0].row
+                assert row
+                amounts = dict(zip(offsets, args[grid.ndim :], strict=True))
+                return Points(terms, grid, origin).scatter(
+                    args[: grid.ndim], amounts, grid.length(row)
+                )
+            case ops.Reduce(combine, _, interior, level) as op:
+                only = None if level is None else grid.level(node)
                 counted = tuple(
-                    grid.interior(axis) if span and interior else span
+                    only or grid.interior(axis) if span and interior else span
                     for axis, span in enumerate(self._valid(node.args[0], op.along(grid.ndim)))
                 )
                 return terms.make(Total(combine, counted), args, node.dtype, origin)
@@ -204,6 +227,14 @@ class _Flattener:
             if round_ == len(self.flat.strips):
                 self.flat.strips.append([])
             self.flat.strips[round_] += [self._strip(store, part) for part in self.stored[static]]
+
+    def _add_to_table(self, table: Static, stores: list[Store]) -> None:
+        held = len(stores) > 1 or table in self.graph.tables_read
+        for store in stores:
+            points = Points(self.terms, self.grid, Origin(store.at))
+            value, *index = (self.refs[node, None] for node in store.roots)
+            write = points.store(table, value, index, held)
+            (self.flat.updates if held else self.flat.records).append(write)
 
     def _region_box(self, store: Store) -> Box:
         strides = self.grid.strides(store)

@@ -16,7 +16,22 @@ from .boxes import WHOLE, Bound, Reach, here, hull, moved, spans_of
 from .flatten import Flat, with_renames
 from .grid import Grid
 from .simplify import Terms
-from .terms import Buffer, Output, Padded, Part, Read, Recurrence, Ref, Term, Total, terms_under
+from .terms import (
+    Buffer,
+    Entries,
+    Lookup,
+    Output,
+    Padded,
+    Part,
+    Read,
+    Recurrence,
+    Ref,
+    Sampled,
+    Scattered,
+    Term,
+    Total,
+    terms_under,
+)
 
 _WITHIN = ("greater_equal", "less")
 FARTHEST = 8  # cells past a filled end at which a joint can be read
@@ -35,6 +50,7 @@ def fuse(calls: Sequence[Flat], grid: Grid, terms: Terms) -> tuple[Flat, tuple[i
     flat = Flat(
         writes=[output for output in outputs if output.buffer.axes],
         scalars=[output for output in outputs if not output.buffer.axes],
+        records=fusion.records,
         hints=fusion.hints,
     )
     return with_renames(flat), tuple(fusion.least)
@@ -45,12 +61,18 @@ class _Fusion:
         self.grid, self.terms, self.zero = grid, terms, (0,) * grid.ndim
         self.state: dict[tuple[Buffer, Part], Output] = {}
         self.hints: dict[Term, bool] = {}
+        self.records: list[tuple[Entries, Output]] = []
+        self.tables_read: set[Buffer] = set()
         self.least = [1] * grid.ndim
 
     def append(self, call: Flat) -> None:
         outputs = call.writes + call.scalars
-        order = terms_under(output.value for output in outputs)
-        reaches, copies = _reaches(outputs, order), dict[Term, Ref]()
+        results = [output.value for output in outputs]
+        results += [
+            ref for entries, output in call.records for ref in (*output.needs, *entries.cell)
+        ]
+        order, zero = terms_under(results), here(self.grid.ndim)
+        reaches, copies = _reaches(results, order), dict[Term, Ref]()
 
         def operand(ref: Ref, reach: Reach) -> Ref:
             op = ref.term.op
@@ -59,15 +81,26 @@ class _Fusion:
             return copies[ref.term].moved(ref.offset)
 
         for term in order:
-            copies[term] = self._copy(term, [operand(arg, reaches[term]) for arg in term.args])
+            reach = zero if isinstance(term.op, Sampled) else reaches[term]
+            copies[term] = self._copy(term, [operand(arg, reach) for arg in term.args])
             if term in call.hints:
                 self.hints[copies[term].term] = call.hints[term]
+        for entries, output in call.records:
+            assert output.mask
+            entries = entries._replace(cell=tuple(operand(ref, zero) for ref in entries.cell))
+            value, mask, *at = (operand(ref, zero) for ref in output.needs)
+            self.records.append((entries, replace(output, value=value, mask=mask, at=tuple(at))))
+        # One thread must make all the writes to an entry of a table, and no one may read them.
+        places = {(output.buffer, entries) for entries, output in self.records}
+        tables = {table for table, _ in places}
+        if call.updates or len(places) > len(tables) or tables & self.tables_read:
+            raise Unfusable
         for buffer, part in ((replace(o.buffer, role="state"), o.part) for o in outputs):
             if self._has(buffer) and (buffer, part) not in self.state:
                 raise Unfusable
         self.state |= {
             (replace(output.buffer, role="state"), output.part): replace(
-                output, value=operand(output.value, here(self.grid.ndim))
+                output, value=operand(output.value, zero)
             )
             for output in outputs
         }
@@ -84,7 +117,12 @@ class _Fusion:
                 raise Unfusable
             case Read(buffer, part) if (buffer, part) not in self.state and self._has(buffer):
                 raise Unfusable  # one call has lanes where the other has single components
-        return Ref(term, self.zero)
+            case Lookup(table):
+                self.tables_read.add(table)
+        if not args:
+            return Ref(term, self.zero)
+        axes = sorted(term.axes) if isinstance(term.op, Scattered) else []
+        return self.terms.make(term.op, args, term.dtype, term.origin, axes)
 
     def _has(self, buffer: Buffer) -> bool:
         return any(buffer == written for written, _ in self.state)
@@ -165,7 +203,7 @@ def _distance_to_image(rule: Rule, d: int) -> int:
     return 2 * d - (not isinstance(rule, Mirror) or rule.about == "face")
 
 
-def _reaches(outputs: Sequence[Output], order: Sequence[Term]) -> dict[Term, Reach]:
+def _reaches(results: Sequence[Ref], order: Sequence[Term]) -> dict[Term, Reach]:
     """The offsets from a stored cell at which each term is needed."""
     reaches: dict[Term, Reach] = {}
 
@@ -173,9 +211,9 @@ def _reaches(outputs: Sequence[Output], order: Sequence[Term]) -> dict[Term, Rea
         reach = moved(reach, ref.offset)
         reaches[ref.term] = hull([reach, reaches.get(ref.term, reach)])
 
-    for output in outputs:
-        need(output.value, here(len(output.valid)))
+    for ref in results:
+        need(ref, here(len(ref.offset)))
     for term in reversed(order):
         for arg in term.args:
-            need(arg, reaches[term])
+            need(arg, here(len(arg.offset)) if isinstance(term.op, Sampled) else reaches[term])
     return reaches

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from operator import itemgetter, mul
 from typing import NamedTuple
 
-from ..builder.kernels import Kernel, Program, Routine, kernel_calls
+from ..builder.kernels import Kernel, Program, Routine, kernel_calls, loops_in
 from .blocks import WARP, Blocking, column_bytes
 from .boxes import WHOLE, shape_of
 from .chains import stages_of
@@ -87,11 +87,11 @@ def make_gpu_plan(program: Program, grid: Grid, gpu: Gpu, schedule: Schedule, ma
     for routine in program.routines:
         calls = kernel_calls(routine)
         seconds[routine] = sum(drafts[kernel].seconds for kernel in calls)
-        if found := planner.best_pass(calls, seconds[routine]):
+        if not loops_in(routine) and (found := planner.best_pass(calls, seconds[routine])):
             steps, draft, least = found
             passes[routine] = Pass(steps, accept(draft), least)
             seconds[routine] = draft.seconds / steps
-    buffers = (*map(Buffer.of, program.statics), *spares.all())
+    buffers = (*(Buffer.on(grid, static) for static in program.statics), *spares.all())
     short = _fits_short_indices(buffers, [*blockings], grid.extents)
     return GpuPlan(
         program, grid, schedule, gpu, math, kernels, buffers, blockings, passes, seconds, short
@@ -173,8 +173,8 @@ class _Planner:
 
     def _draft(self, flat: Flat, keeping: Keeping) -> _Draft:
         before, after = stages_of(flat, self.grid, keeping)
-        choices = {stage: self._blocking(stage) for stage in before + after if stage.axes}
-        others = sum(not stage.axes or bool(stage.scalar_totals) for stage in before + after)
+        choices = {stage: self._blocking(stage) for stage in before + after if stage.on_grid}
+        others = sum(not stage.on_grid or bool(stage.scalar_totals) for stage in before + after)
         seconds = LAUNCH * others + sum(seconds for seconds, _ in choices.values())
         return _Draft(seconds, flat, before, after, {s: b for s, (_, b) in choices.items()})
 

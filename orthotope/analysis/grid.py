@@ -15,10 +15,10 @@ from ..builder.errors import (
     WrongTypeError,
     WrongValueError,
 )
-from ..builder.graph import Fill, Load, Node, Store
+from ..builder.graph import Fill, Length, Load, Node, Reduce, Store
 from ..builder.kernels import Program
 from ..builder.rules import AxisRule, Boundary, Sides, parse_rules, per_axis
-from ..builder.statics import Static, check_owner
+from ..builder.statics import Static, check_owner, find_static
 from .boxes import Bound, Span
 from .regions import Margins, margins
 
@@ -37,6 +37,7 @@ class Grid:
     boundary: Boundary
     overrides: Mapping[tuple[Static, int | None], Boundary]
     margins: Margins
+    tables: Mapping[Static, tuple[int, ...]]  # their shapes
 
     @property
     def ndim(self) -> int:
@@ -50,7 +51,23 @@ class Grid:
     def allocation(self, static: Static) -> tuple[int, ...]:
         """The shape of a static with its margins, components first."""
         components = (static.components.count,) if static.components else ()
-        return components + tuple(self.extents[axis] for axis in static.axes)
+        return self.tables.get(static, components + tuple(self.extents[a] for a in static.axes))
+
+    def length(self, length: Length) -> int:
+        return self.tables[length.table][length.dimension]
+
+    def level(self, node: Node) -> Span:
+        """The one cell that `om.at` reads."""
+        assert isinstance(node.op, Reduce) and node.op.axes and node.op.level is not None
+        (axis,), level = node.op.axes, node.op.level
+        if not -self.shape[axis] <= level < self.shape[axis]:
+            raise OutOfRangeError(
+                f"there is no level {level} among the {self.shape[axis]} of axis {axis}.",
+                "keep it within the interior, or build a larger grid.",
+                node.origin.at,
+            )
+        cell = self.interior(axis)[level < 0].moved(level)
+        return Span(cell, cell.moved(1))
 
     def axes(self, kind: str) -> frozenset[int]:
         """The axes that are "cyclic", "open" or "filled"."""
@@ -139,7 +156,9 @@ def _check_kinds(rules: Boundary, grid: Boundary, who: str, at: Location | None 
             )
 
 
-def make_grid(program: Program, shape: Any, boundary: Any, override: Any) -> Grid:
+def make_grid(
+    program: Program, shape: Any, boundary: Any, override: Any, tables: Any = None
+) -> Grid:
     ndim = program.owner.ndim
     sizes = whole_numbers(shape, "a size of the grid", least=1)
     if len(sizes) != ndim:
@@ -151,7 +170,31 @@ def make_grid(program: Program, shape: Any, boundary: Any, override: Any) -> Gri
     rules = per_axis(parse_rules(boundary), ndim)
     graphs = [kernel.graph for kernel in program.kernels]
     overrides = _overrides(program, {} if override is None else override, rules)
-    return Grid(sizes, rules, overrides, margins(graphs, _axes(rules, "open"), ndim))
+    found = margins(graphs, _axes(rules, "open"), ndim)
+    return Grid(sizes, rules, overrides, found, _table_shapes(program, tables or {}))
+
+
+def _table_shapes(program: Program, sizes: Any) -> dict[Static, tuple[int, ...]]:
+    if not isinstance(sizes, Mapping):
+        raise WrongTypeError(f"sizes cannot be {sizes!r}.", "pass a dict from tables to shapes.")
+    tables = {static.name: static for static in program.statics if static.table}
+    given = {find_static(key, tables, program.owner): shape for key, shape in sizes.items()}
+    shapes = {}
+    for table in tables.values():
+        if None in table.table and table not in given:
+            raise WrongValueError(
+                f"the table {table.name!r} has the shape {table.table}, which is not complete.",
+                f"pass sizes={{{table.name!r}: shape}}.",
+            )
+        shape = whole_numbers(given.get(table, table.table), "a size of a table", least=1)
+        matches = (declared in (None, n) for declared, n in zip(table.table, shape, strict=False))
+        if len(shape) != len(table.table) or not all(matches):
+            raise WrongValueError(
+                f"the table {table.name!r} is declared as {table.table}, so it cannot be {shape}.",
+                "give its whole shape, changing only the sizes that are None.",
+            )
+        shapes[table] = shape
+    return shapes
 
 
 def _overrides(

@@ -13,8 +13,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from ..builder.dtypes import DType
-from ..builder.graph import Apply, Cast, Offset
+from ..builder.dtypes import INT64, DType
+from ..builder.graph import Apply, Offset
 from ..builder.operations import OPERATIONS
 from ..builder.rules import Boundary, Clamp, Sides
 from .boxes import WHOLE, Box, Reach, Span, here, hull, moved, spans_of, whole
@@ -23,19 +23,23 @@ from .grid import Grid
 from .terms import (
     Buffer,
     Carried,
+    Entries,
     Form,
     Held,
     Lane,
+    Listed,
     Output,
     Padded,
     Previous,
     Read,
     Recurrence,
     Ref,
+    Sampled,
     Solved,
     Sweep,
     Term,
     Total,
+    is_elementwise,
     terms_under,
 )
 
@@ -48,6 +52,7 @@ class Place(NamedTuple):
     reduced: frozenset[int] = frozenset()  # the axes along which it reduces into arrays
     batches: int = 1
     sweep: Sweep | None = None
+    entries: Entries | None = None
 
 
 class Loop(NamedTuple):
@@ -89,6 +94,11 @@ def place(flat: Flat, grid: Grid, keeping: Keeping) -> Placement:
     return _Placer(flat, grid, keeping).placement
 
 
+def _covering(counted: Span | None) -> Span | None:
+    """Reductions that count nearly all of an axis share a stage on the whole of it."""
+    return WHOLE if counted and counted.lower.from_end != counted.upper.from_end else counted
+
+
 def _batches(output: Output) -> int:
     return output.part.batches if isinstance(output.part, Lane) else 1
 
@@ -115,16 +125,25 @@ class _Placer:
                 self._add(Place(-1 - round_, box, batches=_batches(output)), output)
         for output in flat.scalars:
             self._add(Place(-1 - len(flat.strips), whole((), grid.ndim)), output)
+        for entries, output in flat.records:
+            self._add(self._at_entries(0, entries), output)
+        for turn, (entries, output) in enumerate(flat.updates):
+            self._add(self._at_entries(-2 - len(flat.strips) - turn, entries), output)
         outputs = [output for each in self.placement.outputs.values() for output in each]
-        terms = terms_under(ref for output in outputs for ref in output.needs)
+        cells = (ref for entries, _ in flat.records for ref in entries.cell)
+        terms = terms_under([*(ref for output in outputs for ref in output.needs), *cells])
         self.costs = self._recomputing_costs(terms)
         for term in reversed(terms):
             self._place(term, self.demands.pop(term))
 
     def _add(self, place: Place, output: Output) -> None:
         self.placement.outputs[place].append(output)
-        for term, offset in output.needs:
+        for term, offset in [*output.needs, *(place.entries.cell if place.entries else ())]:
             self.demands[term][place].add((self.last, offset))
+
+    def _at_entries(self, generation: int, entries: Entries) -> Place:
+        axes = range(self.grid.ndim if entries.cell else 0)
+        return Place(generation, whole(axes, self.grid.ndim), entries=entries)
 
     def _recomputing_costs(self, terms: tuple[Term, ...]) -> dict[Term, int]:
         """What one more copy of each term costs, down to the terms that will be kept anyway."""
@@ -136,7 +155,7 @@ class _Placer:
         to_reader: dict[Term, int] = {}
         for term in terms:
             cost = operation_cost(term)
-            if isinstance(term.op, Apply | Cast):
+            if is_elementwise(term):
                 cost += sum(to_reader[arg.term] for arg in set(term.args))
             costs[term] = min(cost, 10_000)
             kept = self._worth_keeping(term, costs[term], len(offsets[term]))
@@ -144,7 +163,7 @@ class _Placer:
         return costs
 
     def _worth_keeping(self, term: Term, cost: int, readers: int) -> bool:
-        if readers < 2 or not term.axes or not isinstance(term.op, Apply | Cast):
+        if readers < 2 or not term.axes or not is_elementwise(term):
             return False
         if term in self.hints:
             return self.hints[term]
@@ -153,6 +172,9 @@ class _Placer:
         return (readers - 1) * cost - readers > self.keeping.saving
 
     def _place(self, term: Term, demands: dict[Place, Demand]) -> None:
+        if self._is_own_row(term, demands):
+            self._spill_row(term, demands)
+            return
         if isinstance(term.op, Total | Padded | Held):
             self._spill(term, term.args[0], demands)
             return
@@ -166,12 +188,12 @@ class _Placer:
         loops = {
             place: self._loop_for(demand)
             for place, demand in demands.items()
-            if self._worth_keeping(term, self.costs[term], len(demand))
+            if not place.entries and self._worth_keeping(term, self.costs[term], len(demand))
         }
         no_ring = any(place.sweep or self._outgrows_tiles(loop) for place, loop in loops.items())
         if (
             no_ring
-            or self._costly_in_several(term, len(demands))
+            or self._costly_in_several(term, sum(not place.entries for place in demands))
             or self._solves_apart(term, demands)
         ):
             itself = Ref(term, (0,) * self.grid.ndim)
@@ -186,6 +208,40 @@ class _Placer:
                 self.demands[arg.term][place] |= {
                     (loop, arg.moved(offset).offset) for loop, offset in demand
                 }
+
+    def _is_own_row(self, term: Term, demands: dict[Place, Demand]) -> bool:
+        """Whether it needs a stage of entries that is not that of its readers."""
+        if isinstance(term.op, Sampled):
+            return any(
+                place.entries != Entries(term.op.entries, term.args[1:]) for place in demands
+            )
+        return isinstance(term.op, Listed) or (isinstance(term.op, Held) and term.op.entries > 0)
+
+    def _spill_row(self, term: Term, demands: dict[Place, Demand]) -> None:
+        op, ndim, nowhere = term.op, self.grid.ndim, whole((), self.grid.ndim)
+        assert isinstance(op, Sampled | Listed | Held)
+        cell = term.args[1:] if isinstance(op, Sampled) else ()
+        generation = max(0, 1 + max(place.generation for place in demands))
+        place = self._at_entries(generation, Entries(op.entries, cell))
+        form, part = Form(term.dtype, nowhere, op.entries), Lane(0, 1, op.entries)
+        if isinstance(op, Listed):
+            form = Form(INT64, nowhere, op.listing(ndim).words)
+        name = term.origin.name or ("points" if isinstance(op, Listed) else "row")
+        buffer = Buffer(name, form, "kept", next(self.numbers))
+        self.placement.spilled[term] = place, Read(buffer, part, ())
+        if isinstance(op, Listed):
+            for first in range(0, len(term.args), ndim + 2):
+                counts, amount, *at = term.args[first : first + ndim + 2]
+                output = Output(
+                    buffer, None, amount, nowhere, term.origin, mask=counts, at=tuple(at)
+                )
+                self._add(place, output)
+        elif isinstance(op, Held):
+            self._add(place, Output(buffer, part, term.args[0], nowhere, term.origin))
+        else:
+            self._add(place, Output(buffer, part, Ref(term, (0,) * ndim), nowhere, term.origin))
+            del self.demands[term]
+            self.demands[term.args[0].term][place].add((self.last, term.args[0].offset))
 
     def _solves_apart(self, term: Term, demands: dict[Place, Demand]) -> bool:
         """Cyclic reduction needs a thread for each cell of a column, all at the same point."""
@@ -226,7 +282,7 @@ class _Placer:
             rules = term.op.rules
         elif isinstance(term.op, Total):
             combine, valid = term.op.combine, term.op.counted
-            domain = tuple(WHOLE if along else span for along, span in zip(valid, box, strict=True))
+            domain = tuple(_covering(along) or span for along, span in zip(valid, box, strict=True))
             reduced = frozenset(spans_of(valid) if term.axes else ())
 
         # A stage that needs the term only in the cell where it works can make it on the way.

@@ -69,5 +69,5 @@ def make_plan(program: Program, grid: Grid, cpu: Cpu, schedule: Schedule, math: 
         flat = flatten(kernel.graph, grid, Terms(grid.ndim, reciprocals=math == "fast"))
         stages = stages_of(flat, grid, Keeping(schedule.keep))
         kernels[kernel] = with_storage(*stages, flat, spares, schedule.in_place)
-    buffers = (*map(Buffer.of, program.statics), *spares.all())
+    buffers = (*(Buffer.on(grid, static) for static in program.statics), *spares.all())
     return Plan(program, grid, schedule, cpu, math, kernels, buffers)

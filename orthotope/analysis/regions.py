@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
-from ..builder.graph import Fill, Graph, Load, Node, Reduce, Scan, Shift, Solve
+from ..builder.graph import Fill, Graph, Load, Node, Reduce, Sample, Scan, Shift, Solve
 from .boxes import Reach, here, hull, moved
 
 # The cells that a value has lost at each end of the allocation, or None if it is valid without end.
@@ -27,6 +27,8 @@ def losses(graph: Graph, open_axes: frozenset[int]) -> dict[Node, tuple[Loss, ..
                     inherited[axis] = None
             case Scan(axis) | Solve(axis):
                 inherited[axis] = None
+            case Sample():
+                inherited = [None] * graph.ndim
             case Shift() as shift:
                 offset = shift.offset(graph.ndim)
                 for axis in open_axes:
@@ -61,7 +63,7 @@ def _must_cover_interior(graph: Graph) -> Iterator[tuple[Node, Iterable[int]]]:
     for store in graph.stores:
         yield from ((value, store.static.axes) for value in store.values)
     for node in graph.nodes:
-        if isinstance(node.op, Reduce) and node.op.interior:
+        if isinstance(node.op, Sample) or (isinstance(node.op, Reduce) and node.op.interior):
             yield node.args[0], range(graph.ndim)
         elif isinstance(node.op, Scan | Solve):
             yield from ((arg, range(graph.ndim)) for arg in node.args)
@@ -69,7 +71,7 @@ def _must_cover_interior(graph: Graph) -> Iterator[tuple[Node, Iterable[int]]]:
 
 def needs(graph: Graph, filled: frozenset[int], open_axes: frozenset[int]) -> dict[Node, Reach]:
     """The offsets from a stored cell at which each node is needed. Cyclic axes have none."""
-    needed = {value: here(graph.ndim) for store in graph.stores for value in store.values}
+    needed = {value: here(graph.ndim) for store in graph.stores for value in store.roots}
     for node in reversed(graph.nodes):
         reach, passed = needed[node], filled | open_axes
         match node.op:
@@ -79,6 +81,8 @@ def needs(graph: Graph, filled: frozenset[int], open_axes: frozenset[int]) -> di
                 passed -= reduce.along(graph.ndim)
             case Scan(axis) | Solve(axis):
                 passed -= {axis}
+            case Sample():
+                passed = frozenset()
             case Fill():
                 passed = open_axes
         for arg in node.args:

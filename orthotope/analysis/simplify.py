@@ -11,7 +11,7 @@ from ..builder.dtypes import BOOL, INT64, DType, Number, kind, rounded
 from ..builder.graph import Apply, Cast, Const, Offset, Origin
 from ..builder.operations import OPERATIONS, convert, evaluate
 from .boxes import Bound, spans_of
-from .terms import Coordinate, Extent, Lane, Op, Read, Ref, Term, Total
+from .terms import Coordinate, Extent, Lane, Lookup, Op, Read, Ref, Sampled, Term, Total
 
 
 def literal(ref: Ref) -> Number | None:
@@ -57,16 +57,21 @@ class Terms:
         position = self.coordinate(axis, False, origin)
         return self.apply(relation, [position, self.bound(bound, axis, origin)], origin)
 
+    def clamped(self, x: Ref, low: Ref, high: Ref, origin: Origin) -> Ref:
+        return self.apply("minimum", [self.apply("maximum", [x, low], origin), high], origin)
+
     def make(
         self, op: Op, args: Sequence[Ref], dtype: DType, origin: Origin, axes: Sequence[int] = ()
     ) -> Ref:
-        anchor = self._anchor(args) if isinstance(op, Apply | Cast) else self._zero
+        anchor = self._anchor(args) if isinstance(op, Apply | Cast | Lookup) else self._zero
         back = tuple(-n for n in anchor)
         key = (op, dtype, *(arg.moved(back) for arg in args))
         if key not in self._known:
             varying = frozenset(axes).union(*(arg.term.axes for arg in args))
             if isinstance(op, Total):
                 varying = varying.difference(spans_of(op.counted))
+            elif isinstance(op, Sampled):
+                varying = frozenset()
             lane = op.part if isinstance(op, Read) and isinstance(op.part, Lane) else Lane(0, 1, 1)
             batches = max([lane.batches, *(arg.term.batches for arg in args)])
             self._known[key] = Term(op, tuple(args), dtype, varying, origin, batches), anchor

@@ -14,7 +14,7 @@ from ..builder.graph import Apply, Const, Offset, operands_first
 from ..builder.operations import identity
 from .boxes import Box, Reach, here, hull, moved, spans_of, whole
 from .placement import Loop, Place, Placement
-from .terms import Buffer, Output, Read, Ref, Solved, Term
+from .terms import Buffer, Entries, Lookup, Output, Read, Ref, Solved, Term
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,14 @@ class Group:
     depth: int = 0  # the shifts between it and the outputs
     points: tuple[Offset, ...] = ()  # the cells that it makes at once, if there are several
     known: Mapping[Ref, bool] = field(default_factory=dict)  # tests whose outcome is settled
+    wanted: tuple[Ref, ...] = ()  # results that it stores nowhere
     reverse: bool = False  # whether it runs backwards along its stage's sweep
 
     @property
     def results(self) -> list[Ref]:
         zero = (0,) * len(self.reach)
         refs = [Ref(ring.term, zero) for ring in self.rings]
-        refs += [ref for output in self.outputs for ref in output.needs]
+        refs += [ref for output in self.outputs for ref in output.needs] + list(self.wanted)
         return [ref.moved(point) for point in self.points or [zero] for ref in refs]
 
     def operands(self, ref: Ref) -> list[Ref]:
@@ -78,6 +79,12 @@ class Stage:
     # With a sweep it has no rings. Each group goes along the whole of this axis before the next.
     sweep: int | None = None
     local: frozenset[Buffer] = frozenset()  # what those groups hand on, within a tile of columns
+    # With a cell to sample, its first group finds that cell, and its domain is where that may lie.
+    entries: Entries | None = None
+
+    @property
+    def on_grid(self) -> bool:
+        return bool(self.axes) and self.entries is None
 
     @cached_property
     def outputs(self) -> tuple[Output, ...]:
@@ -96,6 +103,11 @@ class Stage:
         if self.sweep is None:
             return [self]
         return [replace(self, groups=(group,), local=frozenset()) for group in self.groups]
+
+    @property
+    def lists(self) -> bool:
+        """Whether it lists points for a later stage to scatter."""
+        return any(output.at and output.buffer.role == "kept" for output in self.outputs)
 
     @cached_property
     def solves(self) -> set[int]:
@@ -158,6 +170,9 @@ class Stage:
                 if isinstance(source, Read) and source.buffer not in self.local:
                     for buffer in (source.buffer, *source.amounts):
                         found[buffer].append(moved(group.reach, offset))
+            for term, _ in group.steps:
+                if isinstance(term.op, Lookup) and term not in group.inputs:
+                    found[term.op.table].append(group.reach)
         return {buffer: hull(reaches) for buffer, reaches in found.items()}
 
     @cached_property
@@ -185,7 +200,7 @@ def make_stages(placement: Placement) -> tuple[list[Stage], list[Stage]]:
     def order(place: Place) -> tuple[int, bool, int]:
         # What writes most comes last, when no other stage still needs the arrays it overwrites.
         stores = any(output.buffer.role == "next" for output in placement.outputs[place])
-        return -place.generation, stores, len(spans_of(place.domain))
+        return -place.generation, stores, 0 if place.entries else len(spans_of(place.domain))
 
     for place in sorted(placement.outputs, key=order):
         stage = _stage(place, placement)
@@ -201,7 +216,9 @@ def _stage(place: Place, placement: Placement) -> Stage:
         members[loop].append(Ring(term, loop.reach))
     last = Loop(0, here(len(zero)))
 
-    def group(loop: Loop, rings: Sequence[Ring], outputs: Sequence[Output]) -> Group:
+    def group(
+        loop: Loop, rings: Sequence[Ring], outputs: Sequence[Output], wanted: tuple[Ref, ...] = ()
+    ) -> Group:
         inputs: dict[Term, Read | Ring] = {}
 
         def operands(ref: Ref) -> list[Ref]:
@@ -215,12 +232,15 @@ def _stage(place: Place, placement: Placement) -> Stage:
             return [] if term in inputs else ref.operands
 
         results = [Ref(ring.term, zero) for ring in rings] + [r for o in outputs for r in o.needs]
-        steps = operands_first(results, operands)
+        steps = operands_first([*results, *wanted], operands)
         made = Group(loop.reach, steps, inputs, tuple(rings), tuple(outputs), loop.depth)
-        return replace(made, reverse=bool(place.sweep and place.sweep.reverse))
+        return replace(made, wanted=wanted, reverse=bool(place.sweep and place.sweep.reverse))
 
     groups = {loop: group(loop, rings, ()) for loop, rings in members.items()}
     groups[last] = group(last, (), placement.outputs[place])
+    if place.entries:
+        locator = [group(last, (), (), place.entries.cell)] if place.entries.cell else []
+        return Stage(place.domain, (*locator, groups[last]), entries=place.entries)
     feeds: nx.DiGraph[Loop] = nx.DiGraph()
     feeds.add_nodes_from(groups)
     for loop, each in groups.items():

@@ -6,6 +6,7 @@ at the ends is said in one place, the rules of a `Read`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,9 @@ from ..builder.graph import Apply, Cast, Const, Offset, Origin, operands_first
 from ..builder.rules import Boundary, statics_of
 from ..builder.statics import Static
 from .boxes import Box, Span, shape_of, spans_of, whole
+from .grid import Grid
+
+DEEPEST = 128  # the most stages that share a pass on the CPU
 
 
 class Form(NamedTuple):
@@ -38,9 +42,18 @@ class Buffer:
 
     @classmethod
     def of(cls, static: Static, role: Literal["state", "next"] = "state") -> Buffer:
+        assert not static.table
         count = static.components.count if static.components else None
         form = Form(static.dtype, whole(static.axes, static.owner.ndim), count)
         return cls(static.name, form, role)
+
+    @classmethod
+    def on(cls, grid: Grid, static: Static) -> Buffer:
+        """Of any static. A table is flat, like a vector that has no axes."""
+        if not static.table:
+            return cls.of(static)
+        form = Form(static.dtype, whole((), grid.ndim), math.prod(grid.tables[static]))
+        return cls(static.name, form, "state")
 
     @cached_property
     def axes(self) -> tuple[int, ...]:
@@ -127,6 +140,71 @@ class Held:
     """The operand on `box`, set aside before any static changes."""
 
     box: Box
+    entries: int = 0  # if the operand is a row
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """The entry of a table at its operand, which is known to lie within it."""
+
+    table: Buffer
+
+
+@dataclass(frozen=True)
+class Ordinal:
+    """The number of the present entry of a row."""
+
+    entries: int
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """A row: the first operand, in the cells whose coordinates are the others."""
+
+    entries: int
+
+
+@dataclass(frozen=True)
+class Listed:
+    """Cells with amounts, indexed for `Scattered`.
+
+    For each corner of a point, its operands say whether it counts, its amount and its coordinates.
+    """
+
+    entries: int
+    corners: int
+
+    def listing(self, ndim: int) -> Listing:
+        return Listing(self.entries * self.corners, ndim)
+
+
+class Listing(NamedTuple):
+    """The memory of a `Listed`: a hash table, then a link, an amount and coordinates for each cell.
+
+    It has room for those of all the steps in a pass, if they are small.
+    """
+
+    cells: int
+    ndim: int
+
+    @property
+    def buckets(self) -> int:
+        return max(1 << (2 * self.cells).bit_length(), 64)
+
+    @property
+    def copies(self) -> int:
+        return DEEPEST + 1 if self.cells <= 4096 else 1
+
+    @property
+    def words(self) -> int:
+        return self.copies * (self.buckets + self.cells * (2 + self.ndim))
+
+
+@dataclass(frozen=True)
+class Scattered:
+    """The sum of the amounts that its operand lists for this cell."""
+
+    cyclic: frozenset[int]
 
 
 class Sweep(NamedTuple):
@@ -165,9 +243,10 @@ class Solved:
     span: Span
 
 
-Op: TypeAlias = (Const | Apply | Cast | Read | Coordinate | Extent | Total | Padded | Held) | (
-    Recurrence | Carried | Previous | Solved
-)
+OnGrid: TypeAlias = Const | Apply | Cast | Read | Coordinate | Extent | Total | Padded | Held
+OnColumns: TypeAlias = Recurrence | Carried | Previous | Solved
+OnRows: TypeAlias = Lookup | Ordinal | Sampled | Listed | Scattered
+Op: TypeAlias = OnGrid | OnColumns | OnRows
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -213,7 +292,19 @@ class Output:
     origin: Origin
     combine: str | None = None  # reduces into the buffer, along the axes that the buffer lacks
     mask: Ref | None = None  # leaves the buffer as it is where this is false
+    at: tuple[Ref, ...] = ()  # the entry of a table, or the coordinates of a listed cell
 
     @property
     def needs(self) -> list[Ref]:
-        return [self.value] if self.mask is None else [self.value, self.mask]
+        return [self.value, *filter(None, [self.mask]), *self.at]
+
+
+class Entries(NamedTuple):
+    """The domain of a stage that works through a row, and not through the grid."""
+
+    length: int
+    cell: tuple[Ref, ...] = ()  # where it samples the grid for each entry, if it does
+
+
+def is_elementwise(term: Term) -> bool:
+    return isinstance(term.op, Apply | Cast | Lookup)

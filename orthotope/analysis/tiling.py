@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..builder.kernels import Routine
+from ..builder.kernels import Routine, loops_in
 from .plan import Plan
 from .roofline import Roofline
 from .stages import Stage
 from .targets import Cpu
+from .terms import DEEPEST
 
 _GRAIN = 200_000  # the operations that repay waking a thread
 _STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
-DEEPEST = 128  # stages in a pass
 _SIDES = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 128, 256, 1024, 4096)
 _ROWS = (128, 256, 512, 1024, 2048, 4096, 16384)
 
@@ -45,7 +45,7 @@ def choose_tilings(plan: Plan, routine: Routine) -> tuple[Tiling, Tiling]:
     """The fastest that the schedule allows: for a single call, and for a run of many."""
     cpu, schedule, extents = plan.target, plan.schedule, plan.grid.extents
     assert isinstance(cpu, Cpu)
-    stages = [(kernel, stage) for kernel, stage in plan.stages_of(routine) if stage.axes]
+    stages = [(kernel, stage) for kernel, stage in plan.stages_of(routine) if stage.on_grid]
     model, count = Roofline(stages, extents, cpu), max(len(stages), 1)
     cached = model.state_bytes <= cpu.private_cache // 2
     candidates = [schedule.tile or extents] if schedule.tile or cached else [*_tiles(model)]
@@ -70,7 +70,7 @@ def choose_tilings(plan: Plan, routine: Routine) -> tuple[Tiling, Tiling]:
         depths = _depths([stage for _, stage in stages], schedule.steps_per_pass, many_steps)
         return min(map(fastest, depths), key=lambda choice: choice[0])[1]
 
-    return choose(False), choose(True)
+    return choose(any(loop.until is None for loop in loops_in(routine))), choose(True)
 
 
 def _depths(stages: list[Stage], asked: int | None, many_steps: bool) -> list[int]:

@@ -82,6 +82,7 @@ class Reduce:
     combine: str  # "add", "minimum" or "maximum"
     axes: tuple[int, ...] | None  # None: all
     interior: bool
+    level: int | None = None  # counts only the cells at this level of its one axis
 
     def along(self, ndim: int, at: Location | None = None) -> frozenset[int]:
         return frozenset(range(ndim) if self.axes is None else axis_numbers(self.axes, ndim, at))
@@ -136,9 +137,45 @@ class Solve:
     axis: int
 
 
-Leaf: TypeAlias = Const | Load | Index | Size | Carry
-Elementwise: TypeAlias = Apply | Cast | Component | Hint
-Instruction: TypeAlias = Leaf | Elementwise | Shift | Reduce | Fill | Scan | Solve
+@dataclass(frozen=True)
+class Length:
+    """The size of one dimension of a table."""
+
+    table: Static
+    dimension: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Counts along a row, which is a value with one number for each entry of a table."""
+
+    length: Length
+
+
+@dataclass(frozen=True)
+class Take:
+    """The operands are its indices."""
+
+    table: Static
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The first operand, at the cells whose coordinates are the others."""
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """The operands are the coordinates of points, and then an amount for each of `offsets`."""
+
+    offsets: tuple[Offset, ...]
+
+
+Leaf: TypeAlias = Const | Load | Index | Size | Carry | Length | Entry
+Elementwise: TypeAlias = Apply | Cast | Component | Hint | Take
+Instruction: TypeAlias = (
+    Leaf | Elementwise | Shift | Reduce | Fill | Scan | Solve | Sample | Scatter
+)
 
 
 @dataclass(eq=False, slots=True)
@@ -159,6 +196,7 @@ class Node:
     owner: Owner | None  # None while it is made of numbers alone
     origin: Origin
     carried: bool = False  # whether it depends on the carry of a scan
+    row: Length | None = None  # its number of entries, if it is a row
 
     @property
     def dtype(self) -> DType:
@@ -175,6 +213,11 @@ class Store:
     values: tuple[Node, ...]  # one for the whole static, or one for each component
     region: Region | None
     at: Location
+    index: tuple[Node, ...] = ()  # in a table: an entry, or all but the last dimension of a row
+
+    @property
+    def roots(self) -> tuple[Node, ...]:
+        return self.values + self.index
 
     def value(self, part: int | None) -> tuple[Node, int | None]:
         """The node that one component receives, and which component of that node."""
@@ -209,8 +252,14 @@ class Graph:
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
-        values = [value for store in self.stores for value in store.values]
+        values = [value for store in self.stores for value in store.roots]
         return operands_first(values, lambda node: node.args)
+
+    @cached_property
+    def tables_read(self) -> frozenset[Static]:
+        bodies = (node.op.body.steps for node in self.nodes if isinstance(node.op, Scan))
+        steps = [*self.nodes, *(step for body in bodies for step in body)]
+        return frozenset(node.op.table for node in steps if isinstance(node.op, Take))
 
     def verify(self) -> None:
         """Checks the axes of values that were made before they met a machine."""
@@ -229,7 +278,7 @@ class Graph:
             args = "".join(f" {names[arg]}" for arg in node.args)
             lines.append(f"{names[node]}: {node.type} = {node.op}{args}  # {node.origin.at}")
         for store in self.stores:
-            region = "" if store.region is None else list(store.region)
+            region = list(store.region or [names[each] for each in store.index]) or ""
             values = ", ".join(names[value] for value in store.values)
             lines.append(f"{store.static.name}{region} <- {values}  # {store.at}")
         return "\n".join(lines)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from . import nodes
+from . import nodes, randomness, tables
 from .arguments import axis_number, whole_number
 from .dtypes import FLOAT32, FLOAT64, INT64, Type, kind
 from .errors import Location, OutOfRangeError, WrongTypeError, WrongValueError, user_line, warn
@@ -48,11 +48,47 @@ class Sequence:
         return f"<sequence {self.name!r} of {[call.name for call in self.calls]}>"
 
 
-Routine: TypeAlias = Kernel | Sequence
+@dataclass(frozen=True, eq=False, repr=False)
+class Loop:
+    """A kernel that means calling another `steps` times, or until a call leaves a flag true."""
+
+    owner: Owner
+    name: str
+    at: Location
+    calls: tuple[Routine]
+    steps: int
+    until: Static | None
+
+    def __repr__(self) -> str:
+        return f"<loop {self.name!r} of {self.calls[0].name!r}>"
+
+
+Routine: TypeAlias = Kernel | Sequence | Loop
+
+
+def loops_in(routine: Routine) -> list[Loop]:
+    if isinstance(routine, Kernel):
+        return []
+    inner = [loop for call in dict.fromkeys(routine.calls) for loop in loops_in(call)]
+    return [routine, *inner] if isinstance(routine, Loop) else inner
+
+
+def kernels_run(routine: Routine, holds: Callable[[Static], object]) -> Iterator[Kernel]:
+    """Each kernel as its turn comes. `holds` tells whether a flag is true at that moment."""
+    if isinstance(routine, Loop):
+        for _ in range(routine.steps):
+            yield from kernels_run(routine.calls[0], holds)
+            if routine.until is not None and holds(routine.until):
+                break
+    elif isinstance(routine, Kernel):
+        yield routine
+    else:
+        for call in routine.calls:
+            yield from kernels_run(call, holds)
 
 
 def kernel_calls(routine: Routine) -> list[Kernel]:
-    """The kernels that one call of `routine` runs, in order."""
+    """The kernels that one call of `routine` runs, in order; those of a loop only once."""
     calls, pending = [], [routine]
     while pending:
         each = pending.pop()
@@ -90,6 +126,8 @@ class Builder:
     def load(self, static: Static) -> Any:
         """The static as it was when the kernel began: a value, or a vector if it has components."""
         self._check(static)
+        if static.table:
+            return tables.indexed(static, ())
         width = static.components.count if static.components else None
         node = nodes.leaf(Load(static), static.type, self._owner, static.axes, width)
         return wrap(node, static.components)
@@ -104,8 +142,25 @@ class Builder:
         axis = axis_number(axis, self.ndim)
         return Value(nodes.leaf(Size(axis), Type(INT64, weak=True), self._owner))
 
-    def store(self, static: Static, value: Any, region: Any = None) -> None:
-        """Writes `value` when the kernel ends: everywhere, or in a `numpy.s_[...]` region."""
+    def random(self, counter: Any, *, stream: Any, seed: Any = 0, dtype: Any = "float64") -> Any:
+        """Uniform in [0, 1). Only the cell, `counter`, `stream` and `seed` decide it."""
+        return randomness.uniform(self._random_bits(counter, stream, seed), dtype)
+
+    def normal(self, counter: Any, *, stream: Any, seed: Any = 0, dtype: Any = "float64") -> Any:
+        """Like `random`, but normal, with mean 0 and variance 1."""
+        return randomness.normal(self._random_bits(counter, stream, seed), dtype)
+
+    def _random_bits(self, counter: Any, stream: Any, seed: Any) -> Any:
+        cell = self.index(0)
+        for axis in range(1, self.ndim):
+            cell = cell * self.size(axis) + self.index(axis)
+        return randomness.random_bits(cell, counter, stream, seed)
+
+    def store(self, static: Static, value: Any, region: Any = None, *, at: Any = None) -> None:
+        """Writes `value` when the kernel ends: everywhere, or in a `numpy.s_[...]` region.
+
+        In a table it writes the entry or the row `at` some indices, or nothing if they are outside.
+        """
         self._check(static)
         if self._stores is None:
             raise WrongValueError(
@@ -121,6 +176,7 @@ class Builder:
                 )
             components.joined(static.components)
         values = tuple(self._storable(static, node) for node in nodes_of(operand))
+        index = self._index(static, at, values[0])
         where = None if region is None else _parse_region(region, static)
         if static.dtype == FLOAT32 and any(n.type == Type(FLOAT64) for n in nodes_of(operand)):
             warn(
@@ -128,12 +184,35 @@ class Builder:
                 "keep its operands float32 (NumPy's float64 numbers are not weak), "
                 'or write om.cast(value, "float32").',
             )
-        self._stores.append(Store(static, values, where, user_line()))
+        self._stores.append(Store(static, values, where, user_line(), index))
+
+    def _index(self, static: Static, at: Any, value: Node) -> tuple[Node, ...]:
+        given = () if at is None else at if isinstance(at, tuple | list) else (at,)
+        index = tuple(tables.as_index(nodes_of(as_operand(each))[0]) for each in given)
+        if not static.table and (index or value.row):
+            raise WrongTypeError(
+                f"{static.name!r} is not a table, so it takes no `at` and no row.",
+                "use region=... for part of an array, om.take for one entry of a row, and "
+                "om.scatter to put a row on the grid.",
+            )
+        if static.table and len(static.table) - len(index) not in (1, 1 if value.row else 0):
+            raise WrongValueError(
+                f"{len(index)} index(es) pick no {'row' if value.row else 'entry or row'} of "
+                f"{static.name!r}, which has {len(static.table)} dimension(s).",
+                "give at=... an index for each dimension, or for all but the last to store a row.",
+            )
+        for node in index:
+            check_owner(node.owner, self._owner, "the index")
+            if node.axes or node.row or node.carried:
+                raise WrongTypeError(
+                    "an index in `at` must be one number.", "compute it from scalars."
+                )
+        return index
 
     def _check(self, static: object) -> None:
         if not isinstance(static, Static):
             raise WrongTypeError(
-                f"{static!r} is not a static.", "pass what m.array or m.scalar returned."
+                f"{static!r} is not a static.", "pass what m.array, m.scalar or m.table returned."
             )
         check_owner(static.owner, self._owner, f"the static {static.name!r}")
 
@@ -147,9 +226,12 @@ class Builder:
         if extra := sorted(node.axes.difference(static.axes)):
             axis_number(extra[-1], self.ndim)  # a scan of numbers alone could name any
             if not static.axes:
+                what = "table" if static.table else "scalar"
                 raise WrongTypeError(
-                    f"an array value cannot be stored in the scalar {static.name!r}.",
-                    'reduce it first, as in om.reduce(v, "sum").',
+                    f"an array value cannot be stored in the {what} {static.name!r}.",
+                    'reduce it first, as in om.reduce(v, "sum")'
+                    + ", or use om.sample" * bool(static.table)
+                    + ".",
                 )
             raise WrongTypeError(
                 f"the value varies along axis {extra[0]}, which {static.name!r} lacks.",

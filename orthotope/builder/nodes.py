@@ -12,7 +12,19 @@ from . import dtypes
 from .arguments import axis_number, whole_number
 from .dtypes import BOOL, FLOAT64, INT64, UINT64, DType, Type, kind
 from .errors import WrongTypeError, WrongValueError, user_line
-from .graph import Apply, Cast, Component, Const, Elementwise, Instruction, Node, Origin, Reduce
+from .graph import (
+    Apply,
+    Cast,
+    Component,
+    Const,
+    Elementwise,
+    Instruction,
+    Node,
+    Origin,
+    Reduce,
+    Sample,
+    Scatter,
+)
 from .operations import COMPARISONS, OPERATIONS, evaluate
 from .statics import Owner, check_owner
 
@@ -42,6 +54,15 @@ def derived(
     for owner in owners[1:]:
         check_owner(owner, owners[0], "an operand")
     widths = [] if isinstance(op, Component) else [arg.width for arg in args if arg.width]
+    rows = [arg.row for arg in args if arg.row and not isinstance(op, Scatter)]
+    on_grid = [] if isinstance(op, Sample) else [arg for arg in args if arg.axes or arg.carried]
+    if rows and (on_grid or not isinstance(op, Elementwise | Sample)):
+        raise WrongTypeError(
+            "a row has one number for each entry of a table, not for each cell. It cannot be "
+            "shifted, reduced or combined with a value on the grid.",
+            "read it with om.take(table, index), or move between points and the grid with "
+            "om.sample and om.scatter.",
+        )
     return Node(
         op,
         tuple(args),
@@ -51,6 +72,7 @@ def derived(
         owners[0] if owners else None,
         Origin(user_line()),
         carried,
+        rows[0] if rows else None,
     )
 
 

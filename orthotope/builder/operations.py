@@ -58,6 +58,18 @@ def _gamma_at_pole(x: float) -> float:
     return math.nan if x <= -1 else math.copysign(math.inf, x)
 
 
+def _philox(low: Array, high: Array, key: Array) -> Any:
+    """Salmon, Moraes, Dror and Shaw's Philox-4×32-10: the first two words of its result."""
+    word = np.uint64(0xFFFFFFFF)
+    halves: list[Array] = [half for x in (low, high, key) for half in (x & word, x >> 32)]
+    a, b, c, d, k0, k1 = halves
+    for _ in range(10):
+        p, q = a * np.uint64(0xD2511F53), c * np.uint64(0xCD9E8D57)
+        a, b, c, d = (q >> 32) ^ b ^ k0, q & word, (p >> 32) ^ d ^ k1, p & word
+        k0, k1 = (k0 + 0x9E3779B9) & word, (k1 + 0xBB67AE85) & word
+    return a | b << 32
+
+
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _TRANSCENDENTAL = {
     **{name: name for name in ("cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p")},
@@ -85,6 +97,7 @@ OPERATIONS: dict[str, Operation] = {
     "invert": Operation(np.invert, "bits"),
     **{name: Operation(getattr(np, name), "bits") for name in ("bitwise_and", "bitwise_or")},
     "bitwise_xor": Operation(np.bitwise_xor, "bits"),
+    "philox": Operation(_philox, "bits", 80),
     "left_shift": Operation(np.left_shift, "shifts", 2),
     "right_shift": Operation(np.right_shift, "shifts", 2),
     **{name: Operation(getattr(np, name), "any", gives_bool=True) for name in _COMPARISONS},

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from .arguments import is_sequence, valid_name, whole_number
-from .dtypes import DType, Number, Type
+from .dtypes import BOOL, DType, Number, Type
 from .errors import Location, OutOfRangeError, UnknownNameError, WrongTypeError, WrongValueError
 
 
@@ -67,15 +68,20 @@ class Components:
 
 @dataclass(frozen=True, eq=False)
 class Static:
-    """An array or a scalar of a machine. Kernels load and store it."""
+    """An array, a scalar or a table of a machine. Kernels load and store it."""
 
     owner: Owner = field(repr=False)
     name: str
     type: Type
-    axes: tuple[int, ...]  # empty for a scalar
+    axes: tuple[int, ...]  # empty for a scalar or a table
     at: Location = field(repr=False)
     components: Components | None = None
     initial: Number = field(default=0, repr=False)
+    table: tuple[int | None, ...] = ()  # a table's shape; `build` supplies the sizes that are None
+
+    @property
+    def is_scalar(self) -> bool:
+        return not self.axes and not self.table
 
     @property
     def dtype(self) -> DType:
@@ -109,7 +115,8 @@ class Static:
     __le__ = __ge__ = __getitem__ = __array_ufunc__ = refuse_as_value
 
     def __repr__(self) -> str:
-        return f"<{'array' if self.axes else 'scalar'} {self.name!r}: {self.type}>"
+        what = "scalar" if self.is_scalar else "table" if self.table else "array"
+        return f"<{what} {self.name!r}: {self.type}>"
 
 
 def check_owner(found: Owner | None, expected: Owner, what: str) -> None:
@@ -118,3 +125,22 @@ def check_owner(found: Owner | None, expected: Owner, what: str) -> None:
             f"{what} belongs to another machine ({found.name!r}), not to {expected.name!r}.",
             "declare it on the machine that uses it.",
         )
+
+
+def find_static(key: object, statics: Mapping[str, Static], owner: Owner) -> Static:
+    """By its name, or as the object itself."""
+    name = key.name if isinstance(key, Static) else key
+    if isinstance(key, Static):
+        check_owner(key.owner, owner, f"the static {name!r}")
+    if not isinstance(name, str) or name not in statics:
+        raise UnknownNameError.among("static", name, statics)
+    return statics[name]
+
+
+def as_flag(until: object) -> Static:
+    if not isinstance(until, Static) or not until.is_scalar or until.dtype != BOOL:
+        raise WrongTypeError(
+            f"until needs a bool scalar, and {getattr(until, 'name', until)!r} is not one.",
+            'declare m.scalar("done", "bool"), and store the condition in it.',
+        )
+    return until

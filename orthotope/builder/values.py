@@ -284,7 +284,8 @@ def lift(function: Callable[..., Node], *things: Any) -> Any:
     note_names([thing for thing in things if isinstance(thing, Value | Vector)])
     vectors = [each for each in operands if isinstance(each, Vector)]
     components = reduce(Components.joined, [v._components for v in vectors]) if vectors else None
-    if components is None or all(vector._nodes[0].width for vector in vectors):
+    has_row = any(isinstance(each, Value) and each._node.row for each in operands)
+    if components is None or (all(vector._nodes[0].width for vector in vectors) and not has_row):
         return wrap(function(*(nodes_of(each)[0] for each in operands)), components)
     parts = (
         function(*(each._part(k) if isinstance(each, Vector) else each._node for each in operands))

@@ -7,15 +7,25 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from ..analysis.nans import one_sided
-from ..analysis.plan import KernelPlan
-from ..analysis.stages import Group, Stage
-from ..analysis.terms import Coordinate, Extent, Read, Ref, Solved
+from ..analysis.stages import Group
+from ..analysis.terms import (
+    Coordinate,
+    Extent,
+    Listed,
+    Lookup,
+    Ordinal,
+    Read,
+    Ref,
+    Sampled,
+    Scattered,
+    Solved,
+)
 from ..builder.dtypes import kind
 from ..builder.graph import Apply, Cast, Const
 from . import loops as ir
 from .arithmetic import conversion, operation
-from .memory import Memory, extent, loaded
-from .names import Globals, Locals
+from .memory import BATCH, Memory, extent, loaded
+from .names import Locals
 from .printer import c_type
 
 AT = ir.Name("at")  # the cells on which the body of a packed loop works
@@ -28,7 +38,8 @@ Fetch: TypeAlias = Callable[[Ref], ir.Expr]
 class Cells:
     """Turns the groups of one stage into statements. `scalars` gathers those that have no axes."""
 
-    def __init__(self, memory: Memory, locals: Locals) -> None:
+    def __init__(self, memory: Memory, locals: Locals, hoists: bool = True) -> None:
+        self._hoists = hoists
         self.memory, self.locals = memory, locals
         self._scalar_values: dict[Ref, ir.Expr] = {}
         self.scalars: list[ir.Statement] = []
@@ -49,6 +60,8 @@ class Cells:
         cell: list[ir.Statement] = []
 
         def scope(ref: Ref) -> list[ir.Statement]:
+            if not self._hoists:
+                return cell
             axes = ref.term.axes
             return self.scalars if not axes else cell if inner is None or inner in axes else row
 
@@ -69,23 +82,23 @@ class Cells:
                 args = args[::-1]
             value = self._value(group, ref, [values[arg] for arg in args], fetch, ref in sides)
             in_packs = packed and scope(ref) is cell
-            if in_packs and args:
+            if in_packs and args and not isinstance(term.op, Scattered):
                 value = _on_packs(ref, value, [scope(arg) is cell for arg in args])
             sizes[ref] = sum(sizes[arg] or 1 for arg in args)
-            trivial = isinstance(value, ir.Constant | ir.Name)
+            trivial = isinstance(value, int | ir.Constant | ir.Name)
             # C++ widens the result of & and | on bools to int, unless a variable takes it.
             widened = (
                 isinstance(value, ir.Infix) and value.operator in "&|" and kind(term.dtype) == 0
             )
             named = bool(args) and (term.origin.name is not None or sizes[ref] > _LONGEST // 2)
             named |= isinstance(term.op, Solved)  # which every thread of a block must call
-            if not trivial and (uses[ref] > 1 or named or widened or not term.axes):
+            if not trivial and (uses[ref] > 1 or named or widened or scope(ref) is self.scalars):
                 name = self.locals.fresh(_label(group, ref))
                 type = "auto" if in_packs else c_type(term.dtype)
                 scope(ref).append(ir.Let(f"const {type}", name, value))
                 value, sizes[ref] = name, 1
             values[ref] = value
-            if not term.axes:
+            if not term.axes and self._hoists:
                 self._scalar_values[ref] = value
         return row, cell, {ref: values[ref] for ref in results}
 
@@ -96,7 +109,12 @@ class Cells:
         if ref in group.known:
             return ir.Constant(group.known[ref], term.dtype)
         if isinstance(source, Read) and not term.axes:
-            return loaded(self.memory.cell(source.buffer, None, ()), term.dtype)
+            is_number = not isinstance(term.op, Listed)  # else its reader finds it for itself
+            return (
+                loaded(self.memory.cell(source.buffer, source.part, ()), term.dtype)
+                if is_number
+                else 0
+            )
         if source is not None:
             return loaded(fetch(ref), term.dtype)
         match term.op:
@@ -104,7 +122,13 @@ class Cells:
                 return ir.Constant(value, term.dtype)
             case Extent(axis):
                 return ir.call("i64", extent(axis))
-            case Coordinate():
+            case Lookup(table):
+                return loaded(self.memory.element(table, None, args), term.dtype)
+            case Ordinal():
+                return ir.call("i64", BATCH)
+            case Sampled():
+                return args[0]
+            case Coordinate() | Scattered():
                 return fetch(ref)
             case Solved():
                 return ir.call(fetch(ref), *args)
@@ -152,17 +176,3 @@ def heading(group: Group) -> ir.Comment:
     written = [(output.buffer.name, output.origin.at) for output in group.outputs]
     things = ", ".join(dict.fromkeys(f"{name} ({at})" for name, at in kept + written))
     return ir.Comment(f"{'Keep' if kept else 'Write'} {things}.")
-
-
-def scalar_stage(stage: Stage, kernel: KernelPlan, names: Globals) -> list[ir.Statement]:
-    """The stores to scalars, which all come after the last read of one."""
-    locals = Locals()
-    memory = Memory(kernel, names, locals)
-    cells = Cells(memory, locals)
-    *_, values = cells.lower(stage.groups[0], _no_fetch)
-    stores = (ir.Assign(memory.cell(o.buffer, None, ()), values[o.value]) for o in stage.outputs)
-    return [*cells.scalars, *stores]
-
-
-def _no_fetch(ref: Ref) -> ir.Expr:
-    raise AssertionError(f"a scalar cannot depend on {ref.term.op}")

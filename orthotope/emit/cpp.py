@@ -11,16 +11,15 @@ from ..analysis.explain import summary
 from ..analysis.plan import KernelPlan, Plan
 from ..analysis.stages import Stage
 from ..analysis.targets import Cpu
-from ..analysis.terms import Buffer
-from ..analysis.tiling import DEEPEST
+from ..analysis.terms import DEEPEST, Buffer
 from ..builder.dtypes import BOOL
-from ..builder.kernels import Kernel, Routine
+from ..builder.kernels import Kernel, Loop, Routine
 from ..builder.operations import identity
 from . import loops as ir
 from . import printer
 from .arithmetic import operation
-from .cells import scalar_stage
 from .cpu_columns import column_bytes, lower_driver
+from .cpu_entries import Waiting, lower_entries, rides_along
 from .cpu_maths import needs_library, vector_forms
 from .cpu_stage import extents, lower_stage
 from .cpu_workspace import BOX, SCRATCH, WORKER, Scratch, Workspace
@@ -29,12 +28,13 @@ from .names import Globals
 from .skeletons import arrays_of, name_everything, render, scalars_of
 
 _PIPELINE = ir.Name("pipeline")
+_FINISH = ir.Do(ir.call(ir.Member(_PIPELINE, "finish")))
 _STAGE_PARAMETERS = [("const State&", STATE), ("const Box&", BOX), ("Worker&", WORKER)]
 
 
 @dataclass(frozen=True)
 class CppSource:
-    """The file, whose `State` holds the extents, then `arrays`, then `scalars`."""
+    """The file, whose `State` holds the extents, a count, then `arrays`, then `scalars`."""
 
     text: str
     arrays: list[Buffer]
@@ -46,7 +46,7 @@ class CppSource:
 def emit_cpp(plan: Plan, skeleton: str = "machine.cpp.j2", **context: Any) -> CppSource:
     """The skeleton puts an owner of storage around the kernels."""
     assert isinstance(plan.target, Cpu)
-    module = _Module(plan, plan.target, name_everything(plan))
+    module = _Module(plan, plan.target, name_everything(plan), Waiting(plan))
     for routine in plan.program.routines:
         module.add(routine)
     names, arrays, scalars = module.names, arrays_of(plan), scalars_of(plan)
@@ -85,6 +85,7 @@ class _Module:
     plan: Plan
     cpu: Cpu
     names: Globals
+    waiting: Waiting
     column_bytes: list[str] = field(default_factory=list)
     functions: list[ir.Function] = field(default_factory=list)
     scratch: dict[str, list[Scratch]] = field(default_factory=dict)
@@ -95,6 +96,9 @@ class _Module:
         if isinstance(routine, Kernel):
             kernel = self.plan.kernels[routine]
             body += extents(self.plan.grid.ndim)
+            if any(stage.lists for stage in kernel.stages):
+                count = ir.Member(STATE, "listings")
+                body.append(ir.Assign(count, ir.plus(count, 1)))
             for number, stage in enumerate(kernel.before):
                 body += self._run(routine, number, stage)
             body += self._move(kernel)
@@ -102,15 +106,24 @@ class _Module:
                 body += self._run(routine, number, stage)
         else:
             body += [ir.Do(ir.call(self.names[each], STATE, _PIPELINE)) for each in routine.calls]
+        if isinstance(routine, Loop):
+            if routine.until:
+                body.append(
+                    ir.If(ir.Member(STATE, self.names[Buffer.of(routine.until)]), [ir.Return()])
+                )
+            body = [ir.For(ir.Name("step"), 0, routine.steps, body)]
         parameters = [("State&", STATE), ("Pipeline&", _PIPELINE)]
         comment = f"{type(routine).__name__} {routine.name!r} ({routine.at})."
         self.functions.append(ir.Function(comment, "void", self.names[routine], parameters, body))
 
     def _run(self, routine: Kernel, number: int, stage: Stage) -> list[ir.Statement]:
         kernel = self.plan.kernels[routine]
-        if not stage.axes:
-            return scalar_stage(stage, kernel, self.names)
         name = f"{self.names[routine]}stage{number}"
+        wait = [] if stage.on_grid or self.waiting.allows(stage) else [_FINISH]
+        if not stage.axes:
+            body, parameters = lower_entries(stage, kernel, self.names), [("State&", STATE)]
+            self.functions.append(ir.Function(summary(stage), "void", name, parameters, body))
+            return [*wait, ir.Do(ir.call(name, STATE))]
         self._define(name, stage, kernel)
         domain = [
             cells(span, a) if span else ir.braces("Range", 0, 1)
@@ -121,9 +134,15 @@ class _Module:
             ir.Symbol(name),
             ir.braces("", *domain),
             ir.braces("", *stage.radius),
-            operations(stage),
+            0 if stage.entries else operations(stage),
             ir.Constant(bool(stage.scalar_totals), BOOL),
         )
+        if stage.entries:
+            rides = ir.Constant(rides_along(stage, kernel), BOOL)
+            return [
+                *wait,
+                ir.Do(ir.call(ir.Member(_PIPELINE, "sample"), description, STATE, rides)),
+            ]
         if stage.shares_passes:
             submit = ir.call(ir.Member(_PIPELINE, "submit"), description, STATE)
         else:
@@ -132,6 +151,12 @@ class _Module:
         return self._with_totals(stage, kernel, ir.Do(submit))
 
     def _define(self, name: str, stage: Stage, kernel: KernelPlan) -> None:
+        if stage.entries:
+            body = lower_entries(stage, kernel, self.names)
+            self.functions.append(
+                ir.Function(summary(stage), "void", name, _STAGE_PARAMETERS, body)
+            )
+            return
         if stage.sweep is None and stage.batches == 1:
             self._define_phase(name, stage, kernel)
             return
@@ -172,7 +197,7 @@ class _Module:
         return [
             ir.Each("Worker&", WORKER, workers, clear),
             submit,
-            ir.Do(ir.call(ir.Member(_PIPELINE, "finish"))),
+            _FINISH,
             *start,
             ir.Each("const Worker&", WORKER, workers, gather),
         ]

@@ -8,7 +8,7 @@ from ..analysis.boxes import spans_of
 from ..analysis.positions import away_from_ends
 from ..analysis.stages import Group, Stage
 from ..analysis.targets import Cpu
-from ..analysis.terms import Coordinate, Read, Ref
+from ..analysis.terms import Coordinate, Read, Ref, Scattered
 from . import loops as ir
 from .cpu_workspace import BOX, WORKER, Workspace, grown, hi, lo, tile
 from .memory import BATCH, STATE, bound, cells, contains, extent, index, position, stays_inside
@@ -103,6 +103,8 @@ def _cell(work: Workspace, group: Group, inside: bool) -> list[ir.Statement]:
 
     def fetch(ref: Ref) -> ir.Expr:
         source, at, op = group.inputs.get(ref.term), position(ref.offset), ref.term.op
+        if source is None and isinstance(op, Scattered):
+            return memory.scattered(group, ref, at)
         if not isinstance(source, Read):
             assert isinstance(op, Coordinate)
             wraps = op.wraps and ref.offset[op.axis]

@@ -13,7 +13,7 @@ from functools import partial, reduce
 
 from ..analysis.boxes import WHOLE, Reach, Span, hull, spans_of
 from ..analysis.stages import Group, Ring
-from ..analysis.terms import Buffer, Coordinate, Output, Part, Read, Ref
+from ..analysis.terms import Buffer, Coordinate, Output, Part, Read, Ref, Scattered
 from ..analysis.vectors import LINE, first_vector, lanes
 from ..builder.dtypes import INT64, DType
 from ..builder.graph import Offset
@@ -30,6 +30,7 @@ from .memory import (
     contains,
     extent,
     index,
+    listed_cell,
     loaded,
     only_moves,
     position,
@@ -232,20 +233,33 @@ class _Row:
 
     def _fetch(self, ref: Ref) -> ir.Expr:
         source, at = self.group.inputs.get(ref.term), position(ref.offset)
+        if source is None and isinstance(ref.term.op, Scattered):
+            return self._cell_of(self._scattered(ref, ref.term.op), ref.offset[self.inner])
         if source is None:
             assert isinstance(ref.term.op, Coordinate)
             return self._coordinate(ref.term.op, ref.offset[ref.term.op.axis])
         if self.inner in ref.term.axes:
-            row, offset = self.pointers[source, ref.offset], ref.offset[self.inner]
-            if self.pack is None:
-                return ir.Subscript(row, at[self.inner])
-            return ir.call(AT, row, offset) if offset else ir.call(AT, row)
+            return self._cell_of(self.pointers[source, ref.offset], ref.offset[self.inner])
         if isinstance(source, Ring):  # whose row then has one value, in all the cells it must have
             first = ir.plus(lo(tile(self.inner)), source.reach[self.inner][0])
             return ir.Subscript(self.pointers[source, ref.offset], first)
         if self._leaves(source.buffer, ref.offset):
             return self.memory.padded(source, at)
         return self.memory.cell(source.buffer, source.part, at)
+
+    def _cell_of(self, row: ir.Name, offset: int) -> ir.Expr:
+        if self.pack is None:
+            return ir.Subscript(row, ir.plus(index(self.inner), offset))
+        return ir.call(AT, row, offset) if offset else ir.call(AT, row)
+
+    def _scattered(self, ref: Ref, op: Scattered) -> ir.Name:
+        inner, dtype, offset = self.inner, ref.term.dtype, ref.offset[self.inner]
+        size = self.work.row_capacity(self.group.reach[inner]) + LINE // dtype.itemsize
+        cell = listed_cell(ref.term, position(ref.offset)[:inner])
+        arguments = cell, grown(_ROW, (offset, offset)), extent(inner) if inner in op.cyclic else 0
+        row = ir.Member(self.memory.listing(self.group, ref.term), "row")
+        found = ir.call(row, *arguments, self.work.allocate("scattered", dtype, size))
+        return self._pointer("scattered", dtype, found)
 
     def _coordinate(self, op: Coordinate, offset: int) -> ir.Expr:
         axis, (low, high) = op.axis, self.group.reach[op.axis]

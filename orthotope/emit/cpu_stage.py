@@ -33,7 +33,7 @@ def lower_stage(work: Workspace, explicit_vectors: bool) -> list[ir.Statement]:
             body = [ir.Each("const Range", tile(axis), tiles, body)]
         else:
             body = [ir.Let("const Range", tile(axis), ir.Subscript(BOX, axis)), *body]
-    used = (buffer for buffer in (*stage.reads, *stage.writes) if buffer.axes)
+    used = (buffer for buffer in (*stage.reads, *stage.writes) if buffer.rank)
     arrays = {work.memory.name(b): WORKER if b in work.local else STATE for b in used}
     return [
         *extents(len(stage.domain)),

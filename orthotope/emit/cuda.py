@@ -14,8 +14,15 @@ from ..analysis.stages import Stage
 from ..analysis.terms import Buffer
 from . import loops as ir
 from . import printer
-from .cells import scalar_stage
-from .gpu_stage import MARCH, PARTIALS, GpuStage, finish_totals
+from .gpu_stage import (
+    MARCH,
+    PARTIALS,
+    GpuArrays,
+    GpuStage,
+    entry_threads,
+    finish_totals,
+    lower_entries,
+)
 from .memory import STATE, extent
 from .skeletons import arrays_of, name_everything, render, scalars_of
 
@@ -30,7 +37,7 @@ class Launch:
 
     name: str
     stage: Stage
-    blocking: Blocking | None = None  # a stage of scalars runs on one thread
+    blocking: Blocking | None = None  # of a stage on the grid
     arrays: tuple[Buffer, ...] = ()
     finishes: bool = False  # it combines the stage's partial totals, and takes only their number
 
@@ -100,15 +107,15 @@ class CudaModule:
     def define(
         self, name: str, stage: Stage, kernel: KernelPlan, blocking: Blocking | None
     ) -> Launch:
+        arrays = GpuArrays(stage, kernel, self.names)
         if blocking:
-            lowering = GpuStage(stage, kernel, blocking, self.names)
-            arrays, pointers, body = lowering.arrays, lowering.parameters(), lowering.lower()
+            threads, body = blocking.size, GpuStage(stage, kernel, blocking, self.names).lower()
         else:
-            arrays, pointers, body = (), [], scalar_stage(stage, kernel, self.names)
+            threads, body = entry_threads(stage)[1], lower_entries(stage, kernel, self.names)
         sizes = [("Index", each) for each in (*map(extent, range(len(stage.domain))), MARCH)]
-        threads = blocking.size if blocking else 1
-        self._add(summary(stage), threads, name, [*pointers, *_SHARED, *sizes], body)
-        return Launch(name, stage, blocking, arrays)
+        parameters = [*arrays.parameters, *_SHARED, *sizes]
+        self._add(summary(stage), threads, name, parameters, arrays.views + body)
+        return Launch(name, stage, blocking, arrays.buffers)
 
     def _define_finish(self, launch: Launch, kernel: KernelPlan) -> Launch:
         name, body = (

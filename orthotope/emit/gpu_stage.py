@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 
-from ..analysis.blocks import MOST_PARTIALS, Blocking, column_bytes, handed_on
+from ..analysis.blocks import MOST_PARTIALS, WARP, Blocking, column_bytes, handed_on
 from ..analysis.boxes import Reach, Span, hull, spans_of
 from ..analysis.plan import KernelPlan
 from ..analysis.stages import Stage
@@ -14,6 +14,7 @@ from ..analysis.turns import Turn, rim
 from ..builder.operations import identity
 from . import loops as ir
 from .cells import Cells, heading
+from .entries import EntryStage
 from .gpu_memory import tile
 from .gpu_turn import EXCHANGE, Turns
 from .memory import BATCH, STATE, Memory, cells, extent, index, length, stays_inside
@@ -46,6 +47,42 @@ def finish_totals(
     return statements
 
 
+class GpuArrays:
+    """The arrays that a kernel takes."""
+
+    def __init__(self, stage: Stage, kernel: KernelPlan, names: Globals) -> None:
+        written = {kernel.home(buffer) for buffer in stage.writes}
+        used = (kernel.home(buffer) for buffer in (*stage.reads, *stage.writes) if buffer.rank)
+        self.buffers = tuple(dict.fromkeys(used))
+        self.parameters: list[tuple[str, ir.Name]] = []
+        self.views: list[ir.Statement] = []
+        for array in self.buffers:
+            name, pointer = ir.Name(names[array]), ir.Name(f"{names[array]}data")
+            element = "const " * (array not in written) + stored_type(array.form.dtype)
+            self.parameters.append((f"{element}* __restrict__", pointer))
+            sizes = [length(span, axis) for axis, span in spans_of(array.form.box).items()]
+            sizes[:0] = [array.form.components] if array.form.components else []
+            self.views.append(ir.Let("const auto", name, ir.call("om::dense", pointer, *sizes)))
+
+
+def entry_threads(stage: Stage) -> tuple[int, int]:
+    """The blocks and threads of a stage that is not on the grid. One block makes a listing."""
+    if not stage.entries:
+        return 1, 1
+    threads = min(-(-stage.entries.length // WARP) * WARP, 128)
+    return 1 if stage.lists else min(-(-stage.entries.length // threads), 1024), threads
+
+
+def lower_entries(stage: Stage, kernel: KernelPlan, names: Globals) -> list[ir.Statement]:
+    lowering, (blocks, threads) = EntryStage(stage, kernel, names), entry_threads(stage)
+    body = lowering.entry()
+    if stage.entries:
+        first = ir.plus(ir.times(ir.Member(_BLOCK, "x"), threads), ir.Symbol("threadIdx.x"))
+        loop = ir.For(BATCH, ir.call("Index", first), stage.entries.length, body, blocks * threads)
+        body = [*lowering.clear(), loop]
+    return [*lowering.memory.accessors, *body]
+
+
 class GpuStage:
     def __init__(
         self, stage: Stage, kernel: KernelPlan, blocking: Blocking, names: Globals
@@ -53,17 +90,7 @@ class GpuStage:
         self.stage, self.blocking, locals = stage, blocking, Locals()
         self.memory = Memory(kernel, names, locals)
         self.cells = Cells(self.memory, locals)
-        self.written = {kernel.home(buffer) for buffer in stage.writes}
-        used = [kernel.home(buffer) for buffer in (*stage.reads, *stage.writes) if buffer.axes]
-        self.arrays = tuple(dict.fromkeys(used))
         self.totals = {output: locals.fresh("total") for output in stage.scalar_totals}
-
-    def parameters(self) -> list[tuple[str, ir.Name]]:
-        found = []
-        for array in self.arrays:
-            element = "const " * (array not in self.written) + stored_type(array.form.dtype)
-            found.append((f"{element}* __restrict__", ir.Name(f"{self.memory.name(array)}data")))
-        return found
 
     def lower(self) -> list[ir.Statement]:
         stage, blocking = self.stage, self.blocking
@@ -89,7 +116,7 @@ class GpuStage:
         count = ir.call(ir.Member(_TILES, "count"))
         exchange = ir.call(f"om::exchange<{blocking.size}, {sum(areas)}>")
         return [
-            *self._arrays(),
+            *self._columns(),
             *self.cells.scalars,
             *(ir.Let(c_type(o.buffer.form.dtype), n, _nothing(o)) for o, n in self.totals.items()),
             ir.Let("const auto", EXCHANGE, exchange),
@@ -101,13 +128,8 @@ class GpuStage:
             ),
         ]
 
-    def _arrays(self) -> list[ir.Statement]:
+    def _columns(self) -> list[ir.Statement]:
         statements: list[ir.Statement] = []
-        for array, (_, pointer) in zip(self.arrays, self.parameters(), strict=True):
-            sizes = [length(span, axis) for axis, span in spans_of(array.form.box).items()]
-            sizes[:0] = [array.form.components] if array.form.components else []
-            name = ir.Name(self.memory.name(array))
-            statements.append(ir.Let("const auto", name, ir.call("om::dense", pointer, *sizes)))
         start, stage = 0, self.stage
         for buffer in handed_on(stage):
             assert stage.sweep is not None

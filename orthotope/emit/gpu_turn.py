@@ -9,7 +9,7 @@ from ..analysis.blocks import Blocking
 from ..analysis.boxes import spans_of
 from ..analysis.positions import away_from_ends
 from ..analysis.stages import Group, Ring
-from ..analysis.terms import Buffer, Coordinate, Output, Read, Ref, Solved
+from ..analysis.terms import Buffer, Coordinate, Output, Read, Ref, Scattered, Solved
 from ..analysis.turns import Access, Column, Turn, rim
 from . import loops as ir
 from .cells import Cells, Fetch, heading
@@ -96,7 +96,7 @@ class Turns:
 
         def fetch(ref: Ref) -> ir.Expr:
             if (access := turn.accesses[group].get(ref)) is None:
-                return self._by_position(ref, turn.lead(group))
+                return self._by_position(group, ref)
             column, plane, hop = access
             if column not in self.windows:
                 assert not isinstance(column.source, Ring)
@@ -141,10 +141,13 @@ class Turns:
             pushes.append(self._push(carried[output.buffer], name))
         return body + self.transfers.store(results, self.totals, self._guarded_axes()) + pushes
 
-    def _by_position(self, ref: Ref, lead: int) -> ir.Expr:
-        op, blocking = ref.term.op, self.blocking
+    def _by_position(self, group: Group, ref: Ref) -> ir.Expr:
+        op, blocking, lead = ref.term.op, self.blocking, self.turn.lead(group)
+        cell = position([n + lead * (a == blocking.share.stream) for a, n in enumerate(ref.offset)])
+        if isinstance(op, Scattered):
+            return self.cells.memory.scattered(group, ref, cell)
         assert isinstance(op, Coordinate | Solved)
-        at = ir.plus(position(ref.offset)[op.axis], lead * (op.axis == blocking.share.stream))
+        at = cell[op.axis]
         if isinstance(op, Solved):
             distance = math.prod(blocking.threads[op.axis + 1 :])
             return ir.braces(

@@ -7,7 +7,8 @@ from functools import partial
 
 from ..analysis.boxes import WHOLE, Bound, Box, Span, spans_of
 from ..analysis.plan import KernelPlan
-from ..analysis.terms import Buffer, Lane, Part, Read
+from ..analysis.stages import Group
+from ..analysis.terms import Buffer, Lane, Listed, Listing, Part, Read, Ref, Scattered, Term
 from ..builder.dtypes import DType, kind, rounded
 from ..builder.rules import AxisRule, Clamp, Fixed, Mirror, Rule, Sides
 from ..builder.statics import Static
@@ -85,7 +86,7 @@ class Memory:
 
     def cell(self, buffer: Buffer, part: Part, at: Position) -> ir.Expr:
         """The element at a position that is known to be inside: the buffer's one index map."""
-        if not buffer.axes:
+        if not buffer.rank:
             return ir.Member(STATE, self.name(buffer))
         spans = spans_of(buffer.form.box)
         return self.element(
@@ -101,6 +102,24 @@ class Memory:
         first = ir.Prefix("&", self.element(buffer, part, [*outer, 0]))
         start = bound(spans_of(buffer.form.box)[axis].lower, axis)
         return first if start == 0 else ir.call("om::from", first, start)
+
+    def listing(self, group: Group, term: Term) -> ir.Expr:
+        """The points of a `Scattered` term."""
+        listed = term.args[0].term
+        source = group.inputs[listed]
+        assert isinstance(listed.op, Listed) and isinstance(source, Read)
+        return self.points(source.buffer, listed.op.listing(len(group.reach)), listed.dtype)
+
+    def points(self, buffer: Buffer, listing: Listing, dtype: DType) -> ir.Expr:
+        type = f"om::Points<{c_type(dtype)}, {listing.ndim}, {listing.cells}, {listing.buckets}>"
+        start: ir.Expr = 0
+        if listing.copies > 1:
+            copy = ir.call(f"om::copy_number<{listing.copies}>", STATE)
+            start = ir.times(copy, listing.words // listing.copies)
+        return ir.braces(type, ir.Prefix("&", self.element(buffer, None, [start])))
+
+    def scattered(self, group: Group, ref: Ref, at: Position) -> ir.Expr:
+        return ir.call(ir.Member(self.listing(group, ref.term), "at"), listed_cell(ref.term, at))
 
     def padded(self, read: Read, at: Position) -> ir.Expr:
         """The element at any position."""
@@ -188,6 +207,15 @@ class Memory:
         else:
             amount = ir.Constant(rounded(rule.amount, dtype), dtype)
         return ir.braces(f"om::{type(rule).__name__}<{c_type(dtype)}>", amount)
+
+
+def listed_cell(term: Term, at: Position) -> ir.Expr:
+    """A position as a listing has it. Outside an end that is not cyclic, it matches no point."""
+    assert isinstance(term.op, Scattered)
+    cyclic = term.op.cyclic
+    return ir.braces(
+        "", *(ir.call("om::wrap", x, extent(a)) if a in cyclic else x for a, x in enumerate(at))
+    )
 
 
 def _component(part: Part) -> list[ir.Expr]:

@@ -82,8 +82,8 @@ def name_everything(plan: Plan) -> Globals:
 
 
 def scalars_of(plan: Plan) -> list[Buffer]:
-    return [buffer for buffer in plan.buffers if not buffer.axes]
+    return [buffer for buffer in plan.buffers if not buffer.rank]
 
 
 def arrays_of(plan: Plan) -> list[Buffer]:
-    return [buffer for buffer in plan.buffers if buffer.axes]
+    return [buffer for buffer in plan.buffers if buffer.rank]

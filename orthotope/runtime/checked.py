@@ -2,21 +2,48 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..analysis.grid import Grid
-from ..builder.errors import ZeroPivotError
-from ..builder.graph import Node, Solve
-from ..builder.kernels import Program, Routine, kernel_calls
+from ..builder.errors import OutOfRangeError, ZeroPivotError
+from ..builder.graph import Node, Solve, Store, Take
+from ..builder.kernels import Program, Routine
 from ..builder.operations import Array
 from ..builder.statics import Static
 from .engine import Engine
-from .reference import Interpreter
+from .reference import Interpreter, after_call
+
+_UNCHANGED = "The state is as it was before this call."
+_FIX = "keep it in range, for example with om.minimum and om.maximum, or make more room."
 
 
 class _Inspector(Interpreter):
+    def check_indices(self, node: Node, indices: Sequence[Array], sizes: Sequence[int]) -> None:
+        indices = np.broadcast_arrays(*indices)
+        if not node.carried:  # beyond the interior, a value may be made of anything
+            for axis in node.axes & self.ended if isinstance(node.op, Take) else ():
+                start = self.grid.margins[axis][0] - self.needed[node][axis][0]
+                interior = range(start, start + self.grid.shape[axis])
+                indices = [each.take(interior, axis + 1) for each in indices]
+        outside = [(each < 0) | (each >= size) for each, size in zip(indices, sizes, strict=True)]
+        for place in np.argwhere(np.any(outside, axis=0))[:1].tolist():
+            found = tuple(int(each[tuple(place)]) for each in indices)
+            what = f"point {place[0]}, at {found}, lies outside the grid"
+            if isinstance(node.op, Take):
+                cell = f" in the cell {tuple(place[1:])}" * bool(node.axes and not node.carried)
+                what = f"the index {found}{cell} lies outside the table {node.op.table.name!r}"
+            raise OutOfRangeError(
+                f"{what} of shape {tuple(sizes)}. {_UNCHANGED}", _FIX, node.origin.at
+            )
+
+    def check_store(self, store: Store, index: tuple[int, ...]) -> None:
+        name, shape = store.static.name, self.grid.tables[store.static]
+        cause = f"the index {index} lies outside the table {name!r} of shape {shape}."
+        raise OutOfRangeError(f"{cause} {_UNCHANGED}", _FIX, store.at)
+
     def check_pivots(self, node: Node, level: int, pivots: Array) -> None:
         assert isinstance(node.op, Solve)
         grid, along = self.grid, node.op.axis
@@ -30,7 +57,7 @@ class _Inspector(Interpreter):
                 column = ", ".join(str(cell.get(axis, ":")) for axis in range(grid.ndim))
                 raise ZeroPivotError(
                     f"the solve meets a zero pivot at level {level} of the column [{column}]. "
-                    "The state is as it was before this call.",
+                    + _UNCHANGED,
                     "make the diagonal dominant; the solver does not exchange rows.",
                     node.origin.at,
                 )
@@ -45,8 +72,7 @@ class Checked(Engine):
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:
         for done in range(steps):
             state = {static: self.to_host(self.storage(static)) for static in self._statics}
-            for kernel in kernel_calls(routine):
-                state = self._inspectors[kernel].call(state)
+            after_call(routine, self._inspectors, state)
             self._engine.run(routine, 1, None)
             if until is not None and self.storage(until):
                 return done + 1
@@ -66,6 +92,12 @@ class Checked(Engine):
 
     def assign(self, target: Any, data: Any) -> None:
         self._engine.assign(target, data)
+
+    def lend(self, static: Static, array: Any) -> bool:
+        return self._engine.lend(static, array)
+
+    def settle(self) -> None:
+        self._engine.settle()
 
     def wait(self) -> None:
         self._engine.wait()

@@ -12,15 +12,17 @@ from ..analysis.explain import explain_gpu
 from ..analysis.gpu_plan import GpuPlan
 from ..analysis.terms import Buffer
 from ..builder.errors import OutOfMemoryError
-from ..builder.kernels import Routine, kernel_calls
+from ..builder.kernels import Kernel, Loop, Routine, kernel_calls, loops_in
 from ..builder.operations import Array
 from ..builder.statics import Static
 from ..emit.cuda import FINISHERS, Launch, Launches, emit_cuda
+from ..emit.gpu_stage import entry_threads
 from . import device
-from .engine import Engine
+from .engine import Engine, exchange
 
 _CALLS, _STOPPED = 0, 1  # the first two words of the generated `Scalars`
 _DLPACK_ON_DEVICE = (2, 13)  # plain and managed CUDA memory
+_BATCH = 32  # launches between two looks at a flag
 _GRAPH_SIZES = (64, 32, 16, 8, 4)  # repeats
 
 
@@ -51,18 +53,19 @@ class Cuda(Engine):
         }
         self._partials = cupy.zeros(code.workspace, np.int64)
         for static in plan.program.statics:
-            if not static.axes:
+            if static.is_scalar:
                 self.storage(static)[...] = static.dtype.type(static.initial)
         launches = [x for each in code.launches.values() for x in each.before + each.after]
         self._prepared = {launch: self._prepare(launch) for launch in launches}
         self._count = self._module.get_function("om_count_call")
+        self._lent: dict[Buffer, Any] = {}
         self._recorder = cupy.cuda.Stream(non_blocking=True)  # the default one cannot be captured
         self._graphs: dict[tuple[_Work, int, tuple[int, ...]], tuple[Any, dict[Buffer, Any]]] = {}
 
     def _prepare(self, launch: Launch) -> tuple[Any, int, int, list[Any]]:
         """The kernel, its blocks and threads, and the arguments that follow its arrays."""
         extents, blocking = self._plan.grid.extents, launch.blocking
-        blocks, threads, sizes = 1, 1, [*extents, 1]
+        (blocks, threads), sizes = entry_threads(launch.stage), [*extents, 1]
         if blocking:
             blocks, threads = blocking.blocks(launch.stage, extents), blocking.size
             sizes[-1] = blocking.march
@@ -73,25 +76,75 @@ class Cuda(Engine):
         return self._module.get_function(launch.name), blocks, threads, arguments
 
     def storage(self, static: Static) -> Any:
-        return (self._arrays if static.axes else self._scalars)[Buffer.of(static)]
+        grid = self._plan.grid
+        found = (self._scalars if static.is_scalar else self._arrays)[Buffer.on(grid, static)]
+        return found.reshape(grid.tables[static]) if static.table else found
+
+    def lend(self, static: Static, array: Any) -> bool:
+        buffer = Buffer.on(self._plan.grid, static)
+        usable = isinstance(array, self._cupy.ndarray) and array.flags.c_contiguous
+        usable = usable and array.data.ptr % 16 == 0 and array.device.id == self._device.id
+        shape = buffer.shape(self._plan.grid.extents)
+        with self._on_device():
+            if usable:
+                self._arrays[buffer] = self._lent[buffer] = array.reshape(shape)
+            elif buffer in self._lent:
+                self._arrays[buffer] = self._cupy.zeros(shape, static.dtype)
+                del self._lent[buffer]
+        self._graphs.clear()
+        return bool(usable)
+
+    def settle(self) -> None:
+        arrays = self._arrays
+        with self._on_device():
+            for buffer, lent in self._lent.items():
+                if arrays[buffer] is not lent:
+                    holder = next(each for each, array in arrays.items() if array is lent)
+                    exchange(lent, arrays[buffer], both=holder.role != "spare")
+                    arrays[buffer], arrays[holder] = lent, arrays[buffer]
 
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:
-        start, singly = dict(self._arrays), _Work(routine, False, until)
         with self._on_device(), device.interrupts_deferred():
-            left = steps
-            if until is None and routine in self._plan.passes:
-                passes, left = divmod(steps, self._plan.passes[routine].steps)
-                self._repeat(_Work(routine, True, None), passes)
-            self._repeat(singly, left)
-            if until is None:
-                return steps
-            # Kernels launched after the last call did nothing, so their exchanges are undone.
-            made = int(self._words[_CALLS])
-            self._words[: _STOPPED + 1] = 0
-            if made < steps:
-                self._arrays = start
-                for launches in self._calls(singly) * made:
-                    self._swap(launches)
+            return self._run(routine, steps, until)
+
+    def _run(self, routine: Routine, steps: int, until: Static | None) -> int:
+        if not loops_in(routine):
+            return self._run_straight(routine, steps, until)
+        assert not isinstance(routine, Kernel)
+        for done in range(steps):
+            if isinstance(routine, Loop):
+                self._run_loop(routine)
+            else:
+                for call in routine.calls:
+                    self._run(call, 1, None)
+            if until is not None and self.storage(until):
+                return done + 1
+        return steps
+
+    def _run_loop(self, loop: Loop) -> None:
+        """The host must hear how many calls were made, to know which array holds what."""
+        left, (body,) = loop.steps, loop.calls
+        while left:
+            left -= self._run(body, min(left, _BATCH) if loop.until else left, loop.until)
+            if loop.until and self.storage(loop.until):
+                break
+
+    def _run_straight(self, routine: Routine, steps: int, until: Static | None) -> int:
+        start, singly = dict(self._arrays), _Work(routine, False, until)
+        left = steps
+        if until is None and routine in self._plan.passes:
+            passes, left = divmod(steps, self._plan.passes[routine].steps)
+            self._repeat(_Work(routine, True, None), passes)
+        self._repeat(singly, left)
+        if until is None:
+            return steps
+        # Kernels launched after the last call did nothing, so their exchanges are undone.
+        made = int(self._words[_CALLS])
+        self._words[: _STOPPED + 1] = 0
+        if made < steps:
+            self._arrays = start
+            for launches in self._calls(singly) * made:
+                self._swap(launches)
         return made
 
     def _calls(self, work: _Work) -> list[Launches]:
@@ -151,7 +204,7 @@ class Cuda(Engine):
 
     def batch(self, routine: Routine) -> int:
         fused = self._plan.passes.get(routine)
-        return 32 * (fused.steps if fused else 1)
+        return 1 if loops_in(routine) else _BATCH * (fused.steps if fused else 1)
 
     def to_host(self, stored: Any) -> Array:
         with self._on_device():
@@ -167,7 +220,9 @@ class Cuda(Engine):
 
     def assign(self, target: Any, data: Any) -> None:
         with self._on_device():
-            if not isinstance(data, self._cupy.ndarray):
+            if isinstance(target, np.ndarray):  # the caller's own
+                data = self._cupy.asnumpy(data)
+            elif not isinstance(data, self._cupy.ndarray):
                 data = self._cupy.asarray(data.astype(target.dtype))
             target[...] = data
 

@@ -43,5 +43,22 @@ class Engine(ABC):
         """Copies adopted data into some storage."""
         target[...] = data
 
+    def lend(self, static: Static, array: Any) -> bool:
+        """Lets the kernels work in the caller's array itself, if they can."""
+        return False
+
+    def settle(self) -> None:  # noqa: B027
+        """Moves the state back into any lent array that the kernels have swapped away."""
+
     def wait(self) -> None:  # noqa: B027
         """Returns when all calls so far have finished."""
+
+
+def exchange(lent: Any, other: Any, both: bool) -> None:
+    """Copies `other` into `lent`, and with `both` the reverse too, a slab at a time."""
+    step = max(len(lent) // 16, 1) if both else len(lent)
+    for slab in (slice(start, start + step) for start in range(0, len(lent), step)):
+        saved = lent[slab].copy() if both else None
+        lent[slab] = other[slab]
+        if both:
+            other[slab] = saved

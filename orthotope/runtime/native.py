@@ -19,13 +19,13 @@ from ..analysis.targets import Cpu
 from ..analysis.terms import Buffer
 from ..analysis.tiling import Tiling, choose_tilings
 from ..builder.errors import OutOfMemoryError
-from ..builder.kernels import Routine
+from ..builder.kernels import Routine, loops_in
 from ..builder.operations import Array
 from ..builder.statics import Static
 from ..emit.cpp import emit_cpp
 from .allocation import padded_zeros
 from .compiler import Compiler
-from .engine import Engine
+from .engine import Engine, exchange
 
 _BATCH_WORK = 10**9  # operations that take a few hundredths of a second
 _SOFT_PAUSE = 1
@@ -61,7 +61,7 @@ class Native(Engine):
         _survive_forks(library)
         touch = _typed(library.om_touch, None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
         for buffer, array in arrays.items():
-            for part in array if buffer.form.components else [array]:
+            for part in array if buffer.form.components and buffer.axes else [array]:
                 if plan.target.threads > 1 and part.nbytes > plan.target.private_cache:
                     touch(part.ctypes.data, len(part) * part.strides[0], plan.target.threads)
         create = _typed(library.om_create, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
@@ -73,21 +73,21 @@ class Native(Engine):
         self._entries = {
             routine: self._entry(routine, library[name]) for routine, name in code.entries.items()
         }
+        self._lent: dict[Buffer, int] = {}  # the addresses of the caller's arrays
         self._running = threading.Lock()
 
     def _initial_state(self, arrays: dict[Buffer, Array], scalars: list[Buffer]) -> Array:
         """The generated `State`."""
         fields, grid = self._fields, self._plan.grid
-        layout: list[Any] = [("extent", np.int64, (grid.ndim,))]
+        layout: list[Any] = [("extent", np.int64, (grid.ndim,)), ("listings", np.int64)]
         layout += [(fields[buffer], np.int64, (1 + buffer.rank,)) for buffer in arrays]
         layout += [(fields[buffer], buffer.form.dtype) for buffer in scalars]
         state = np.zeros((), np.dtype(layout, align=True))
         state["extent"] = grid.extents
         for buffer, array in arrays.items():
-            strides = [stride // array.itemsize for stride in array.strides]
-            state[fields[buffer]] = [array.ctypes.data, *strides]
+            state[fields[buffer]] = _described(array)
         for static in self._plan.program.statics:
-            if not static.axes:
+            if static.is_scalar:
                 state[fields[Buffer.of(static)]] = static.initial
         return state
 
@@ -100,8 +100,35 @@ class Native(Engine):
         return _Entry(typed, run, ctypes.c_void_p(run.ctypes.data), single, many, batch)
 
     def storage(self, static: Static) -> Array:
-        field: Array = self._state[self._fields[Buffer.of(static)]]
-        return self._arrays[int(field[0])] if static.axes else field
+        field: Array = self._state[self._fields[Buffer.on(self._plan.grid, static)]]
+        if static.is_scalar:
+            return field
+        array = self._arrays[int(field[0])]
+        return array.reshape(self._plan.grid.tables[static]) if static.table else array
+
+    def lend(self, static: Static, array: Any) -> bool:
+        buffer = Buffer.on(self._plan.grid, static)
+        usable = array.flags.c_contiguous and array.flags.aligned
+        with self._running:
+            if self._lent.pop(buffer, None) is not None or usable:
+                shape = buffer.shape(self._plan.grid.extents)
+                memory = array.reshape(shape) if usable else padded_zeros(shape, static.dtype, 0)
+                del self._arrays[int(self._state[self._fields[buffer]][0])]
+                self._arrays[memory.ctypes.data] = memory
+                self._state[self._fields[buffer]] = _described(memory)
+            if usable:
+                self._lent[buffer] = array.ctypes.data
+        return bool(usable)
+
+    def settle(self) -> None:
+        fields = {b: self._state[name] for b, name in self._fields.items() if self._lent and b.rank}
+        with self._running:
+            for buffer, address in self._lent.items():
+                if (own := fields[buffer])[0] != address:
+                    holder = next(each for each, field in fields.items() if field[0] == address)
+                    there, here = self._arrays[address], self._arrays[int(own[0])]
+                    exchange(there, here, both=holder.role != "spare")
+                    own[...], fields[holder][...] = _described(there), _described(here)
 
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:
         entry = self._entries[routine]
@@ -116,6 +143,8 @@ class Native(Engine):
         extents = self._plan.grid.extents
         stages = [stage for _, stage in self._plan.stages_of(routine)]
         work = 1000 + sum(operations(stage) * cell_count(stage, extents) for stage in stages)
+        work *= math.prod(max(loop.steps, 1) for loop in loops_in(routine))
+        per_pass = 1 if loops_in(routine) else per_pass
         return per_pass * math.ceil(_BATCH_WORK / (work * per_pass))
 
     def explain(self) -> str:
@@ -124,6 +153,11 @@ class Native(Engine):
             return str(many) + f"; for a single call, {single}" * (single != many)
 
         return explain(self._plan, schedule, self._scratch)
+
+
+def _described(array: Array) -> list[int]:
+    """The generated `Array`."""
+    return [array.ctypes.data, *(stride // array.itemsize for stride in array.strides)]
 
 
 def _typed(function: Any, result: Any, *arguments: Any) -> Any:

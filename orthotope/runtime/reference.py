@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,8 +13,8 @@ from ..analysis.boxes import Reach, here
 from ..analysis.grid import Grid
 from ..analysis.regions import losses, needs
 from ..builder import graph as ops
-from ..builder.graph import Graph, Node, Store
-from ..builder.kernels import Kernel, Program, Routine, kernel_calls
+from ..builder.graph import Graph, Node, Offset, Store
+from ..builder.kernels import Kernel, Program, Routine, kernels_run
 from ..builder.operations import OPERATIONS, Array, convert, evaluate, identity
 from ..builder.rules import Clamp, Dirichlet, Fixed, Mirror, Neumann, Sides, amount_of
 from ..builder.statics import Static
@@ -38,18 +39,21 @@ class Reference(Engine):
         return self._state[static]
 
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:
-        calls = kernel_calls(routine)
         for done in range(steps):
-            state = self._state
-            for kernel in calls:
-                state = self._kernels[kernel].call(state)
-            self._state = state
-            if until is not None and state[until]:
+            self._state = after_call(routine, self._kernels, self._state)
+            if until is not None and self._state[until]:
                 return done + 1
         return steps
 
     def explain(self) -> str:
         return f"The numpy back end runs each graph as written, node by node.\n\n{self.source}"
+
+
+def after_call(routine: Routine, kernels: Mapping[Kernel, Interpreter], before: State) -> State:
+    state = dict(before)
+    for kernel in kernels_run(routine, state.__getitem__):
+        state |= kernels[kernel].call(state)
+    return state
 
 
 def _listing(kernel: Kernel) -> str:
@@ -59,9 +63,9 @@ def _listing(kernel: Kernel) -> str:
 class Interpreter:
     """Evaluates one graph with whole arrays.
 
-    Every value has a first dimension for components and then one for each axis, of length 1 where
-    it does not vary. It covers the cells at which it is needed, which on a filled or open axis
-    may lie outside the allocation.
+    Every value has a first dimension, for components or the entries of a row, and then one for
+    each axis, of length 1 where it does not vary. It covers the cells at which it is needed, which
+    on a filled or open axis may lie outside the allocation.
     """
 
     def __init__(self, graph: Graph, grid: Grid) -> None:
@@ -71,7 +75,7 @@ class Interpreter:
         self.needed = needs(graph, self.filled, grid.axes("open"))
         self.lost = losses(graph, grid.axes("open"))
         self.uses = Counter(arg for node in graph.nodes for arg in node.args)
-        self.uses.update(value for store in graph.stores for value in store.values)
+        self.uses.update(value for store in graph.stores for value in store.roots)
 
     def call(self, state: State) -> State:
         values: dict[Node, Array] = {}
@@ -86,7 +90,10 @@ class Interpreter:
                         del values[arg]
         written = {store.static: state[store.static].copy() for store in self.graph.stores}
         for store in self.graph.stores:
-            self._commit(store, values, self._spread(store.static, written[store.static]))
+            if store.static.table:
+                self._write_table(store, values, written[store.static])
+            else:
+                self._commit(store, values, self._spread(store.static, written[store.static]))
         return state | written
 
     def _evaluate(self, node: Node, values: dict[Node, Array], state: State) -> Array:
@@ -107,9 +114,19 @@ class Interpreter:
             case ops.Fill():
                 inside = tuple((0, 0) if a in self.filled else reach[a] for a in range(ndim))
                 return self._padded(node, operand(node.args[0], inside), state, self.filled)
+            case ops.Length() as length:
+                return np.full((1,) * (ndim + 1), self.grid.length(length), node.dtype)
+            case ops.Entry(length):
+                return _along(np.arange(self.grid.length(length)), -1, ndim)
+            case ops.Sample():
+                return self._sample(node, *(operand(arg, here(ndim)) for arg in node.args))
+            case ops.Scatter(offsets):
+                return self._scatter(node, offsets, [operand(arg) for arg in node.args])
             case ops.Scan(axis) | ops.Solve(axis):
                 column = tuple((0, 0) if a == axis else reach[a] for a in range(ndim))
-                return self._along_columns(node, axis, [operand(a, column) for a in node.args])
+                return self._along_columns(
+                    node, axis, [operand(a, column) for a in node.args], state
+                )
             case ops.Shift() as shift:
                 offset = shift.offset(ndim)
                 source = tuple((a - n, b - n) for (a, b), n in zip(reach, offset, strict=True))
@@ -121,9 +138,69 @@ class Interpreter:
                 along = reduce.along(ndim)
                 kept = tuple((0, 0) if a in along else reach[a] for a in range(ndim))
                 return self._reduce(reduce, node.args[0], operand(node.args[0], kept))
-        return _elementwise(node, [operand(arg) for arg in node.args])
+        return self._elementwise(node, [operand(arg) for arg in node.args], state)
 
-    def _along_columns(self, node: Node, axis: int, operands: list[Array]) -> Array:
+    def _elementwise(self, node: Node, operands: list[Array], state: State) -> Array:
+        match node.op:
+            case ops.Apply(name):
+                return evaluate(name, *operands)
+            case ops.Cast():
+                return convert(operands[0], node.dtype)
+            case ops.Component(number):
+                return operands[0][number : number + 1]
+            case ops.Take(table):
+                sizes = state[table].shape
+                self.check_indices(node, operands, sizes)
+                return np.asarray(state[table][tuple(map(_clipped, operands, sizes))])
+        assert isinstance(node.op, ops.Hint)
+        return operands[0]
+
+    def _sample(self, node: Node, value: Array, *point: Array) -> Array:
+        grid = self.grid
+        self.check_indices(node, point, grid.shape)
+        cell = (
+            _clipped(x, n) + m[0] for x, n, m in zip(point, grid.shape, grid.margins, strict=True)
+        )
+        return np.asarray(np.broadcast_to(value[0], grid.extents)[tuple(cell)])
+
+    def _scatter(self, node: Node, offsets: Sequence[Offset], operands: list[Array]) -> Array:
+        grid, ndim = self.grid, self.grid.ndim
+        self.check_indices(node, operands[:ndim], grid.shape)
+        rows = np.broadcast_arrays(*(each.ravel() for each in operands))
+        point, amounts = np.stack(rows[:ndim], axis=1), np.stack(rows[ndim:], axis=1)
+        cells = point[:, None] + np.array(offsets) + [lower for lower, _ in grid.margins]
+        cells = np.where([axis in self.ended for axis in range(ndim)], cells, cells % grid.extents)
+        own_inside: Array = ((point >= 0) & (point < grid.shape))[:, None]
+        counts = np.all(own_inside & (cells >= 0) & (cells < grid.extents), axis=2)
+        field = np.zeros(grid.extents, node.dtype)
+        np.add.at(field, tuple(cells[counts].T), amounts[counts])
+        for axis in self.ended:
+            wanted = self._cells(axis, self.needed[node])
+            inside = _along((wanted >= 0) & (wanted < grid.extents[axis]), axis, ndim)[0]
+            field = np.where(
+                inside, field.take(wanted, axis, mode="clip"), np.zeros((), node.dtype)
+            )
+        return field[None]
+
+    def _write_table(self, store: Store, values: dict[Node, Array], table: Array) -> None:
+        index = tuple(values[node].item() for node in store.index)
+        if all(0 <= k < size for k, size in zip(index, table.shape, strict=False)):
+            table[(*index, ...)] = values[store.values[0]].squeeze()
+        else:
+            self.check_store(store, index)
+
+    # Hooks for `check=True`.
+
+    def check_indices(self, node: Node, indices: Sequence[Array], sizes: Sequence[int]) -> None:
+        pass
+
+    def check_store(self, store: Store, index: tuple[int, ...]) -> None:
+        pass
+
+    def check_pivots(self, node: Node, level: int, pivots: Array) -> None:
+        pass
+
+    def _along_columns(self, node: Node, axis: int, operands: list[Array], state: State) -> Array:
         size, interior = self.grid.shape[axis], self._interior(axis)
         levels = []
         for value in (np.moveaxis(each, axis + 1, 0) for each in operands):
@@ -131,7 +208,7 @@ class Interpreter:
         levels = [value[interior] for value in levels]
         cells = self._cells(axis, self.needed[node]) - interior.start
         if isinstance(node.op, ops.Scan):
-            result = columns.scan(node, levels, size, _elementwise)
+            result = columns.scan(node, levels, size, partial(self._elementwise, state=state))
             cells += not node.op.reverse
         else:
             solve = columns.thomas if axis in self.ended else columns.periodic
@@ -139,9 +216,6 @@ class Interpreter:
             result = solve(lower, diagonal, upper, rhs, partial(self.check_pivots, node))
         extended: Array = result.take(cells, 0, mode="clip")
         return np.moveaxis(extended, 0, axis + 1)
-
-    def check_pivots(self, node: Node, level: int, pivots: Array) -> None:
-        """A hook for `check=True`."""
 
     def _cells(self, axis: int, reach: Reach) -> Array:
         low, high = reach[axis]
@@ -172,6 +246,9 @@ class Interpreter:
             shape = list(value.shape)
             shape[axis + 1] = self.grid.extents[axis]
             counted = self._interior(axis) if reduce.interior else self._valid(node, axis)
+            if reduce.level is not None:
+                level = counted.start + reduce.level % self.grid.shape[axis]
+                counted = slice(level, level + 1)
             value = _cut(np.broadcast_to(value, shape), axis, counted)
         ufunc: Any = OPERATIONS[reduce.combine].evaluate
         result: Array = ufunc.reduce(
@@ -234,16 +311,8 @@ class Interpreter:
             cells[tuple(index)] = value[tuple(index)]
 
 
-def _elementwise(node: Node, operands: list[Array]) -> Array:
-    match node.op:
-        case ops.Apply(name):
-            return evaluate(name, *operands)
-        case ops.Cast():
-            return convert(operands[0], node.dtype)
-        case ops.Component(number):
-            return operands[0][number : number + 1]
-    assert isinstance(node.op, ops.Hint)
-    return operands[0]
+def _clipped(index: Array, size: int) -> Array:
+    return np.clip(index, 0, size - 1)
 
 
 def _along(line: Array, axis: int, ndim: int) -> Array:

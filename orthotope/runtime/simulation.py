@@ -11,11 +11,12 @@ import numpy as np
 from ..analysis.grid import Grid
 from ..analysis.regions import Margins
 from ..builder.arguments import whole_number
-from ..builder.dtypes import BOOL, kind, rounded
+from ..builder.dtypes import kind, rounded
 from ..builder.errors import UnknownNameError, WrongTypeError, WrongValueError
 from ..builder.graph import Store
-from ..builder.kernels import Kernel, Program, Routine, Sequence, kernel_calls
-from ..builder.statics import Static, check_owner
+from ..builder.kernels import Program, Routine, kernel_calls
+from ..builder.statics import Static, as_flag, check_owner, find_static
+from .binding import Bindings
 from .engine import Engine
 
 _BATCH_SECONDS = 0.1  # how long Ctrl-C and the progress bar may have to wait
@@ -27,6 +28,7 @@ class Simulation:
     def __init__(self, program: Program, grid: Grid, engine: Engine) -> None:
         self._program, self._grid, self._engine = program, grid, engine
         self._statics = {static.name: static for static in program.statics}
+        self._bindings = Bindings(program, grid, engine)
         self._routines = {routine.name: routine for routine in program.routines}
 
     @property
@@ -71,15 +73,16 @@ class Simulation:
             steps = whole_number(steps, "steps", least=0)
         elif until is None:
             steps = 1
-        if steps == 1 and until is None and not progress:
+        if steps == 1 and until is None and not progress and not self._bindings.arrays:
             return self._engine.run(routine, 1, None)
         flag = None if until is None else self._flag(until, routine, endless=steps is None)
-        if not progress:
-            return self._run_in_batches(routine, steps, flag, None)
-        from tqdm.auto import tqdm
+        with self._bindings.running(routine):
+            if not progress:
+                return self._run_in_batches(routine, steps, flag, None)
+            from tqdm.auto import tqdm
 
-        with tqdm(total=steps, desc=routine.name, unit=" steps") as bar:
-            return self._run_in_batches(routine, steps, flag, bar)
+            with tqdm(total=steps, desc=routine.name, unit=" steps") as bar:
+                return self._run_in_batches(routine, steps, flag, bar)
 
     def _run_in_batches(
         self, routine: Routine, steps: int | None, flag: Static | None, bar: Any
@@ -110,6 +113,10 @@ class Simulation:
         """Assigns to the interior, or to the whole allocation, with NumPy's broadcasting."""
         static = self._static(name)
         target = self._cells(static, margins)
+        if not getattr(target.flags, "writeable", True):
+            raise WrongValueError(
+                f"{static.name!r} is bound to a read-only array.", "bind another."
+            )
         data = self._assignable(static, x)
         try:
             matches = np.broadcast_shapes(data.shape, target.shape) == target.shape
@@ -128,6 +135,10 @@ class Simulation:
         """The interior itself: a writable NumPy or CuPy array, good until the next `run`."""
         return self._cells(self._static(name), margins=False)
 
+    def bind(self, name: str | Static, array: Any) -> None:
+        """Makes a NumPy or DLPack array the storage: each `run` starts from it, and ends in it."""
+        self._bindings.bind(self._static(name), array)
+
     def __getitem__(self, name: str | Static) -> Any:
         return self.read(name)
 
@@ -143,7 +154,7 @@ class Simulation:
         return f"<simulation of {self._program.owner.name!r} on {size} cells, {self.backend}>"
 
     def _cells(self, static: Static, margins: bool) -> Any:
-        storage, grid = self._engine.storage(static), self._grid
+        storage, grid = self._bindings.storage(static), self._grid
         if margins or not static.axes:
             return storage
         spans = (grid.interior(axis).at(grid.extents[axis]) for axis in static.axes)
@@ -170,15 +181,10 @@ class Simulation:
         return data
 
     def _static(self, key: object) -> Static:
-        name = key.name if isinstance(key, Static) else key
-        if isinstance(key, Static):
-            check_owner(key.owner, self._program.owner, f"the static {name!r}")
-        if not isinstance(name, str) or name not in self._statics:
-            raise UnknownNameError.among("static", name, self._statics)
-        return self._statics[name]
+        return find_static(key, self._statics, self._program.owner)
 
     def _routine(self, key: object) -> Routine:
-        if isinstance(key, Kernel | Sequence):
+        if isinstance(key, Routine):
             check_owner(key.owner, self._program.owner, f"the kernel {key.name!r}")
             key = key.name
         if not isinstance(key, str) or key not in self._routines:
@@ -186,12 +192,7 @@ class Simulation:
         return self._routines[key]
 
     def _flag(self, until: object, routine: Routine, endless: bool) -> Static:
-        flag = self._static(until) if isinstance(until, str | Static) else None
-        if flag is None or flag.axes or flag.dtype != BOOL:
-            raise WrongTypeError(
-                f"until needs a bool scalar, and {flag.name if flag else until!r} is not one.",
-                'declare m.scalar("done", "bool"), and store the condition in it.',
-            )
+        flag = as_flag(self._static(until) if isinstance(until, str | Static) else until)
         stores: list[Store] = [s for call in kernel_calls(routine) for s in call.graph.stores]
         if endless and all(store.static is not flag for store in stores) and not self[flag]:
             raise WrongValueError(

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -32,6 +33,15 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def astype(self, dtype):
         return _on_device(self._cells.astype(dtype))
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=address(self))
+
+    device = SimpleNamespace(id=0)
+
+    def copy(self):
+        return _on_device(self._cells)
 
     def __len__(self):
         return len(self._cells)

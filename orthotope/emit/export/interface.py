@@ -113,7 +113,7 @@ def describe(plan: Plan, language: str) -> Interface:
     variables, routines = [], []
     for thing, name, fortran in zip(things, names, fortran_names(names), strict=True):
         if isinstance(thing, Static):
-            spelled = thing.name, name, fortran, inner[Buffer.of(thing)], thing.at
+            spelled = thing.name, name, fortran, inner[Buffer.on(grid, thing)], thing.at
             variables.append(Variable(*spelled, thing))
         else:
             assert isinstance(thing, Routine)

@@ -10,6 +10,7 @@ from ...builder.kernels import Routine, kernel_calls
 from .. import loops as ir
 from .. import printer
 from ..cuda import FINISHERS, CudaModule, Launch
+from ..gpu_stage import entry_threads
 from ..memory import extent, length
 
 _DEVICE = ir.Name("device")
@@ -59,7 +60,7 @@ def _launch(module: CudaModule, launch: Launch) -> ir.Statement:
     start, kernel = ir.Member(_DEVICE, "launch"), ir.Symbol(launch.name)
     if launch.finishes:
         return ir.Do(ir.call(start, kernel, 1, FINISHERS, *_SHARED, _PARTIALS))
-    shape = (_blocks(launch, blocking), blocking.size) if blocking else (1, 1)
+    shape = (_blocks(launch, blocking), blocking.size) if blocking else entry_threads(launch.stage)
     arrays = (_array(module.names[buffer]) for buffer in launch.arrays)
     march = blocking.march if blocking else 1
     return ir.Do(ir.call(start, kernel, *shape, *arrays, *_SHARED, *extents, march))

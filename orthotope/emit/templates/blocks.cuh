@@ -158,6 +158,38 @@ struct CyclicReduction {
   }
 };
 
+template <Index copies, class State>
+OM_INLINE Index copy_number(const State&) { return 0; }
+
+// Scattered amounts, which one block lists. Each cell has its own chain, in no fixed order.
+template <class T, int D, Index cells, Index buckets>
+struct Points {
+  Listing<T, D, cells, buckets> list;
+
+  OM_INLINE Points(const i64* memory) : list{const_cast<i64*>(memory)} {}
+  OM_INLINE void clear() const {
+    for (Index k = threadIdx.x; k < buckets; k += blockDim.x) list.memory[k] = 0;
+    __syncthreads();
+  }
+  OM_INLINE void put(Index number, const i64 (&cell)[D], T amount) const {
+    list.fill(number + 1, cell, amount);
+    const auto head = reinterpret_cast<unsigned long long*>(&list.head(cell, D));
+    list.next(number + 1) = i64(atomicExch(head, (unsigned long long)(number + 1)));
+  }
+  OM_INLINE T at(const i64 (&cell)[D]) const {
+    T sum = 0;
+    for (i64 first = list.head(cell, D), done = 0; first;) {
+      i64 least = 0;  // the earliest that has not been added
+      for (i64 k = first; k; k = list.next(k)) {
+        if (k > done && (!least || k < least) && list.lies_at(k, cell, D)) least = k;
+      }
+      if (!least) break;
+      sum = add(sum, list.amount(done = least));
+    }
+    return sum;
+  }
+};
+
 struct Add {
   template <class T>
   OM_INLINE T operator()(T a, T b) const { return add(a, b); }

@@ -127,3 +127,33 @@ OM_INLINE T ruled(T value, Index i, Index n, Lower lower, Upper upper) {
   if (!OM_LIKELY(-n < i && i < 2 * n - 1)) return ruled_again(value, i, n, lower, upper);
   return i < 0 ? lower(value, -i) : i < n ? value : upper(value, i - n + 1);
 }
+
+// Cells with amounts, in a hash table of chains. Zero ends a chain, so numbers start from 1.
+template <class T, int D, Index cells, Index buckets>
+struct Listing {
+  using Cell = i64[D];
+  i64* memory;
+
+  OM_INLINE i64& head(const Cell& cell, int axes) const {
+    u32 hash = 0;
+    for (int a = 0; a < D - 1; ++a) hash = (hash + u32(cell[a])) * 0x9E3779B1u;
+    return memory[((hash >> 8) + (axes == D ? u32(cell[D - 1]) : 0)) & (buckets - 1)];
+  }
+  OM_INLINE i64* record(i64 number) const { return memory + buckets + (number - 1) * (2 + D); }
+  OM_INLINE i64& next(i64 number) const { return record(number)[0]; }
+  OM_INLINE i64 place(i64 number, int axis) const { return record(number)[2 + axis]; }
+  OM_INLINE T amount(i64 number) const {
+    T value;
+    memcpy(&value, record(number) + 1, sizeof value);
+    return value;
+  }
+  OM_INLINE bool lies_at(i64 number, const Cell& cell, int axes) const {
+    bool same = true;
+    for (int a = 0; a < axes; ++a) same &= place(number, a) == cell[a];
+    return same;
+  }
+  OM_INLINE void fill(i64 number, const Cell& cell, T value) const {
+    memcpy(record(number) + 1, &value, sizeof value);
+    for (int a = 0; a < D; ++a) record(number)[2 + a] = cell[a];
+  }
+};

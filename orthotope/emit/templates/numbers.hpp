@@ -167,6 +167,20 @@ OM_INLINE T right_shift(T a, T bits) {
   return wrapping(bits) < 8 * sizeof(T) ? T(a >> bits) : T(-is_negative(a));
 }
 
+// The first two words of Philox-4x32-10, by Salmon, Moraes, Dror and Shaw.
+OM_INLINE u64 philox(u64 low, u64 high, u64 key) {
+  u32 a = u32(low), b = u32(low >> 32), c = u32(high), d = u32(high >> 32);
+  u32 k0 = u32(key), k1 = u32(key >> 32);
+#if defined(__GNUC__) && !defined(__CUDACC__)
+  #pragma GCC unroll 10
+#endif
+  for (int round = 0; round < 10; ++round, k0 += 0x9E3779B9u, k1 += 0xBB67AE85u) {
+    const u64 p = u64(a) * 0xD2511F53u, q = u64(c) * 0xCD9E8D57u;
+    a = u32(q >> 32) ^ b ^ k0, b = u32(q), c = u32(p >> 32) ^ d ^ k1, d = u32(p);
+  }
+  return a | u64(b) << 32;
+}
+
 // From a float to an integer. Beyond its range comes the nearest end, and NaN gives 0.
 template <class T, class Float>
 OM_INLINE T saturate(Float x) {

@@ -105,8 +105,15 @@ class Pipeline {
 
   OM_INLINE void submit(const Stage& stage, const State& state) {
     if (tiling.depth == 1) return run_alone(stage, state, 0);
-    jobs_[depth_++] = {stage, state};
-    if (depth_ >= minimum(tiling.depth, deepest)) finish();
+    jobs_[count_++] = {stage, state, depth_++};
+    if (depth_ >= tiling.depth || count_ == deepest) finish();
+  }
+
+  // A stage that reads the grid at a few points. If it `rides`, it shares the next one's tiles.
+  OM_INLINE void sample(const Stage& stage, const State& state, bool rides) {
+    if (count_ + 1 == deepest) finish();
+    if (count_ == 0) return stage.run(state, stage.domain, *workers.first);
+    jobs_[count_++] = {stage, state, rides ? depth_ : depth_++};
   }
 
   // `undivided` has a bit for each axis that threads must not share.
@@ -118,18 +125,19 @@ class Pipeline {
       const FloatMode<State::flushes_subnormals> mode;
       return stage.run(state, stage.domain, *workers.first);
     }
-    jobs_[depth_++] = {stage, state};
+    jobs_[count_++] = {stage, state, depth_++};
     pass(undivided);
   }
 
   OM_INLINE void finish() {
-    if (depth_ > 0) pass(0);
+    if (count_ > 0) pass(0);
   }
 
  private:
   struct Job {
     Stage stage;
     State state;  // the pointers and scalars of the moment when it was submitted
+    Index level;  // how many times its tiles lean back
   };
 
   struct alignas(64) Line {
@@ -138,7 +146,7 @@ class Pipeline {
 
   Line* columns_;
   Job jobs_[deepest];
-  Index depth_ = 0;
+  Index count_ = 0, depth_ = 0;  // jobs, and levels
   bool in_turn_;
   Index next_piece_[D + 1];  // for each phase
   Slicing axes_[D];
@@ -153,7 +161,8 @@ class Pipeline {
   OM_COLD void pass(unsigned undivided) {
     Index amount = 0;
     in_turn_ = false;
-    for (Index k = 0; k < depth_; ++k) {
+    depth_ = jobs_[count_ - 1].level + 1;
+    for (Index k = 0; k < count_; ++k) {
       amount += work(jobs_[k].stage);
       in_turn_ |= jobs_[k].stage.has_totals;
     }
@@ -168,7 +177,7 @@ class Pipeline {
       #pragma omp for schedule(static, 1)
       for (int thread = 0; thread < threads; ++thread) do_share(phase, thread, threads);
     }
-    depth_ = 0;
+    count_ = depth_ = 0;
   }
 
   // A phase has the pieces that are triangles along so many axes. They are dealt out in turn,
@@ -201,7 +210,7 @@ class Pipeline {
     int fast = 0, slow = D;
     for (int a = 0; a < D; ++a) {
       Index radius = 0;
-      for (Index k = 0; k < depth; ++k) radius = maximum(radius, jobs_[k].stage.radius[a]);
+      for (Index k = 0; k < count_; ++k) radius = maximum(radius, jobs_[k].stage.radius[a]);
       order_[radius > 0 ? fast++ : --slow] = a;
       Slicing& axis = axes_[a];
       axis.cells = depth > 1 ? Range{0, jobs_[0].state.extent[a]} : jobs_[0].stage.domain[a];
@@ -238,13 +247,13 @@ class Pipeline {
       stop[a] = axes_[a].at(piece[a], last).hi + last * axes_[a].skew;
     }
     for (int turned = 0; turned < D;) {
-      for (Index stage = 0; stage <= last; ++stage) {
+      for (const Job* job = jobs_; job < jobs_ + count_; ++job) {
         Box box;
         for (int a = 0; a < D; ++a) {
-          const Index lo = corner[a] - stage * axes_[a].skew;
-          box[a] = axes_[a].at(piece[a], stage) & Range{lo, lo + axes_[a].tile};
+          const Index lo = corner[a] - job->level * axes_[a].skew;
+          box[a] = axes_[a].at(piece[a], job->level) & Range{lo, lo + axes_[a].tile};
         }
-        run(jobs_[stage], box, 0, worker);
+        run(*job, box, 0, worker);
       }
       for (turned = 0; turned < D; ++turned) {
         const int a = order_[turned];

@@ -195,3 +195,47 @@ struct Columns {
     }
   }
 };
+
+// Each call lists its points in memory of its own, since earlier ones may still wait for a pass.
+template <Index copies, class State>
+OM_INLINE Index copy_number(const State& state) { return state.listings % copies; }
+
+// Scattered amounts. The points of a row share a chain.
+template <class T, int D, Index cells, Index buckets>
+struct Points {
+  using Cell = i64[D];
+  Listing<T, D, cells, buckets> list;
+
+  void clear() const { memset(list.memory, 0, buckets * sizeof(i64)); }
+  void put(Index number, const Cell& cell, T amount) const {
+    list.fill(number + 1, cell, amount);
+    list.next(number + 1) = list.head(cell, D - 1);
+    list.head(cell, D - 1) = number + 1;
+  }
+  T at(const Cell& cell) const {
+    T sum = 0;
+    for (i64 k = list.head(cell, D - 1); k; k = list.next(k)) {
+      if (list.lies_at(k, cell, D)) sum = add(sum, list.amount(k));
+    }
+    return sum;
+  }
+
+  // `range` of the row through `cell`, which repeats after `period` if that is not zero.
+  // Most rows have no point, and share one row of zeros.
+  template <class Stored, size_t room>
+  const Stored* row(const Cell& cell, Range range, Index period, Stored (&memory)[room]) const {
+    alignas(64) static const Stored zeros[room] = {};
+    const Index start = range.lo & -Index(64 / sizeof(Stored));
+    Stored* sums = nullptr;
+    for (i64 k = list.head(cell, D - 1); k; k = list.next(k)) {
+      if (!list.lies_at(k, cell, D - 1)) continue;
+      if (!sums) sums = static_cast<Stored*>(memset(memory, 0, sizeof memory));
+      Index i = list.place(k, D - 1);
+      if (period) i = range.lo + wrap(i - range.lo, period);
+      for (; range.contains(i); i = period ? i + period : range.hi) {
+        sums[i - start] = add(T(sums[i - start]), list.amount(k));
+      }
+    }
+    return from(sums ? sums : zeros, start);
+  }
+};

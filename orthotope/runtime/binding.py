@@ -1,0 +1,102 @@
+"""The caller's arrays as storage."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ..analysis.grid import Grid
+from ..builder.errors import WrongTypeError, WrongValueError
+from ..builder.kernels import Program, Routine, kernel_calls
+from ..builder.statics import Static
+from .engine import Engine
+
+
+class Bindings:
+    """An array that the kernels cannot use as it lies is copied in before a run, and out after."""
+
+    def __init__(self, program: Program, grid: Grid, engine: Engine) -> None:
+        self._grid, self._engine = grid, engine
+        self._statics = [static for static in program.statics if not static.is_scalar]
+        self._written = {s.static for kernel in program.kernels for s in kernel.graph.stores}
+        self.arrays: dict[Static, Any] = {}
+        self._copied: set[Static] = set()
+
+    def bind(self, static: Static, given: Any) -> None:
+        array, shape = self._viewed(given, static), self._grid.allocation(static)
+        if static.is_scalar:
+            raise WrongTypeError(f"{static.name!r} is a scalar.", "assign to it instead.")
+        if array.dtype != static.dtype:
+            raise WrongTypeError(
+                f"{array.dtype} memory cannot hold the {static.dtype} {static.name!r}.",
+                "bind an array of that very type, or assign, which converts.",
+            )
+        if array.shape != shape:
+            raise WrongValueError(
+                f"{static.name!r} needs an array of shape {shape}, not {array.shape}.",
+                "include the margins of open axes, and put components first.",
+            )
+        if not (array.flags.c_contiguous or array.flags.f_contiguous):
+            raise WrongValueError(
+                f"the array for {static.name!r} is in neither C nor Fortran order.",
+                "bind a contiguous array, not a slice of one.",
+            )
+        if static in self._written and not getattr(array.flags, "writeable", True):
+            raise WrongValueError(
+                f"the array for {static.name!r} is read-only, but a kernel stores to it.",
+                "bind a writable array.",
+            )
+        for other in (each for each in self._statics if each is not static):
+            if any(
+                _overlap(array, each) for each in (self.storage(other), self._engine.storage(other))
+            ):
+                raise WrongValueError(
+                    f"the array for {static.name!r} overlaps the storage of {other.name!r}.",
+                    "give each static its own memory.",
+                )
+        self.arrays[static] = array
+        (self._copied.discard if self._engine.lend(static, array) else self._copied.add)(static)
+
+    def _viewed(self, given: Any, static: Static) -> Any:
+        try:
+            if isinstance(given, np.ndarray):
+                return np.asarray(given)
+            if given.__dlpack_device__()[0] == 1:  # the host
+                return np.from_dlpack(given)
+            if self._engine.name == "cuda":
+                return self._engine.adopt(given)
+        except (AttributeError, BufferError, TypeError, RuntimeError) as error:
+            cause = f"{type(given).__name__} cannot be bound to {static.name!r}: {error}."
+            raise WrongTypeError(cause, "pass a NumPy array, or one that has __dlpack__.") from None
+        raise WrongValueError(
+            f"the array for {static.name!r} is on a device.", 'build with backend="cuda".'
+        )
+
+    def storage(self, static: Static) -> Any:
+        return self.arrays[static] if static in self.arrays else self._engine.storage(static)
+
+    @contextmanager
+    def running(self, routine: Routine) -> Iterator[None]:
+        engine = self._engine
+        for static in self._copied:
+            engine.assign(engine.storage(static), self.arrays[static])
+        try:
+            yield
+        finally:
+            engine.settle()
+            for static in self._copied:
+                if any(s.static is static for k in kernel_calls(routine) for s in k.graph.stores):
+                    engine.assign(self.arrays[static], engine.storage(static))
+
+
+def _overlap(one: Any, other: Any) -> bool:
+    if isinstance(one, np.ndarray) != isinstance(other, np.ndarray):
+        return False
+    if isinstance(one, np.ndarray):
+        return bool(np.may_share_memory(one, other))
+    return bool(
+        one.data.ptr < other.data.ptr + other.nbytes and other.data.ptr < one.data.ptr + one.nbytes
+    )
