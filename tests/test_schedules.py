@@ -76,6 +76,22 @@ def test_explicit_vectors_give_numpys_bits_for_every_length_of_row(compiler, dty
     )
 
 
+def test_rows_may_start_anywhere_in_a_cache_line(tiny_caches):
+    m = om.Machine("Skewed", 2)
+    u, v, w = (m.array(name, "float32") for name in "uvw")
+    m.kernel(lambda b: b.store(v, b.load(u)[0, 3] - b.load(u)[0, -1]), name="write")
+    m.kernel(lambda b: b.store(w, b.load(w) + b.load(v)), name="update")
+    sim = m.build((300, 208), "cyclic", schedule=om.Schedule(tile=(64, 208)))
+    sim["u"] = data = np.random.default_rng(0).random(sim.shape, "float32")
+    for start in range(16):
+        arrays = np.ones((2, 300 * 208 + 16), "float32")[:, start : start + 300 * 208]
+        for name, array in zip("vw", arrays, strict=True):
+            sim.bind(name, array.reshape(sim.shape))
+        sim.run("write")
+        sim.run("update")
+        np.testing.assert_array_equal(sim["w"], 1 + (np.roll(data, -3, 1) - np.roll(data, 1, 1)))
+
+
 @pytest.mark.parametrize("in_place", [True, False])
 @pytest.mark.parametrize("shape", [(300, 1024), (301, 1021)])
 def test_the_default_schedule_of_a_grid_beyond_the_caches(tiny_caches, shape, in_place):

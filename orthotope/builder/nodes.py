@@ -46,8 +46,8 @@ def derived(
     carried = any(arg.carried for arg in args)
     if carried and not isinstance(op, Elementwise):
         raise WrongValueError(
-            f"the carry of a scan cannot take part in a {op.__class__.__name__.lower()}: it is known "
-            "only in the present cell, one level at a time.",
+            f"the carry of a scan cannot take part in a {op.__class__.__name__.lower()}: it is "
+            "known only in the present cell, one level at a time.",
             "shift or reduce the scan's inputs or its result. To look two levels back, carry both.",
         )
     owners = [arg.owner for arg in args if arg.owner is not None]

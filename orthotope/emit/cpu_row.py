@@ -64,6 +64,8 @@ class _Row:
         self.lanes, self.zero = lanes(work.stage, group), (0,) * len(group.reach)
         inputs = set(map(work.kernel.home, work.stage.reads))
         self.overwrites = any(work.kernel.home(each.buffer) in inputs for each in group.outputs)
+        # The caller's arrays may start anywhere. With no scratch rows, vectors follow this one.
+        self.aligned: ir.Name | None = None
         self.before: list[ir.Statement] = []
         self.per_span: list[ir.Statement] = []
         self.after: list[ir.Statement] = []
@@ -93,8 +95,9 @@ class _Row:
             needed = grown(whole_row, group.reach[self.inner])
             origin = ir.plus(lo(whole_row), first_vector(self.stage, group))
             whole_row = ir.call(f"om::in_vectors<{self.lanes}>", needed, origin)
-        loop = self._loop(_SPAN if self.overhanging else _ROW, body)
-        if self.overhanging:
+        is_cut = bool(self.overhanging or self.aligned)
+        loop = self._loop(_SPAN if is_cut else _ROW, body)
+        if is_cut:
             loop = ir.Each("const Range", _SPAN, self._spans(), [*self.per_span, loop])
         return [ir.Let("const Range", _ROW, whole_row), *self.before, *per_row, loop, *self.after]
 
@@ -104,7 +107,9 @@ class _Row:
             for span, reaches in self.overhanging.items()
             for low, high in hull(reaches)
         ]
-        return ir.call(f"om::Spans<{self.lanes}>", _ROW, reduce(partial(ir.Infix, "&"), direct))
+        start = ir.call("om::line_start", self.aligned) if self.aligned else lo(_ROW)
+        common = reduce(partial(ir.Infix, "&"), direct or [_ROW])
+        return ir.call(f"om::Spans<{self.lanes}>", _ROW, common, start)
 
     def _loop(self, range_: ir.Expr, body: list[ir.Statement]) -> ir.Statement:
         if self.pack is None:
@@ -117,6 +122,8 @@ class _Row:
         """To the row of an output's array, or else to scratch memory."""
         if self.pack is None:
             return ir.Assign(ir.Subscript(row, index(self.inner)), value)
+        if output and not self.stage.rings and self.stage.sweep is None:
+            self.aligned = self.aligned or row
         if self.overwrites:
             return _at("update", row, value)
         if (
@@ -125,10 +132,14 @@ class _Row:
             or (output.valid[self.inner] or WHOLE) != WHOLE
         ):
             return _at("store", row, value)
-        tests: list[ir.Expr] = [ir.Member(WORKER, "bypass"), ir.call("om::fills_lines", row, _ROW)]
+        range_, scope = (_SPAN, self.per_span) if self.aligned else (_ROW, self.before)
+        tests: list[ir.Expr] = [
+            ir.Member(WORKER, "bypass"),
+            ir.call("om::fills_lines", row, range_),
+        ]
         tests += validity(output.valid, self.stage.axes[:-1])
         bypass = self.work.locals.fresh("bypass")
-        self.before.append(ir.Let("const bool", bypass, ir.all_of(tests)))
+        scope.append(ir.Let("const bool", bypass, ir.all_of(tests)))
         return _at("stream", row, value, bypass)
 
     def _pointer(self, label: str, dtype: DType, address: ir.Expr, writes: bool = False) -> ir.Name:

@@ -32,15 +32,22 @@ OM_INLINE Range in_vectors(Range cells, Index origin) {
   return {origin + ((cells.lo - origin) & -lanes), origin - ((origin - cells.hi) & -lanes)};
 }
 
+// An index at which a row starts a cache line.
+template <class T>
+OM_INLINE Index line_start(const T* row) { return Index(-uintptr_t(row) % 64 / sizeof(T)); }
+
 // Cuts a row into the whole vectors that lie within `direct`, and an edge on either side of them.
+// One of those vectors starts at `start`.
 template <int lanes>
 struct Spans {
   Range row, middle;
 
-  OM_INLINE Spans(Range whole, Range direct) : row(whole), middle(whole & direct) {
-    middle.lo = row.lo - ((row.lo - middle.lo) & -lanes);
-    if (middle.hi < row.hi) {  // and leave the edge a whole vector, or more
-      middle.hi = row.lo + ((minimum(middle.hi, row.hi - lanes) - row.lo) & -lanes);
+  OM_INLINE Spans(Range whole, Range direct, Index start) : row(whole), middle(whole & direct) {
+    const bool skewed = (start - row.lo) & (lanes - 1);  // an edge gets a whole vector, or more
+    if (skewed) middle.lo = maximum(middle.lo, row.lo + lanes);
+    middle.lo = start - ((start - middle.lo) & -lanes);
+    if (skewed || middle.hi < row.hi) {
+      middle.hi = start + ((minimum(middle.hi, row.hi - lanes) - start) & -lanes);
     }
     if (middle.size() < 4 * lanes) middle = row;  // too short to repay a loop of its own
   }
