@@ -113,6 +113,26 @@ def test_sources_and_receivers_share_passes_and_give_numpys_bits(backend, bounda
     assert "pipeline.finish()" not in sim.source
 
 
+def test_two_scatters_in_one_pass_keep_their_own_points():
+    m = om.Machine("Two", 1)
+    u, first, second = (
+        m.array("u"),
+        m.table("first", (1, 1), "int8"),
+        m.table("second", (1, 1), "int8"),
+    )
+
+    @m.kernel
+    def step(b):
+        early = om.fill(b.load(u) + om.scatter(b.load(first), 1.0), u)
+        late = om.fill(early[1] + om.scatter(b.load(second), 10.0), u)
+        b.store(u, om.fill(late[1], u)[1] + om.scatter(b.load(first), 100.0))
+
+    sim = m.build(8, om.Clamp(), schedule=om.Schedule(tile=(4,), steps_per_pass=2))
+    sim["first"], sim["second"] = 6, 4
+    sim.run("step")
+    assert sim["u"].tolist() == [0, 0, 10, 1, 0, 0, 100, 0]
+
+
 def test_points_between_cells_are_exact_for_a_plane_and_keep_the_total(backend):
     m = om.Machine("Between", 2)
     u, places, heard = m.array("u"), m.table("places", (3, 2)), m.table("heard", 3)

@@ -79,7 +79,9 @@ def assign_storage(
                 else:
                     home = spares.take(buffer.form, busy)
                 homes[buffer] = moves[state] = home
-        busy -= {homes[b] for b in stage.reads if b.role == "kept" and last_read[b] == position}
+        # Points are listed at once, while the readers of an earlier list may still wait for a pass.
+        done = (b for b in stage.reads if b.role == "kept" and last_read[b] == position)
+        busy -= {homes[buffer] for buffer in done if buffer.axes}
     for spare in [home for home in moves.values() if home.role == "spare"]:
         moves[spare] = next(array for array in dying if array.form == spare.form)
         dying.remove(moves[spare])
