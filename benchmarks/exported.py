@@ -51,19 +51,26 @@ def exported(work: Workload, fields: Fields) -> tuple[Callable[[], object], Call
     return library.advance, read
 
 
-def compare(work: Workload, small: bool, rounds: int) -> tuple[float, float]:
-    """Millions of cells a second, for the back end and for the class."""
+def built(
+    work: Workload, fields: Fields, dense: bool
+) -> tuple[Callable[[], object], Callable[[], Fields]]:
+    """The back end pads its own arrays. Bound ones are dense, like those of the class."""
+    sim = work.simulation(fields, backend="cpp")
+    for name in sim if dense else ():
+        sim.bind(name, np.array(sim[name]))
+    return lambda: sim.run("step", STEPS), lambda: work.read(sim, list(fields))
+
+
+def compare(work: Workload, small: bool, rounds: int) -> list[float]:
+    """Millions of cells a second: for the back end, padded and dense, and for the class."""
     seed, shape = work.fields(work.small), work.small if small else work.shape
     fields, expected = tiled(seed, shape), tiled(work.reference(seed, STEPS), shape)
-    sim = work.simulation(fields, backend="cpp")
-    built = (lambda: sim.run("step", STEPS), lambda: work.read(sim, list(fields)))
-    both = built, exported(work, fields)
-    for advance, read in both:
+    all_ = built(work, fields, False), built(work, fields, True), exported(work, fields)
+    for advance, read in all_:
         advance()
         check(read(), expected)
-    times = [[Timer(advance).timeit(1) for advance, _ in both] for _ in range(rounds)]
-    ours, theirs = (STEPS * math.prod(shape) / median(t) / 1e6 for t in zip(*times, strict=True))
-    return ours, theirs
+    times = [[Timer(advance).timeit(1) for advance, _ in all_] for _ in range(rounds)]
+    return [STEPS * math.prod(shape) / median(t) / 1e6 for t in zip(*times, strict=True)]
 
 
 def main() -> None:
@@ -74,10 +81,12 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"there is no workload {min(unknown)!r}")
-    print("| Workload | Back end, Mcells/s | Exported | Ratio |\n|---|--:|--:|--:|")
+    print("| Workload | Back end, Mcell/s | On dense arrays | Exported | Over dense |")
+    print("|---|--:|--:|--:|--:|")
     for name in options.workloads:
-        built, alone = compare(WORKLOADS[name], options.small, options.rounds)
-        print(f"| {name} | {built:.0f} | {alone:.0f} | {alone / built:.2f} |", flush=True)
+        padded, dense, alone = compare(WORKLOADS[name], options.small, options.rounds)
+        rates = " | ".join(f"{rate:.0f}" for rate in (padded, dense, alone))
+        print(f"| {name} | {rates} | {alone / dense:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

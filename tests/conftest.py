@@ -22,6 +22,7 @@ def cupy_with_gpu():
     try:
         import cupy
 
+        cupy.cuda.set_allocator(None)  # its pool would hide an overrun from compute-sanitizer
         return cupy if cupy.cuda.runtime.getDeviceCount() else None
     except (ImportError, RuntimeError):
         return None

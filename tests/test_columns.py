@@ -21,7 +21,8 @@ def test_scans_run_both_ways_along_every_axis_with_several_carries(backend):
 
     @m.kernel
     def run(b):
-        scans = [om.scan(both, b.load(x), Running(0, -99), axis=a, reverse=a == 1) for a in range(3)]
+        first = Running(0, -99)
+        scans = [om.scan(both, b.load(x), first, axis=a, reverse=a == 1) for a in range(3)]
         b.store(out, [value for running in scans for value in running])
 
     for shape in [(5, 19, 70), (1, 2, 1)]:
@@ -79,7 +80,7 @@ def escaping(x):
 @pytest.mark.parametrize(("value", "kind", "words"), [
     (lambda x: om.scan(lambda c, v: c[0, 1] + v, x, 0, axis=0), ValueError, "carry.*shift"),
     (lambda x: om.scan(lambda c, v: om.reduce(c, "sum"), x, 0, axis=0), ValueError, "reduce"),
-    (lambda x: om.scan(lambda c, v: c + v, x, np.float32(0), axis=0), TypeError, "starts as float32"),
+    (lambda x: om.scan(lambda c, v: c + v, x, np.float32(0), axis=0), TypeError, "as float32"),
     (lambda x: om.scan(lambda c, v: (c, v), x, 0, axis=0), ValueError, "one value for each"),
     (lambda x: om.scan(lambda c, v: None, x, 0, axis=0), TypeError, "returns nothing"),
     (lambda x: om.scan(lambda c, v: c + v, x, x, axis=0), ValueError, "init varies along axis 0"),

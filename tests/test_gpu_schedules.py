@@ -102,6 +102,19 @@ def test_an_axis_that_is_shorter_than_the_reach_gets_single_steps(cuda):
     testing.assert_backends_agree(m, "step", backends=["cuda"], steps=4, rtol=0, **options)
 
 
+def test_a_warp_shares_the_reduction_of_a_row(cuda):
+    m = om.Machine("Rows", 3)
+    u, sums = m.array("u", "int32"), m.array("sums", "int64", axes=(1,))
+    m.kernel(
+        lambda b: b.store(sums, om.reduce(b.load(u)[1, 1, -1], "sum", axis=(0, 2))), name="add"
+    )
+    sim = m.build((3, 11, 75), "cyclic", backend="cuda")
+    sim["u"] = data = np.random.default_rng(0).integers(99, size=sim.shape)
+    sim.run("add")
+    assert_array_equal(sim["sums"], np.roll(data.sum(axis=(0, 2)), -1))
+    assert "om::warp_total" in kernels(sim)
+
+
 def planned(m, shape, gpu=None, boundary="cyclic"):
     program = m._program()
     grid = make_grid(program, shape, boundary, None)
@@ -132,6 +145,25 @@ def test_vectors_and_short_indices_are_used_only_where_they_are_safe():
 def test_fused_steps_need_no_third_copy_of_an_array():
     plan = planned(leapfrog_machine("float32"), (8192, 8192))
     assert plan.passes and len(plan.buffers) <= 2 * 3
+
+
+@pytest.mark.parametrize("shape", [(32, 10**5), (10**6,), (4096, 4096)])
+def test_columns_in_progress_take_no_more_than_the_arrays_that_they_replace(shape):
+    m = one_array(lambda u: om.solve_tridiagonal(1, 4, 1, u, axis=-1), len(shape))
+    assert 0 < planned(m, shape, boundary="open").column_words <= 3 * np.prod(shape)
+
+
+def test_a_single_column_can_be_reduced(cuda):
+    m = one_array(lambda u: om.reduce(om.scan(np.add, u, 0, axis=0), "sum"), 1)
+    m.kernel(
+        lambda b: b.store(
+            m.scalar("total"), om.reduce(om.scan(np.add, b.index(0), 0, axis=0), "sum")
+        ),
+        name="add",
+    )
+    sim = m.build(10, "open", backend="cuda")
+    sim.run("add")
+    assert sim["total"] == np.arange(10).cumsum().sum()
 
 
 def registers_and_spills(compiler, plan, architecture):

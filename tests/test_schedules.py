@@ -211,6 +211,23 @@ def test_extremes_that_look_at_one_side_only_still_pass_every_nan_on(explicit_ve
     assert "om::greater" in sim.source
 
 
+def test_a_scalar_extreme_that_two_loops_share_keeps_its_nan():
+    m = om.Machine("Shared", 1)
+    x, y, bad = m.array("x"), m.array("y"), m.scalar("bad", initial=np.nan)
+    one = m.scalar("one", initial=1)
+
+    @m.kernel
+    def k(b):
+        low = om.minimum(b.load(one), b.load(bad))
+        kept = om.buffered(om.maximum(b.load(x) * b.load(one) + b.load(bad), low))
+        b.store(x, kept[1] + kept[-1])
+        b.store(y, low * b.load(x))
+
+    sim = m.build(4, "cyclic", math="strict")
+    sim.run("k")
+    assert np.isnan(sim["y"]).all()
+
+
 def tiling(update, shape, cpu, many_steps=True):
     m = om.Machine("Example", len(shape))
     u = m.array("u")

@@ -63,10 +63,10 @@ class Blocking(NamedTuple):
 
         return [crossing([*turn.accesses[group].values()]) for group in turn.groups]
 
-    def shared_bytes(self, turn: Turn) -> tuple[int, int]:
-        """Exchanges use two areas by turns, so that each needs only one barrier."""
-        sizes = [self.size * sum(each.values()) for each in self.exchanges(turn) if each]
-        return max(sizes[::2], default=0), max(sizes[1::2], default=0)
+    def areas(self, paths: Sequence[Turn]) -> list[int]:
+        """The bytes of two areas of shared memory. Used by turns, each needs only one barrier."""
+        found = [[sum(each.values()) for each in self.exchanges(turn) if each] for turn in paths]
+        return [self.size * max(n for sizes in found for n in [0, *sizes[k::2]]) for k in (0, 1)]
 
     def describe(self, stage: Stage) -> str:
         def box(sizes: Sequence[int]) -> str:
@@ -81,8 +81,8 @@ class Blocking(NamedTuple):
         return min(self.most, MOST_PARTIALS if stage.scalar_totals else _MOST_BLOCKS)
 
     def words_per_level(self, stage: Stage) -> int:
-        """The memory for the columns that all its blocks are working on."""
-        return self.most_blocks(stage) * self.size * column_bytes(stage) // 8
+        """The memory for the columns that one block is working on."""
+        return -(-self.size * column_bytes(stage) // 8)
 
 
 def column_bytes(stage: Stage) -> int:

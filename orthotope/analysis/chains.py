@@ -46,7 +46,9 @@ def _can_join(chain: Sequence[Stage]) -> bool:
     if any(stage.rings or stage.reduced or stage.solves or stage.entries for stage in chain):
         return False
     written = {buffer for stage in chain for buffer in stage.writes}
-    return not any(stage.scalar_totals for stage in chain[:-1]) and all(
+    # A GPU combines totals over whole warps, and a single column has only one thread.
+    may_not_reduce = chain[:-1] if len(chain[0].axes) > 1 else chain
+    return not any(stage.scalar_totals for stage in may_not_reduce) and all(
         along == (0, 0) or axis in axes
         for stage in chain
         for buffer, reach in stage.reads.items()

@@ -29,16 +29,22 @@ def _result(output: Output) -> str:
     return f"the {_REDUCTIONS[output.combine]} {name}" if output.combine else name
 
 
+def explain_cpu(plan: Plan, schedule_of: Callable[[Routine], str], scratch: int) -> str:
+    note = f"rings and other scratch memory: {_bytes(scratch)} for each thread"
+    return _explain(plan, schedule_of, note * bool(scratch))
+
+
 def explain_gpu(plan: GpuPlan) -> str:
     def schedule(routine: Routine) -> str:
         fused = plan.passes.get(routine)
         steps = f"{fused.steps if fused else 1} step(s) per pass"
         return f"{steps}, {32 if plan.short_indices else 64}-bit indices"
 
-    return explain(plan, schedule)
+    size = 8 * plan.column_words
+    return _explain(plan, schedule, f"columns in progress: {_bytes(size)}" * bool(size))
 
 
-def explain(plan: Plan, schedule_of: Callable[[Routine], str], scratch: int = 0) -> str:
+def _explain(plan: Plan, schedule_of: Callable[[Routine], str], scratch: str) -> str:
     grid = plan.grid
     blockings, passes = (plan.blockings, plan.passes) if isinstance(plan, GpuPlan) else ({}, {})
     lines = [f"machine {plan.program.owner.name!r} on {' × '.join(map(str, grid.shape))} cells"]
@@ -50,7 +56,7 @@ def explain(plan: Plan, schedule_of: Callable[[Routine], str], scratch: int = 0)
         shape = list(buffer.shape(grid.extents)) or ""
         lines.append(f"  {buffer.name}: {buffer.form.dtype}{shape}, {_bytes(size)}")
     if scratch:
-        lines += ["", f"rings and other scratch memory: {_bytes(scratch)} for each thread"]
+        lines += ["", scratch]
     for routine in plan.program.routines:
         lines += ["", f"{type(routine).__name__.lower()} {routine.name!r} ({routine.at})"]
         lines.append(f"  schedule: {schedule_of(routine)}")

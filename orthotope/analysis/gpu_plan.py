@@ -57,6 +57,20 @@ class GpuPlan(Plan):
     seconds: Mapping[Routine, float]  # that a call should take
     short_indices: bool
 
+    @property
+    def sweeps(self) -> list[tuple[Stage, Blocking, int]]:
+        """Each stage that needs memory for columns, and the axis along which they lie."""
+        found = self.blockings.items()
+        return [(s, b, s.sweep) for s, b in found if s.sweep is not None and column_bytes(s)]
+
+    @property
+    def column_words(self) -> int:
+        extents = self.grid.extents
+        sizes = (
+            b.blocks(s, extents) * b.words_per_level(s) * extents[a] for s, b, a in self.sweeps
+        )
+        return max(sizes, default=0)
+
     def is_short(self, routine: Routine) -> bool:
         """Whether the device would wait for the host to launch its kernels."""
         return self.seconds[routine] < _HOST_LAUNCH * len(self.stages_of(routine))
@@ -182,6 +196,8 @@ class _Planner:
         """Doubles a thread's cells, along whichever axis gains most, for as long as one gains."""
         if stage.sweep is not None or stage.solves:
             return self._for_columns(stage)
+        if stage.axes[-1] in stage.reduced:
+            return self._for_row_totals(stage)
         free, schedule, inner = _free_axes(stage), self.schedule, stage.axes[-1]
         streams = [None, *(a for a in free[-3:-1] if stage.radius[a] and not stage.reduced)]
         if schedule.block:
@@ -215,6 +231,13 @@ class _Planner:
 
         return min(map(climb, streams), key=_SECONDS)
 
+    def _for_row_totals(self, stage: Stage) -> tuple[float, Blocking]:
+        """A warp for each result, so that its lanes read a row together."""
+        share = Share((1,) * self.grid.ndim, None, vectors=False)
+        blocking = Blocking(share, self._along([4, WARP], [_free_axes(stage)[-1], stage.axes[-1]]))
+        model = Occupancy(stage, share, self.gpu, self.approximate)
+        return model.seconds(blocking, self.grid.extents), blocking
+
     def _for_columns(self, stage: Stage) -> tuple[float, Blocking]:
         """A thread for each column of a sweep, or for each cell of a solve by cyclic reduction."""
         gpu, extents, one = self.gpu, self.grid.extents, (1,) * self.grid.ndim
@@ -238,8 +261,7 @@ class _Planner:
                 resident = min(
                     max(gpu.cache // 2 // size, 256 * gpu.processors), 1024 * gpu.processors
                 )
-                most = min(-(-resident // blocking.size), blocking.tiles(stage, extents))
-                blocking = blocking._replace(most=max(most, gpu.processors))
+                blocking = blocking._replace(most=-(-resident // blocking.size))
         models = (Occupancy(phase, share, gpu, self.approximate) for phase in stage.phases)
         return sum(model.seconds(blocking, extents) for model in models), blocking
 

@@ -26,7 +26,8 @@ def one_sided(group: Group) -> dict[Ref, int]:
     uses = Counter([*group.results, *(arg for args in operands.values() for arg in args)])
 
     def name(ref: Ref) -> str | None:
-        is_arithmetic = operands[ref] and kind(ref.term.dtype) == 2
+        # A scalar is shared with the stage's other groups, whose uses are not counted here.
+        is_arithmetic = ref.term.axes and operands[ref] and kind(ref.term.dtype) == 2
         return ref.term.op.name if is_arithmetic and isinstance(ref.term.op, Apply) else None
 
     def passed_on(ref: Ref, depth: int) -> set[Ref]:

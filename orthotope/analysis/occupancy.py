@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from ..builder.dtypes import FLOAT64, DType
 from ..builder.graph import Apply
+from ..builder.rules import Sides
 from .blocks import WARP, Blocking
 from .boxes import shape_of
 from .placement import operation_cost
@@ -44,9 +45,10 @@ class Occupancy:
         self.turn = turn = Turn(stage, share, inside=True)
         self._fed = turn.loads(None)
         loads = self._fed + [load for group in turn.groups for load in turn.loads(group)]
-        held = sum(_words(column.dtype) * w.length for column, w in turn.windows.items())
-        rows = {load.offset[:-1] for load in loads}
-        self.registers = _BOOKKEEPING + len(rows) + held + max(map(_most_alive, turn.groups))
+        # A kernel has the registers and the shared memory of the costlier of its two paths.
+        has_rules = any(isinstance(rule, Sides) for load in loads for rule in load.read.rules)
+        self._paths = [turn, *([Turn(stage, share, False)] if has_rules or any(turn.spans) else [])]
+        self.registers = max(map(_registers, self._paths))
 
         self._float64, self._instructions = 0.0, float(_TURN + _ADDRESS * len(loads))
         for group in turn.groups:
@@ -82,7 +84,7 @@ class Occupancy:
             exchanges = [each for each in blocking.exchanges(self.turn) if each]
             put = sum(-(-size // 4) for each in exchanges for size in each.values())
             barriers = len(exchanges) + len(exchanges) % 2
-            size = sum(blocking.shared_bytes(self.turn))
+            size = sum(blocking.areas(self._paths))
             self._sharing[blocking.threads] = size, barriers, put + self._hops.total()
         return self._sharing[blocking.threads]
 
@@ -113,7 +115,7 @@ class Occupancy:
             gpu.registers // (blocking.size * -(-registers // 8) * 8),
             gpu.shared_memory // (shared + 1024),
         )
-        serial = math.prod(sizes[axis] for axis in stage.reduced)
+        serial = math.prod(max(sizes[a] // blocking.threads[a], 1) for a in stage.reduced)
         planes = 1 if stream is None else min(blocking.march, sizes[stream])
         turns = (planes + self.turn.warm_up) * serial
 
@@ -154,6 +156,24 @@ class Occupancy:
             stream = blocking.share.stream
             from_memory += parts * size * (1 + (0 if stream is None else rims[stream]))
         return through_cache, from_memory
+
+
+def _registers(turn: Turn) -> int:
+    held = sum(_words(column.dtype) * window.length for column, window in turn.windows.items())
+    batches = [turn.loads(group) for group in (None, *turn.groups)]
+    rows = {load.offset[:-1] for loads in batches for load in loads}
+    busiest = max(map(_most_alive, turn.groups))
+    if not turn.inside:  # all loads come before their rules, and each offset has its own index
+        ruled = [
+            [x for x in loads if any(isinstance(r, Sides) for r in x.read.rules)]
+            for loads in batches
+        ]
+        indices = {each for loads in ruled for load in loads for each in enumerate(load.offset)}
+        busiest += 2 * len(indices) + max(
+            sum(load.width * _words(load.read.buffer.form.dtype) for load in loads)
+            for loads in ruled
+        )
+    return _BOOKKEEPING + len(rows) + held + busiest
 
 
 def _most_alive(group: Group) -> int:

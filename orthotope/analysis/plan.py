@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from ..builder.kernels import Kernel, Program, Routine, kernel_calls
 from .chains import stages_of
@@ -29,11 +30,11 @@ class KernelPlan:
     def stages(self) -> tuple[Stage, ...]:
         return self.before + self.after
 
-    @property
-    def local(self) -> list[Buffer]:
+    @cached_property
+    def local(self) -> dict[Buffer, None]:
         """The buffers that exist only within a tile of columns."""
         outputs = ((s, o.buffer) for s in self.stages for g in s.groups for o in g.outputs)
-        return [buffer for stage, buffer in outputs if buffer in stage.local]
+        return {buffer: None for stage, buffer in outputs if buffer in stage.local}
 
     def home(self, buffer: Buffer) -> Buffer:
         """The static or the spare whose memory a buffer uses."""

@@ -55,7 +55,7 @@ class Workspace:
     def __init__(self, stage: Stage, kernel: KernelPlan, names: Globals, cpu: Cpu) -> None:
         self.stage, self.kernel, self.inner = stage, kernel, stage.axes[-1]
         self.limits, self.leading = scratch_tile(stage, cpu), leading_reads(stage)
-        self.locals, self.local = Locals(), set(kernel.local)
+        self.locals, self.local = Locals(), kernel.local
         self.memory = Memory(kernel, names, self.locals)
         self.cells = Cells(self.memory, self.locals)
         self.has_packs = False

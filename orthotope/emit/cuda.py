@@ -60,8 +60,7 @@ class CudaSource:
 def emit_cuda(plan: GpuPlan) -> CudaSource:
     module = CudaModule(plan, linkage='extern "C" ')
     text = module.render("machine.cu.j2")
-    columns = (words * plan.grid.extents[axis] for axis, words in module.columns.items())
-    workspace = module.most_totals * MOST_PARTIALS + max(columns, default=1)
+    workspace = module.most_totals * MOST_PARTIALS + plan.column_words + 1
     return CudaSource(text, arrays_of(plan), scalars_of(plan), module.launches, workspace)
 
 
@@ -69,11 +68,6 @@ class CudaModule:
     def __init__(self, plan: GpuPlan, linkage: str) -> None:
         self.plan, self.names, self._linkage = plan, name_everything(plan), linkage
         self.most_totals = max((len(stage.scalar_totals) for stage in plan.blockings), default=0)
-        self.columns: dict[int, int] = {}  # the most words for each level of each axis
-        for stage, blocking in plan.blockings.items():
-            if stage.sweep is not None:
-                words = max(blocking.words_per_level(stage), self.columns.get(stage.sweep, 1))
-                self.columns[stage.sweep] = words
         self.titles = {kernel: self.names[routine] for routine, kernel in plan.kernels.items()}
         for routine, fused in plan.passes.items():
             self.titles[fused.kernel] = f"{self.names[routine]}times{fused.steps}_"

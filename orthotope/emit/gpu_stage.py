@@ -9,14 +9,12 @@ from ..analysis.blocks import MOST_PARTIALS, WARP, Blocking, column_bytes, hande
 from ..analysis.boxes import Reach, Span, hull, spans_of
 from ..analysis.plan import KernelPlan
 from ..analysis.stages import Stage
-from ..analysis.terms import Output
 from ..analysis.turns import Turn, rim
-from ..builder.operations import identity
 from . import loops as ir
 from .cells import Cells, heading
 from .entries import EntryStage
 from .gpu_memory import tile
-from .gpu_turn import EXCHANGE, Turns
+from .gpu_turn import EXCHANGE, Turns, combiner, nothing
 from .memory import BATCH, STATE, Memory, cells, extent, index, length, stays_inside
 from .names import Globals, Locals
 from .printer import c_type, stored_type
@@ -26,24 +24,14 @@ _BLOCK, _GRID = ir.Symbol("blockIdx"), ir.Symbol("gridDim")
 _TILES, _NUMBER = ir.Name("tiles"), ir.Name("number")
 
 
-def _nothing(output: Output) -> ir.Constant:
-    assert output.combine is not None
-    dtype = output.buffer.form.dtype
-    return ir.Constant(identity(output.combine, dtype), dtype)
-
-
-def _combiner(function: str, output: Output) -> str:
-    return f"om::{function}<om::{(output.combine or '').capitalize()}>"
-
-
 def finish_totals(
     stage: Stage, kernel: KernelPlan, names: Globals, count: ir.Expr
 ) -> list[ir.Statement]:
     statements: list[ir.Statement] = []
     for number, output in enumerate(stage.scalar_totals):
         target = ir.Member(STATE, names[kernel.home(output.buffer)])
-        arguments = target, _nothing(output), PARTIALS, number, count
-        statements.append(ir.Do(ir.call(_combiner("finish_total", output), *arguments)))
+        arguments = target, nothing(output), PARTIALS, number, count
+        statements.append(ir.Do(ir.call(combiner("finish_total", output), *arguments)))
     return statements
 
 
@@ -95,7 +83,7 @@ class GpuStage:
     def lower(self) -> list[ir.Statement]:
         stage, blocking = self.stage, self.blocking
         inner, outer = (Turn(stage.phases[0], blocking.share, inside) for inside in (True, False))
-        areas = [*map(max, blocking.shared_bytes(inner), blocking.shared_bytes(outer))]
+        areas = blocking.areas([inner, outer])
         unstored = stage.local.difference(handed_on(stage))
 
         def path(turn: Turn) -> list[ir.Statement]:
@@ -118,12 +106,12 @@ class GpuStage:
         return [
             *self._columns(),
             *self.cells.scalars,
-            *(ir.Let(c_type(o.buffer.form.dtype), n, _nothing(o)) for o, n in self.totals.items()),
+            *(ir.Let(c_type(o.buffer.form.dtype), n, nothing(o)) for o, n in self.totals.items()),
             ir.Let("const auto", EXCHANGE, exchange),
             self._tiles(),
             ir.For(_NUMBER, first, count, [*self._places(), *body], step),
             *(
-                ir.Do(ir.call(_combiner("leave_total", output), name, PARTIALS, number))
+                ir.Do(ir.call(combiner("leave_total", output), name, PARTIALS, number))
                 for number, (output, name) in enumerate(self.totals.items())
             ),
         ]

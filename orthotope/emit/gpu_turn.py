@@ -5,21 +5,32 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 
-from ..analysis.blocks import Blocking
+from ..analysis.blocks import WARP, Blocking
 from ..analysis.boxes import spans_of
 from ..analysis.positions import away_from_ends
 from ..analysis.stages import Group, Ring
 from ..analysis.terms import Buffer, Coordinate, Output, Read, Ref, Scattered, Solved
 from ..analysis.turns import Access, Column, Turn, rim
+from ..builder.operations import identity
 from . import loops as ir
 from .cells import Cells, Fetch, heading
 from .gpu_memory import Transfers, tile
 from .memory import bound, cells, contains, extent, index, position
-from .printer import stored_type
+from .printer import c_type, stored_type
 
 EXCHANGE = ir.Name("exchange")
 _BARRIER = ir.Do(ir.call("__syncthreads"))
 _MOST_UNROLLED = 1200  # steps
+
+
+def nothing(total: Output) -> ir.Constant:
+    assert total.combine is not None
+    dtype = total.buffer.form.dtype
+    return ir.Constant(identity(total.combine, dtype), dtype)
+
+
+def combiner(function: str, total: Output) -> str:
+    return f"om::{function}<om::{(total.combine or '').capitalize()}>"
 
 
 class Turns:
@@ -31,9 +42,12 @@ class Turns:
         totals: Mapping[Output, ir.Name],
         unstored: Collection[Buffer],
     ) -> None:
-        self.turn, self.blocking, self.cells, self.totals = turn, blocking, cells, totals
+        self.turn, self.blocking, self.cells = turn, blocking, cells
         self.locals, self.inside = cells.locals, turn.inside
         self.transfers = Transfers(turn, cells.memory, cells.locals, unstored)
+        shared = turn.stage.outputs if turn.stage.axes[-1] in turn.stage.reduced else ()
+        self.row_totals = {output: self.locals.fresh("total") for output in shared}
+        self.totals = {**totals, **self.row_totals}
         self.windows = {column: self.locals.fresh(_label(column)) for column in turn.windows}
 
     def lower(self, areas: Sequence[int]) -> list[ir.Statement]:
@@ -58,7 +72,10 @@ class Turns:
 
         for axis in sorted(turn.stage.reduced, reverse=True):
             lower, upper = spans_of(turn.stage.domain)[axis]
-            body = [ir.For(index(axis), bound(lower, axis), bound(upper, axis), body)]
+            lanes, first = self.blocking.threads[axis], bound(lower, axis)
+            first = ir.plus(first, ir.call(f"om::place<{lanes}, 1>")) if lanes > 1 else first
+            body = [ir.For(index(axis), first, bound(upper, axis), body, lanes)]
+        body = self._with_row_totals(body)
         if stream is not None:
             first, stop = (ir.Member(tile(stream), end) for end in ("lo", "hi"))
             reverse, pragma = turn.direction < 0, f"unroll {self._unrolling()}"
@@ -74,6 +91,23 @@ class Turns:
             )
         ]
         return [*self.transfers.per_tile, *windows, *body]
+
+    def _with_row_totals(self, body: list[ir.Statement]) -> list[ir.Statement]:
+        """The lanes of a warp each reduce a share of a row, and then combine them."""
+        before: list[ir.Statement] = []
+        after: list[ir.Statement] = []
+        for output, name in self.row_totals.items():
+            target = self.cells.memory.cell(
+                output.buffer, output.part, position(self.turn.points[0])
+            )
+            tests: list[ir.Expr] = [ir.Infix("==", ir.call(f"om::place<{WARP}, 1>"), 0)]
+            tests += [
+                ir.call(ir.Member(tile(a), "contains"), index(a)) for a in self._guarded_axes()
+            ]
+            before.append(ir.Let(c_type(output.buffer.form.dtype), name, nothing(output)))
+            after.append(ir.Assign(name, ir.call(combiner("warp_total", output), name)))
+            after += ir.guarded(tests, [ir.Assign(target, name)])
+        return before + body + after
 
     def _unrolling(self) -> int:
         """A short turn is repeated until its windows come round, so that nothing has to move."""
@@ -171,6 +205,7 @@ class Turns:
             for axis, (threads, along) in enumerate(
                 zip(self.blocking.threads, rim(stage, share), strict=True)
             )
+            if axis not in stage.reduced
             if along != (0, 0) or (threads * share.cells[axis] > 1 and not self.inside)
         ]
 

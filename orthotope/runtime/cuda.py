@@ -59,6 +59,7 @@ class Cuda(Engine):
         self._prepared = {launch: self._prepare(launch) for launch in launches}
         self._count = self._module.get_function("om_count_call")
         self._lent: dict[Buffer, Any] = {}
+        self._borrowed: list[tuple[Any, Any]] = []  # arrays, and the events that release them
         self._recorder = cupy.cuda.Stream(non_blocking=True)  # the default one cannot be captured
         self._graphs: dict[tuple[_Work, int, tuple[int, ...]], tuple[Any, dict[Buffer, Any]]] = {}
 
@@ -220,11 +221,14 @@ class Cuda(Engine):
 
     def assign(self, target: Any, data: Any) -> None:
         with self._on_device():
+            on_device = all(isinstance(each, self._cupy.ndarray) for each in (target, data))
             if isinstance(target, np.ndarray):  # the caller's own
                 data = self._cupy.asnumpy(data)
             elif not isinstance(data, self._cupy.ndarray):
                 data = self._cupy.asarray(data.astype(target.dtype))
             target[...] = data
+            if on_device:  # its owner could reuse the memory while the copy is still queued
+                self._borrowed.append((self._cupy.cuda.get_current_stream().record(), data))
 
     def wait(self) -> None:
         with self._device:
@@ -237,6 +241,8 @@ class Cuda(Engine):
     def _on_device(self) -> Iterator[None]:
         try:
             with self._device:
+                if self._borrowed and not self._cupy.cuda.get_current_stream().is_capturing():
+                    self._borrowed = [each for each in self._borrowed if not each[0].done]
                 yield
         except MemoryError as error:
             raise OutOfMemoryError(

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..analysis.costs import cell_count, operations
-from ..analysis.explain import explain
+from ..analysis.explain import explain_cpu
 from ..analysis.plan import Plan
 from ..analysis.targets import Cpu
 from ..analysis.terms import Buffer
@@ -152,7 +152,7 @@ class Native(Engine):
             single, many = self._entries[routine].single, self._entries[routine].many
             return str(many) + f"; for a single call, {single}" * (single != many)
 
-        return explain(self._plan, schedule, self._scratch)
+        return explain_cpu(self._plan, schedule, self._scratch)
 
 
 def _described(array: Array) -> list[int]:

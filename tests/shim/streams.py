@@ -1,5 +1,7 @@
 """Streams, and the graphs that capture their launches."""
 
+from types import SimpleNamespace
+
 from .arrays import counts
 
 
@@ -40,6 +42,9 @@ class Stream:
     def end_capture(self):
         graph, self._captured = Graph(self._captured), None
         return graph
+
+    def record(self):
+        return SimpleNamespace(done=True)
 
     def is_capturing(self):
         return self._captured is not None

@@ -22,7 +22,7 @@ from ..cuda import CudaModule
 from ..memory import length
 from ..skeletons import arrays_of, name_everything, render
 from .interface import Interface, cpp_type
-from .launchers import launchers
+from .launchers import column_words, launchers
 
 _LARGE = 2**24  # cells, which no cache holds
 
@@ -53,7 +53,7 @@ def _cuda(plan: GpuPlan, library: Interface) -> str:
         "export/class.cu.j2",
         launchers=launchers(module),
         most_totals=module.most_totals,
-        columns=module.columns,
+        columns=column_words(plan),
         library=library,
         storage=_storage(plan),
     )

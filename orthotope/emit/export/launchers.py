@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from ...analysis.blocks import Blocking
 from ...analysis.boxes import spans_of
+from ...analysis.gpu_plan import GpuPlan
 from ...analysis.plan import KernelPlan
+from ...analysis.stages import Stage
 from ...builder.dtypes import BOOL
 from ...builder.kernels import Routine, kernel_calls
 from .. import loops as ir
@@ -23,6 +25,15 @@ def launchers(module: CudaModule) -> list[str]:
     functions = [_kernel(module, kernel) for kernel in module.titles]
     functions += [_routine(module, routine) for routine in module.plan.program.routines]
     return [printer.function(function) for function in functions]
+
+
+def column_words(plan: GpuPlan) -> list[str]:
+    """The memory that each sweep needs, in terms of the extents."""
+    sizes = (
+        ir.times(ir.times(_blocks(stage, blocking), blocking.words_per_level(stage)), extent(axis))
+        for stage, blocking, axis in plan.sweeps
+    )
+    return list(dict.fromkeys(map(printer.expression, sizes)))
 
 
 def _with_extents(module: CudaModule, body: list[ir.Statement]) -> list[ir.Statement]:
@@ -60,17 +71,21 @@ def _launch(module: CudaModule, launch: Launch) -> ir.Statement:
     start, kernel = ir.Member(_DEVICE, "launch"), ir.Symbol(launch.name)
     if launch.finishes:
         return ir.Do(ir.call(start, kernel, 1, FINISHERS, *_SHARED, _PARTIALS))
-    shape = (_blocks(launch, blocking), blocking.size) if blocking else entry_threads(launch.stage)
+    shape = (
+        (_blocks(launch.stage, blocking), blocking.size)
+        if blocking
+        else entry_threads(launch.stage)
+    )
     arrays = (_array(module.names[buffer]) for buffer in launch.arrays)
     march = blocking.march if blocking else 1
     return ir.Do(ir.call(start, kernel, *shape, *arrays, *_SHARED, *extents, march))
 
 
-def _blocks(launch: Launch, blocking: Blocking) -> ir.Expr:
-    spans, tile = spans_of(launch.stage.domain), blocking.tile(launch.stage)
+def _blocks(stage: Stage, blocking: Blocking) -> ir.Expr:
+    spans, tile = spans_of(stage.domain), blocking.tile(stage)
     cuts = [ir.call("pieces", length(spans[axis], axis), cells) for axis, cells in tile.items()]
-    counts = ir.braces("", *cuts, *[launch.stage.batches] * (launch.stage.batches > 1))
-    return ir.call("blocks", counts, blocking.most_blocks(launch.stage))
+    counts = ir.braces("", *cuts, *[stage.batches] * (stage.batches > 1))
+    return ir.call("blocks", counts, blocking.most_blocks(stage))
 
 
 def _routine(module: CudaModule, routine: Routine) -> ir.Function:

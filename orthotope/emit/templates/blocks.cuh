@@ -205,14 +205,21 @@ struct Maximum {
   OM_INLINE T operator()(T a, T b) const { return maximum(a, b); }
 };
 
+// Lane 0 gets the result.
+template <class Combine, class T>
+OM_INLINE T warp_total(T value) {
+  for (int distance = 16; distance > 0; distance /= 2) {
+    value = Combine()(value, T(__shfl_down_sync(~0u, +value, distance)));
+  }
+  return value;
+}
+
 // Combines a value from each thread, always in the same order. Thread 0 gets the result.
 template <class Combine, class T>
 OM_INLINE T block_total(T value) {
   __shared__ T warps[32];
   const unsigned thread = threadIdx.x, count = blockDim.x / 32;
-  for (int distance = 16; distance > 0; distance /= 2) {
-    value = Combine()(value, T(__shfl_down_sync(~0u, +value, distance)));
-  }
+  value = warp_total<Combine>(value);
   __syncthreads();
   if (thread % 32 == 0) warps[thread / 32] = value;
   __syncthreads();
