@@ -1,0 +1,405 @@
+"""Times COSMO's vertical advection, and the diffusion of many tracers, in float64.
+
+On the CPU, vertical advection runs against GT4Py and Numba, and 100 tracers in one array against
+100 separate calls. On a GPU, it runs against GT4Py and a copy, and cyclic reduction against Thomas.
+Each result is checked against NumPy first. GT4Py compiles into $GT_CACHE_ROOT, or else ~/.cache.
+"""
+
+import argparse
+import math
+import multiprocessing
+import os
+import runpy
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.util import find_spec
+from multiprocessing.connection import Connection
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import gpu
+import numpy as np
+import report
+from contender import STEPS, Contender, ContenderError, Setup, seconds_per_step
+from run import measure_gpu
+from workloads.base import NUMPY, Fields, Runner, Shape, check, tiled, uniform
+from workloads.peers import jit, repeated, staggered
+
+import orthotope as om
+
+_example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "vertical_advection.py"))
+RATE, start, by_dense_matrices = (_example[name] for name in ("RATE", "start", "by_dense_matrices"))
+
+PATCH = (8, 16, 16)  # every grid repeats a small one, so NumPy can afford to check all its cells
+TRACERS = 100
+ADVECTION_BYTES = 6 * 8  # for each cell: five reads and a write
+
+Tunings = Callable[[Shape], Iterator[Runner]]
+
+
+@dataclass(frozen=True)
+class Race:
+    title: str
+    shape: Shape
+    small: Shape
+    expected: Callable[[Shape], Fields]  # in one patch, after one step
+    contenders: dict[str, Tunings]  # the first is set against the fastest of the rest
+    moved_bytes: int | None = None  # for each cell, if a copy sets a bound
+
+
+# Vertical advection. Everyone writes the result over `utens_stage`, as COSMO does.
+
+
+def advection_inputs(shape: Shape) -> Fields:
+    rng, patch = np.random.default_rng(0), (shape[0], *PATCH[1:])
+    # With a wind of one sign, a result that is fed back for many steps stays finite.
+    ranges = {"wcon": (0.02, 0.12), "u_stage": (6, 8), "u_pos": (5, 7)}
+    ranges |= {"utens": (-0.1, 0.1), "utens_stage": (0, 1)}
+    fields = tiled({name: uniform(rng, *r, patch, "float64") for name, r in ranges.items()}, shape)
+    return fields | {"wcon": np.pad(fields["wcon"], [(0, 0), (0, 0), (0, 1)], mode="wrap")}
+
+
+def advected(shape: Shape) -> Fields:
+    patch = advection_inputs((shape[0], *PATCH[1:]))
+    return {"utens_stage": by_dense_matrices(patch)}
+
+
+def with_orthotope(
+    shape: Shape, backend: str = "cpp", solver: str = "auto", batch: int = 1
+) -> Iterator[Runner]:
+    sim = start(advection_inputs(shape), backend=backend, schedule=om.Schedule(solver=solver))
+    label = "by cyclic reduction" if "cyclic reduction" in sim.explain() else "by sweeps"
+    yield Runner(
+        partial(sim.run, "step"), lambda: {"utens_stage": sim["utens_stage"]}, label, batch
+    )
+
+
+def with_numba(shape: Shape) -> Iterator[Runner]:
+    from numba import njit, prange
+
+    levels, rows, columns = shape
+
+    @njit(inline="always")
+    def eliminate(
+        above: float, below: float, rhs: float, last_c: float, last_d: float
+    ) -> tuple[float, float]:
+        a, c = -0.5 * above, 0.5 * below
+        scale = 1 / (RATE - a - c - a * last_c)
+        return c * scale, (rhs - a * last_d) * scale
+
+    def blocked(width: int) -> Callable[..., None]:
+        """Sweeps `width` columns at a time. Constant trip counts and local rows vectorise well."""
+
+        @jit
+        def kernel(
+            w: np.ndarray, s: np.ndarray, p: np.ndarray, t: np.ndarray, q: np.ndarray
+        ) -> None:
+            for j in prange(rows):
+                # Row k + 1 holds level k, so that the top finds zeros above it.
+                c, d = np.empty((levels + 1, width)), np.empty((levels + 1, width))
+                c[0], d[0] = 0, 0
+                for first in range(0, columns, width):
+                    for k in range(levels):
+                        up, down = max(k - 1, 0), min(k + 1, levels - 1)
+                        top, bottom = 0.25 * (k - up), 0.25 * (down - k)  # zero at the ends
+                        w_here, w_down = w[k, j, first:], w[down, j, first:]
+                        s_up, s_here, s_down = s[up, j, first:], s[k, j, first:], s[down, j, first:]
+                        p_here, t_here, q_here = p[k, j, first:], t[k, j, first:], q[k, j, first:]
+                        last_c, last_d, new_c, new_d = c[k], d[k], c[k + 1], d[k + 1]
+                        for i in range(width):
+                            above = top * (w_here[i] + w_here[i + 1])
+                            below = bottom * (w_down[i] + w_down[i + 1])
+                            flow = above * (s_here[i] - s_up[i]) + below * (s_down[i] - s_here[i])
+                            rhs = RATE * p_here[i] + t_here[i] + q_here[i] - 0.5 * flow
+                            new_c[i], new_d[i] = eliminate(above, below, rhs, last_c[i], last_d[i])
+                    x = d[levels]  # the bottom's c is zero, so this starts the sweep back
+                    for k in range(levels - 1, -1, -1):
+                        p_here, q_here = p[k, j, first:], q[k, j, first:]
+                        c_here, d_here = c[k + 1], d[k + 1]
+                        for i in range(width):
+                            x[i] = d_here[i] - c_here[i] * x[i]
+                        for i in range(width):
+                            q_here[i] = RATE * (x[i] - p_here[i])
+
+        return kernel
+
+    def runner(width: int) -> Runner:
+        fields = {name: staggered(field) for name, field in advection_inputs(shape).items()}
+        step = partial(blocked(width), *fields.values())
+        result = {"utens_stage": fields["utens_stage"]}
+        return Runner(repeated(step), lambda: result, f"{width} columns at a time")
+
+    return map(runner, (columns, columns // 2, columns // 4))
+
+
+def with_gt4py(shape: Shape, backend: str) -> Iterator[Runner]:
+    if "GT_CACHE_ROOT" not in os.environ:  # or it would be the current folder
+        (cache := Path.home() / ".cache").mkdir(exist_ok=True)
+        os.environ["GT_CACHE_ROOT"] = str(cache)
+    from gt4py import storage
+    from gt4py.cartesian import gtscript
+    from gt4py.cartesian.gtscript import BACKWARD, FORWARD, computation, interval
+
+    Field = gtscript.Field[np.float64]
+    on_gpu = backend == "gt:gpu"
+    # Left alone, it would wait for the GPU after each call, and not use this processor's vectors.
+    options = {"device_sync": False} if on_gpu else {"extra_opt_flags": "-march=native"}
+
+    @gtscript.stencil(backend=backend, externals={"R": RATE}, **options)
+    def advect(w: Field, s: Field, p: Field, t: Field, q: Field) -> None:
+        from __externals__ import R
+
+        with computation(FORWARD):
+            with interval(0, 1):
+                upper = 0.125 * (w[0, 0, 1] + w[1, 0, 1])
+                scale = 1.0 / (R - upper)
+                c = upper * scale
+                d = (R * p + t + q - upper * (s[0, 0, 1] - s)) * scale
+            with interval(1, -1):
+                lower = -0.125 * (w + w[1, 0, 0])
+                upper = 0.125 * (w[0, 0, 1] + w[1, 0, 1])
+                scale = 1.0 / (R - lower - upper - lower * c[0, 0, -1])
+                rhs = R * p + t + q + lower * (s - s[0, 0, -1]) - upper * (s[0, 0, 1] - s)
+                c = upper * scale
+                d = (rhs - lower * d[0, 0, -1]) * scale
+            with interval(-1, None):
+                lower = -0.125 * (w + w[1, 0, 0])
+                scale = 1.0 / (R - lower - lower * c[0, 0, -1])
+                d = (R * p + t + q + lower * (s - s[0, 0, -1]) - lower * d[0, 0, -1]) * scale
+        with computation(BACKWARD):
+            with interval(-1, None):
+                x = d
+                q = R * (x - p)
+            with interval(0, -1):
+                x = d - c * x[0, 0, 1]
+                q = R * (x - p)
+
+    # Its axes are (i, j, k), and each back end lays them out as it likes best.
+    fields = {
+        name: storage.from_array(field.T, backend=backend, aligned_index=(0, 0, 0))
+        for name, field in zip("wsptq", advection_inputs(shape).values(), strict=True)
+    }
+    # Freezing spares each call the checks of its arguments.
+    frozen = advect.freeze(origin=dict.fromkeys(fields, (0, 0, 0)), domain=shape[::-1])
+
+    def read() -> Fields:
+        return {"utens_stage": (fields["q"].get() if on_gpu else fields["q"]).T}
+
+    yield Runner(repeated(partial(frozen, **fields)), read, batch=STEPS if on_gpu else 1)
+
+
+# Tracers, on a cyclic grid
+
+
+def diffuse(xp: Any, q: Any, kappa: Any) -> Any:
+    def inflow(axis: int) -> Any:
+        flux = (kappa + xp.shift(kappa, 1, axis)) / 2 * (q - xp.shift(q, 1, axis))
+        return xp.shift(flux, -1, axis) - flux
+
+    return q + inflow(0) + inflow(1) + inflow(2)
+
+
+def tracer_patches() -> tuple[np.ndarray, Fields]:
+    rng = np.random.default_rng(0)
+    kappa = uniform(rng, 0.05, 0.15, PATCH, "float64")
+    return kappa, {f"q{n}": uniform(rng, 0, 1, PATCH, "float64") for n in range(TRACERS)}
+
+
+def diffused(shape: Shape) -> Fields:
+    kappa, tracers = tracer_patches()
+    return {name: diffuse(NUMPY, q, kappa) for name, q in tracers.items()}
+
+
+def with_tracers(shape: Shape, together: bool) -> Iterator[Runner]:
+    patch, tracers = tracer_patches()
+    m = om.Machine("Tracers", ndim=3)
+    kappa = m.array("kappa")
+
+    def declare(name: str, components: int | None = None) -> str:
+        q = m.array(name, components=components)
+        m.kernel(lambda b: b.store(q, diffuse(om, b.load(q), b.load(kappa))), name=name)
+        return name
+
+    names = [declare("all", TRACERS)] if together else [declare(name) for name in tracers]
+    sim = m.build(shape, "cyclic", backend="cpp")
+
+    def views() -> Fields:
+        return dict(
+            zip(tracers, sim.view("all") if together else map(sim.view, names), strict=True)
+        )
+
+    def step() -> None:
+        for name in names:
+            sim.run(name)
+
+    copies = np.floor_divide(shape, PATCH)
+    sim["kappa"] = np.tile(patch, copies)
+    for name, view in views().items():
+        view[...] = np.tile(tracers[name], copies)
+    yield Runner(repeated(step), views)
+
+
+CPU_RACES = {
+    "advection": Race(
+        "vertical advection",
+        shape=(80, 256, 256),
+        small=(20, 32, 64),
+        expected=advected,
+        contenders={
+            "orthotope": with_orthotope,
+            "numba": with_numba,
+            "gt4py cpu_ifirst": partial(with_gt4py, backend="gt:cpu_ifirst"),
+            "gt4py cpu_kfirst": partial(with_gt4py, backend="gt:cpu_kfirst"),
+        },
+    ),
+    "tracers": Race(
+        f"diffusion of {TRACERS} tracers",
+        shape=(32, 128, 128),  # 420 MB of tracers; each contender holds up to two copies
+        small=(8, 16, 32),
+        expected=diffused,
+        contenders={
+            "orthotope together": partial(with_tracers, together=True),
+            "orthotope separately": partial(with_tracers, together=False),
+        },
+    ),
+}
+
+GPU_RACES = {
+    "advection": Race(
+        "vertical advection",
+        shape=(80, 1024, 1024),
+        small=(20, 32, 64),
+        expected=advected,
+        contenders={
+            "orthotope": partial(with_orthotope, backend="cuda", batch=STEPS),
+            "gt4py gpu": partial(with_gt4py, backend="gt:gpu"),
+        },
+        moved_bytes=ADVECTION_BYTES,
+    ),
+    "solvers": Race(
+        "vertical advection in few columns",
+        shape=(80, 32, 32),
+        small=(20, 16, 16),
+        expected=advected,
+        contenders={  # long batches, or Python's launches would set the pace
+            f"orthotope {solver}": partial(
+                with_orthotope, backend="cuda", solver=solver, batch=1000
+            )
+            for solver in ("reduction", "thomas")
+        },
+    ),
+}
+
+
+class Racer(Contender):
+    """A contender whose process serves a race of this script."""
+
+    def __init__(self, race: Race, name: str, setup: Setup) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, far_end = context.Pipe()
+        arguments = (far_end, race, name, setup)
+        self._process = context.Process(target=serve, args=arguments, daemon=True)
+        self._process.start()
+        far_end.close()
+        self.tuning = str(self._answer())
+
+
+def serve(pipe: Connection, race: Race, name: str, setup: Setup) -> None:
+    best = prepare(race, name, setup)
+    pipe.send(best.label)
+    try:
+        while pipe.recv():
+            pipe.send(math.prod(race.shape) / seconds_per_step(best, setup.duration) / 1e6)
+    except EOFError:
+        return
+
+
+def prepare(race: Race, name: str, setup: Setup) -> Runner:
+    """The fastest of a contender's tunings. Raises if any of them disagrees with NumPy."""
+    runners, expected = race.contenders[name](race.shape), race.expected(race.shape)
+    if setup.gpu:
+        import cupy
+
+        runners = (replace(runner, wait=cupy.cuda.Device().synchronize) for runner in runners)
+
+    def trial(runner: Runner) -> float:
+        runner.advance(1)
+        got = runner.read()
+        for key, patch in expected.items():  # one at a time, to save memory
+            check({key: got[key]}, tiled({key: patch}, race.shape))
+        return seconds_per_step(runner, setup.duration / 2)
+
+    return min(runners, key=trial)
+
+
+def measure(race: Race, setup: Setup, rounds: int) -> report.Result:
+    result, racers = report.Result(race.shape), {}
+    for name in race.contenders:
+        if not find_spec(library := name.split()[0]):
+            print(f"{library} is not installed, so {name} is skipped")
+            continue
+        print(f"{race.title}: preparing {name}", file=sys.stderr)
+        try:
+            racers[name] = Racer(race, name, setup)
+        except ContenderError as error:
+            result.failures[name] = str(error)
+    # Taking turns spreads a noisy host's slow spells over everyone.
+    for _ in range(rounds):
+        for name, racer in racers.items():
+            result.rates.setdefault(name, []).append(racer.rate())
+    for name, racer in racers.items():
+        result.tunings[name] = racer.tuning
+        racer.close()
+    return result
+
+
+def summary(race: Race, result: report.Result, device: gpu.Gpu | None) -> Iterator[str]:
+    yield f"{race.title}, {'×'.join(map(str, race.shape))}"
+    yield f"  {'':22}{'ms a step':>10}{'Mcell/s':>10}{'slowest':>10}{'fastest':>10}"
+    rates = {name: median(each) for name, each in result.rates.items()}
+    for name, rate in rates.items():
+        time = report.cells([math.prod(race.shape) / rate / 1e3], 4)
+        spread = report.cells([rate, min(result.rates[name]), max(result.rates[name])], 2)
+        yield f"  {name:22}{time}{spread}  {result.tunings[name]}".rstrip()
+    ours, *others = race.contenders
+    if ours not in rates:
+        return
+    if rival := max((name for name in others if name in rates), key=rates.get, default=None):
+        yield f"  {ours} runs at {rates[ours] / rates[rival]:.2f} times the speed of {rival}"
+    if device and race.moved_bytes:
+        copy = device.copy_bytes_per_second
+        share = rates[ours] * 1e6 * race.moved_bytes / copy
+        yield f"  {ours} reaches {share:.2f} of the bound set by a copy at {copy / 1e9:.0f} GB/s"
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    choices = f"{', '.join(CPU_RACES)}; with --gpu, {', '.join(GPU_RACES)}; all by default"
+    parser.add_argument("races", nargs="*", metavar="race", help=choices)
+    parser.add_argument("--gpu", action="store_true", help="time the CUDA back end")
+    parser.add_argument("--small", action="store_true", help="small grids, as a quick check")
+    parser.add_argument("--rounds", type=int, default=5, metavar="N", help="5 by default")
+    args = parser.parse_args(argv)
+    races = GPU_RACES if args.gpu else CPU_RACES
+    if unknown := [name for name in args.races if name not in races]:
+        parser.error(f"there is no race {unknown[0]!r}; choose from {', '.join(races)}")
+    if args.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+
+    setup, failures = Setup(args.gpu, args.small), []
+    device = measure_gpu(setup, args.rounds) if args.gpu else None
+    print(f"{device.name if device else report.hardware()}; the median of {args.rounds} round(s)")
+    for key in args.races or races:
+        race = replace(races[key], shape=races[key].small) if args.small else races[key]
+        result = measure(race, setup, args.rounds)
+        print("", *summary(race, result, device), sep="\n", flush=True)
+        failures += [f"FAILED: {key}, {name}: {why}" for name, why in result.failures.items()]
+    if failures:
+        sys.exit("\n".join(failures))
+
+
+if __name__ == "__main__":
+    main()
