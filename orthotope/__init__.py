@@ -58,7 +58,7 @@ from .builder.functions import (
     trunc,
     where,
 )
-from .builder.kernels import Builder
+from .builder.recording import Builder
 from .builder.rules import Clamp, Dirichlet, Fixed, Mirror, Neumann, Sides
 from .builder.tables import at, interpolate, sample, sample_between, scatter, scatter_between, take
 from .builder.values import Value, Vector

@@ -16,7 +16,8 @@ from .builder import nodes
 from .builder.arguments import axis_numbers, one_of, valid_name, whole_number
 from .builder.dtypes import FLOAT64, Type, as_dtype, kind, rounded
 from .builder.errors import UnknownNameError, WrongTypeError, WrongValueError, user_line
-from .builder.kernels import Builder, Kernel, Loop, Program, Routine, Sequence, record
+from .builder.kernels import Kernel, Loop, Program, Routine, Sequence
+from .builder.recording import Builder, record
 from .builder.statics import Components, Owner, Static, as_flag, check_owner, find_static
 from .runtime.backends import Options, export, start
 from .runtime.checked import Checked

@@ -24,7 +24,7 @@ def kernels(sim):
     ((1, 32), (1, 4), 1, "om::from_lane"),
     ((1, 64), (1, 2), 3, "exchange.get"),
     ((8, 16), (2, 2), 2, "exchange.get"),
-    ((2, 4), (4, 1), 1, "step_stage1"),  # its rings fit in no such block
+    ((32, 1), (4, 1), 1, "step_stage1"),  # its rings fit in no such block
 ])  # fmt: skip
 def test_every_way_to_reach_a_neighbour_gives_numpys_bits(cuda, block, cells, steps, feature):
     schedule = om.Schedule(tile=(9, 9), block=block, cells=cells, steps_per_pass=steps, keep="all")

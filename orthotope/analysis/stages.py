@@ -13,7 +13,7 @@ from ..builder.errors import Location
 from ..builder.graph import Apply, Const, Offset, operands_first
 from ..builder.operations import identity
 from .boxes import Box, Reach, here, hull, moved, spans_of, whole
-from .placement import Loop, Place, Placement
+from .places import Loop, Place, Placement
 from .terms import Buffer, Entries, Lookup, Output, Read, Ref, Solved, Term
 
 

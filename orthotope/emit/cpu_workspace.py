@@ -63,7 +63,9 @@ class Workspace:
         self.per_tile: list[ir.Statement] = []
         self._vector = max(lanes(stage, group) for group in stage.groups)
         self._shapes = {ring: ring_shape(stage, ring, self.limits) for ring in stage.rings}
-        self._starts = {ring: first_vector(stage, g) for g in stage.groups for ring in g.rings}
+        self._starts: dict[Ring, int] = {}
+        for group in stage.groups:
+            self._starts |= dict.fromkeys(group.rings, first_vector(stage, group))
         self._rings = {ring: self._allocate_ring(ring) for ring in stage.rings}
 
     def allocate(self, label: str, dtype: DType, *shape: int) -> ir.Expr:

@@ -13,12 +13,13 @@ from ..analysis.boxes import Reach, here
 from ..analysis.grid import Grid
 from ..analysis.regions import losses, needs
 from ..builder import graph as ops
-from ..builder.graph import Graph, Node, Offset, Store
+from ..builder.graph import Graph, Node, Store
 from ..builder.kernels import Kernel, Program, Routine, kernels_run
 from ..builder.operations import OPERATIONS, Array, convert, evaluate, identity
 from ..builder.rules import Clamp, Dirichlet, Fixed, Mirror, Neumann, Sides, amount_of
 from ..builder.statics import Static
 from . import reference_columns as columns
+from . import reference_points as points
 from .engine import Engine
 
 State = dict[Static, Array]
@@ -119,9 +120,13 @@ class Interpreter:
             case ops.Entry(length):
                 return _along(np.arange(self.grid.length(length)), -1, ndim)
             case ops.Sample():
-                return self._sample(node, *(operand(arg, here(ndim)) for arg in node.args))
+                field, *point = (operand(arg, here(ndim)) for arg in node.args)
+                self.check_indices(node, point, self.grid.shape)
+                return points.sample(field, point, self.grid)
             case ops.Scatter(offsets):
-                return self._scatter(node, offsets, [operand(arg) for arg in node.args])
+                rows = [operand(arg) for arg in node.args]
+                self.check_indices(node, rows[:ndim], self.grid.shape)
+                return points.scatter(rows[:ndim], rows[ndim:], offsets, reach, self.grid)
             case ops.Scan(axis) | ops.Solve(axis):
                 column = tuple((0, 0) if a == axis else reach[a] for a in range(ndim))
                 return self._along_columns(
@@ -149,38 +154,10 @@ class Interpreter:
             case ops.Component(number):
                 return operands[0][number : number + 1]
             case ops.Take(table):
-                sizes = state[table].shape
-                self.check_indices(node, operands, sizes)
-                return np.asarray(state[table][tuple(map(_clipped, operands, sizes))])
+                self.check_indices(node, operands, state[table].shape)
+                return points.take(state[table], operands)
         assert isinstance(node.op, ops.Hint)
         return operands[0]
-
-    def _sample(self, node: Node, value: Array, *point: Array) -> Array:
-        grid = self.grid
-        self.check_indices(node, point, grid.shape)
-        cell = (
-            _clipped(x, n) + m[0] for x, n, m in zip(point, grid.shape, grid.margins, strict=True)
-        )
-        return np.asarray(np.broadcast_to(value[0], grid.extents)[tuple(cell)])
-
-    def _scatter(self, node: Node, offsets: Sequence[Offset], operands: list[Array]) -> Array:
-        grid, ndim = self.grid, self.grid.ndim
-        self.check_indices(node, operands[:ndim], grid.shape)
-        rows = np.broadcast_arrays(*(each.ravel() for each in operands))
-        point, amounts = np.stack(rows[:ndim], axis=1), np.stack(rows[ndim:], axis=1)
-        cells = point[:, None] + np.array(offsets) + [lower for lower, _ in grid.margins]
-        cells = np.where([axis in self.ended for axis in range(ndim)], cells, cells % grid.extents)
-        own_inside: Array = ((point >= 0) & (point < grid.shape))[:, None]
-        counts = np.all(own_inside & (cells >= 0) & (cells < grid.extents), axis=2)
-        field = np.zeros(grid.extents, node.dtype)
-        np.add.at(field, tuple(cells[counts].T), amounts[counts])
-        for axis in self.ended:
-            wanted = self._cells(axis, self.needed[node])
-            inside = _along((wanted >= 0) & (wanted < grid.extents[axis]), axis, ndim)[0]
-            field = np.where(
-                inside, field.take(wanted, axis, mode="clip"), np.zeros((), node.dtype)
-            )
-        return field[None]
 
     def _write_table(self, store: Store, values: dict[Node, Array], table: Array) -> None:
         index = tuple(values[node].item() for node in store.index)
@@ -309,10 +286,6 @@ class Interpreter:
                 for axis, entry in zip(static.axes, store.region, strict=True):
                     index[axis] = entry
             cells[tuple(index)] = value[tuple(index)]
-
-
-def _clipped(index: Array, size: int) -> Array:
-    return np.clip(index, 0, size - 1)
 
 
 def _along(line: Array, axis: int, ndim: int) -> Array:
