@@ -36,7 +36,9 @@ class Points:
     def take(self, table: Static, indices: Sequence[Ref]) -> Ref:
         sizes, zero = self.grid.tables[table], self._number(0)
         inside = [
-            self.terms.clamped(index, zero, self._number(size - 1), self._nameless)
+            index
+            if index.term.op == Ordinal(size)
+            else self.terms.clamped(index, zero, self._number(size - 1), self._nameless)
             for index, size in zip(indices, sizes, strict=True)
         ]
         lookup = Lookup(Buffer.on(self.grid, table))

@@ -25,19 +25,19 @@ def _tile_sizes(stage: Stage, cpu: Cpu) -> dict[int, ir.Expr]:
         return dict.fromkeys(outer, _BATCH_TILE)
     sizes: dict[int, ir.Expr] = {axis: 1 for axis in outer if axis != stage.sweep}
     if stage.sweep == inner:
-        return sizes | dict.fromkeys(outer[-1:], _SIDE_BY_SIDE)
+        return sizes | {
+            a: ir.call("om::minimum<Index>", _SIDE_BY_SIDE, extent(a)) for a in outer[-1:]
+        }
     level = max(sum(buffer.form.dtype.itemsize for buffer in stage.local), 1)
     room = cpu.private_cache // level
-    return sizes | {inner: ir.call("om::columns_in", room, extent(stage.sweep))}
+    row = cells(spans_of(stage.domain)[inner], inner)
+    return sizes | {inner: ir.call("om::columns_in", room, extent(stage.sweep), row)}
 
 
 def _layout(stage: Stage, cpu: Cpu) -> ir.Expr:
     sizes, spans = _tile_sizes(stage, cpu), spans_of(stage.domain)
     lengths = {axis: ir.call(ir.Member(cells(span, axis), "size")) for axis, span in spans.items()}
-    shape = [
-        1 if sizes.get(a) == 1 else ir.call("om::minimum<Index>", sizes[a], n) if a in sizes else n
-        for a, n in lengths.items()
-    ]
+    shape = [sizes.get(axis, length) for axis, length in lengths.items()]
     return ir.call(f"om::Columns<{len(shape)}>", ir.braces("", *shape))
 
 

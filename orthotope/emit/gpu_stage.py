@@ -106,6 +106,7 @@ class GpuStage:
         return [
             *self._columns(),
             *self.cells.scalars,
+            *self.memory.accessors,
             *(ir.Let(c_type(o.buffer.form.dtype), n, nothing(o)) for o, n in self.totals.items()),
             ir.Let("const auto", EXCHANGE, exchange),
             self._tiles(),

@@ -79,6 +79,7 @@ class Memory:
     def __init__(self, kernel: KernelPlan, names: Globals, locals: Locals) -> None:
         self._kernel, self._names, self._locals = kernel, names, locals
         self._functions: dict[tuple[Read, str], ir.Name] = {}
+        self._listings: dict[Buffer, ir.Name] = {}
         self.accessors: list[ir.Statement] = []
 
     def name(self, buffer: Buffer) -> str:
@@ -116,7 +117,11 @@ class Memory:
         if listing.copies > 1:
             copy = ir.call(f"om::copy_number<{listing.copies}>", STATE)
             start = ir.times(copy, listing.words // listing.copies)
-        return ir.braces(type, ir.Prefix("&", self.element(buffer, None, [start])))
+        if buffer not in self._listings:
+            self._listings[buffer] = name = self._locals.fresh("points")
+            found = ir.braces(type, ir.Prefix("&", self.element(buffer, None, [start])))
+            self.accessors.append(ir.Let("const auto", name, found))
+        return self._listings[buffer]
 
     def scattered(self, group: Group, ref: Ref, at: Position) -> ir.Expr:
         return ir.call(ir.Member(self.listing(group, ref.term), "at"), listed_cell(ref.term, at))

@@ -175,8 +175,10 @@ inline void reduce(Stored& total, T nothing, const Stored* row, Range cells) {
 }
 
 // How many columns of so many levels a tile should have, where the cache has room for `cells`.
-OM_INLINE Index columns_in(Index cells, Index levels) {
-  return maximum(Index(64), minimum(Index(1024), cells / levels & -64));
+// Cutting a row that nearly fits would cost more than it saves.
+OM_INLINE Index columns_in(Index cells, Index levels, Range row) {
+  const Index most = maximum(Index(64), minimum(Index(1024), cells / levels & -64));
+  return 2 * row.size() <= 3 * most ? row.size() : most;
 }
 
 // The layout of scratch memory that holds values for a tile of columns.
