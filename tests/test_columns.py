@@ -71,6 +71,43 @@ def test_a_weak_init_takes_the_type_and_the_components_of_the_body():
     assert sim["q"].tolist() == [[2, 4], [4, 7]]
 
 
+def test_weak_inits_wait_for_each_others_types_and_components_may_couple(backend):
+    m = om.Machine("Mixed", 1)
+    x, q = m.array("x"), m.array("q", "float32", components=9)
+
+    @m.kernel
+    def run(b):
+        xs = b.load(x), b.load(q)[0]
+        _, late = om.scan(lambda c, v: (c[0] + v[0], c[1] + c[0] * v[1]), xs, (0, 0.0), axis=0)
+        whole = om.scan(lambda c, v: om.cast(c + v, "int8"), b.load(x), 1.0, axis=0)
+        assert (late.dtype, whole.dtype) == (np.float64, np.int8)
+        b.store(x, late + whole)
+        b.store(
+            q, om.scan(lambda c, v: v + c[8], b.load(q), 0 * om.at(b.load(q), 0, axis=0), axis=0)
+        )
+
+    sim = m.build(3, "open", backend=backend)
+    sim["x"], sim["q"] = [1, 2, 3], np.arange(1, 10)[:, None]
+    sim.run("run")
+    assert sim["x"].tolist() == [0 + 2, 1 + 4, 4 + 7]
+    assert_array_equal(sim["q"], np.add.outer(np.arange(1, 10), [0, 9, 18]))
+
+
+def test_other_stores_do_not_come_between_a_solves_sweeps():
+    m = om.Machine("Crowded", 2)
+    arrays = m.array("u"), m.array("q", components=100), m.array("v", "float32")
+    profile = m.array("profile", axes=(0,))
+
+    @m.kernel
+    def step(b):
+        b.store(profile, b.load(profile) + 1)
+        for array in arrays:
+            b.store(array, om.solve_tridiagonal(1, 4, 1, b.load(array), axis=0))
+
+    text = m.build((8, 8), "open").explain()
+    assert text.count("forward, back, forward") == 2 and "spare" not in text
+
+
 def escaping(x):
     seen = []
     om.scan(lambda carry, v: seen.append(carry) or carry + v, x, 0, axis=0)
@@ -195,7 +232,11 @@ def transport(count):
         tracers, mixing = b.load(q), om.sqrt(b.load(k) + b.load(k)[0, 1])
         flux = mixing * (tracers[0, 1] - tracers)
         mixed = tracers + flux - flux[0, -1] + tracers[0]
-        b.store(q, om.solve_tridiagonal(-1, 3 + b.load(k), -1, mixed, axis=0))
+        solved = om.solve_tridiagonal(-1, 3 + b.load(k), -1, mixed, axis=0)
+        total, mass = om.scan(
+            lambda c, x: (c[0] + x[0], c[1] + x[1]), (solved, b.load(k)), (0, 0), axis=0
+        )
+        b.store(q, total / mass)
 
     return m
 
@@ -207,7 +248,9 @@ def test_many_tracers_go_through_in_batches(backend):
     flux = np.sqrt(k + np.roll(k, -1, 1)) * (np.roll(q, -1, 2) - q)
     system = np.broadcast_arrays(-1, 3 + k, -1, q + flux - np.roll(flux, 1, 2) + q[0])
     expected = dense_solution(np.swapaxes(system, -1, -2), periodic=False)
-    assert_allclose(sim["q"], np.swapaxes(expected, -1, -2), rtol=0, atol=1e-13)
+    assert_allclose(
+        sim["q"], np.swapaxes(expected, -1, -2).cumsum(1) / k.cumsum(0), rtol=1e-13, atol=1e-13
+    )
 
 
 def test_code_does_not_grow_with_the_number_of_tracers(tmp_path):

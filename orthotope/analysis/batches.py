@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from ..builder.graph import Component, Fill, Graph, Load, Node, Reduce, Store, operands_first
+from ..builder.graph import Component, Fill, Graph, Load, Node, Reduce, Scan, Store, operands_first
 from ..builder.statics import Static
 from .grid import Grid
 from .terms import Lane, Part
@@ -24,7 +24,8 @@ def stored_parts(static: Static, stores: Sequence[Store], grid: Grid) -> Sequenc
     padded = [node for node in nodes if node.width and isinstance(node.op, Load | Fill)]
     rules = [{grid.rules_at(node, part) for part in node.parts} for node in padded]
     reduces = any(node.width and isinstance(node.op, Reduce) for node in nodes)
-    if reduces or len(picks) > _LANES or any(len(each) > 1 for each in rules):
+    couples = any(isinstance(node.op, Scan) and node.op.body.couples for node in nodes)
+    if reduces or couples or len(picks) > _LANES or any(len(each) > 1 for each in rules):
         return static.parts
     step = -(-width // -(-width // _LANES))
     return [Lane(first, step, width) for first in range(step)]
@@ -34,6 +35,13 @@ def stored_value(store: Store, part: Part) -> tuple[Node, Part]:
     if not isinstance(part, Lane):
         return store.value(part)
     return store.values[0], part if store.values[0].width else None
+
+
+def scanned_with(op: Scan, vector: Node, part: Part, needed: Iterable[Part]) -> Sequence[Part]:
+    """The components of a vector that go through one recurrence with this part of its result."""
+    if isinstance(part, Lane):
+        return [each for each in needed if isinstance(each, Lane)]
+    return vector.parts if part is not None or op.body.couples else []
 
 
 def needed_parts(graph: Graph, stored: dict[Static, Sequence[Part]]) -> dict[Node, list[Part]]:
@@ -47,5 +55,11 @@ def needed_parts(graph: Graph, stored: dict[Static, Sequence[Part]]) -> dict[Nod
             parts: Sequence[Part] = list(needed[node]) if node.width and arg.width else arg.parts
             if isinstance(node.op, Component):
                 parts = [node.op.number]
+            elif isinstance(node.op, Scan) and arg.width:
+                parts = [
+                    each
+                    for part in needed[node]
+                    for each in scanned_with(node.op, arg, part, needed[node])
+                ]
             needed[arg] |= dict.fromkeys(parts)
     return {node: list(parts) for node, parts in needed.items()}

@@ -93,4 +93,5 @@ def column_bytes(stage: Stage) -> int:
 def handed_on(stage: Stage) -> list[Buffer]:
     """A value that only its own group reads needs no memory, since it stays in a register."""
     read = (b for phase in stage.phases for b in phase.reads if b not in phase.writes)
-    return [buffer for buffer in dict.fromkeys(read) if buffer in stage.local]
+    local = [buffer for buffer in dict.fromkeys(read) if buffer in stage.local]
+    return sorted(local, key=lambda buffer: -buffer.form.dtype.itemsize)  # so each is aligned

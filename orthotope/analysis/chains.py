@@ -6,10 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+import networkx as nx
+
 from .flatten import Flat
 from .grid import Grid
 from .placement import Keeping, place
 from .stages import Stage, make_stages, verify
+from .terms import Buffer
 
 
 def stages_of(flat: Flat, grid: Grid, keeping: Keeping) -> tuple[list[Stage], list[Stage]]:
@@ -29,13 +32,29 @@ def stages_of(flat: Flat, grid: Grid, keeping: Keeping) -> tuple[list[Stage], li
 
 
 def _chains(stages: Sequence[Stage]) -> list[list[Stage]]:
-    chains: list[list[Stage]] = []
-    for stage in stages:
-        chain = [stage]
-        while chains and _can_join(chains[-1] + chain):
-            chain = chains.pop() + chain
-        chains.append(chain)
-    return chains
+    """Contracts each stage with those that feed it, as long as that leaves no cycle."""
+    if all(stage.sweep is None for stage in stages):
+        return [[stage] for stage in stages]
+    feeds: nx.DiGraph[int] = nx.DiGraph()
+    writers: dict[Buffer, int] = {}
+    for number, stage in enumerate(stages):
+        feeds.add_node(number)
+        used = (buffer for buffer in (*stage.reads, *stage.writes) if buffer in writers)
+        feeds.add_edges_from((writers[buffer], number) for buffer in used)
+        writers |= {buffer: number for buffer in stage.writes if buffer.role == "kept"}
+    members = {number: [number] for number in feeds}  # by the last of each chain
+    for number in range(len(stages)):
+        for earlier in sorted(feeds.pred[number], reverse=True):
+            chain = sorted(members[earlier] + members[number])
+            detours = (other for other in feeds.succ[earlier] if other != number)
+            if _can_join([stages[k] for k in chain]) and not any(
+                nx.has_path(feeds, other, number) for other in detours
+            ):
+                nx.contracted_nodes(feeds, number, earlier, self_loops=False, copy=False)
+                members[number] = chain
+    return [
+        [stages[k] for k in members[last]] for last in nx.lexicographical_topological_sort(feeds)
+    ]
 
 
 def _can_join(chain: Sequence[Stage]) -> bool:

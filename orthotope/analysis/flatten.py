@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 
@@ -13,7 +13,7 @@ from ..builder.dtypes import BOOL, INT64
 from ..builder.graph import Graph, Node, Origin, Store
 from ..builder.rules import Boundary
 from ..builder.statics import Static
-from .batches import needed_parts, stored_parts, stored_value
+from .batches import needed_parts, scanned_with, stored_parts, stored_value
 from .boxes import WHOLE, Bound, Box, Span, shape_of, whole
 from .checks import reached_axes
 from .grid import Grid, Stride
@@ -77,7 +77,7 @@ class _Flattener:
                 key = node.op.static if isinstance(node.op, ops.Load) else node
                 self.reached[key] |= reached_axes(reach)
         self.refs: dict[tuple[Node, Part], Ref] = {}
-        self.scans: dict[ops.Body, list[Ref]] = {}
+        self.scans: dict[Hashable, dict[tuple[int, Part], Ref]] = {}
         # `x = om.buffered(...)` names the hint, but it is the operand that is kept.
         hints = (node for node in graph.nodes if isinstance(node.op, ops.Hint) and node.origin.name)
         self.origins = {hint.args[0]: hint.origin for hint in hints}
@@ -96,7 +96,7 @@ class _Flattener:
 
     def _translate(self, node: Node, part: Part) -> Ref:
         if isinstance(node.op, ops.Scan):
-            return self._scan(node, node.op)
+            return self._scan(node, node.op, part)
         terms, origin, grid = self.terms, self.origins.get(node, node.origin), self.grid
         chosen = node.op.number if isinstance(node.op, ops.Component) else part
         args = [self.refs[arg, chosen if arg.width else None] for arg in node.args]
@@ -153,24 +153,30 @@ class _Flattener:
     def _columns(self, node: Node, axis: int) -> Columns:
         return Columns(self.terms, self.grid, axis, node.axes, node.origin)
 
-    def _scan(self, node: Node, op: ops.Scan) -> Ref:
+    def _scan(self, node: Node, op: ops.Scan, part: Part) -> Ref:
         body = op.body
 
-        def level(carried: list[Ref]) -> list[Ref]:
-            self.refs |= {
-                (carry, None): ref for carry, ref in zip(body.carries, carried, strict=True)
-            }
-            for step in body.steps:
-                for part in step.parts:
-                    self.refs[step, part] = self._translate(step, part)
-            return [self.refs[result, None] for result in body.results]
+        def parts(each: Node) -> Sequence[Part]:
+            return scanned_with(op, each, part, self.parts[node]) if each.width else [None]
 
-        if body not in self.scans:
-            firsts = [self.refs[first, None] for first in node.args[: len(body.carries)]]
-            names = [carry.origin.name or "carry" for carry in body.carries]
+        def refs(nodes: Sequence[Node]) -> list[Ref]:
+            return [self.refs[nodes[k], each if nodes[k].width else None] for k, each in carried]
+
+        def level(previous: list[Ref]) -> list[Ref]:
+            for (k, each), ref in zip(carried, previous, strict=True):
+                self.refs[body.carries[k], each] = ref
+            for step in body.steps:
+                for each in parts(step):
+                    self.refs[step, each] = self._translate(step, each)
+            return refs(body.results)
+
+        carried = tuple((k, each) for k, carry in enumerate(body.carries) for each in parts(carry))
+        if (body, carried) not in self.scans:
+            names = [body.carries[k].origin.name or "carry" for k, _ in carried]
             columns, shifted = self._columns(node, op.axis), body in self._shifted_scans
-            self.scans[body] = columns.scan(firsts, names, op.reverse, level, shifted)
-        return self.scans[body][op.number]
+            running = columns.scan(refs(node.args), names, op.reverse, level, shifted)
+            self.scans[body, carried] = dict(zip(carried, running, strict=True))
+        return self.scans[body, carried][op.number, part]
 
     @cached_property
     def _shifted_scans(self) -> set[ops.Body]:

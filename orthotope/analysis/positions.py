@@ -32,8 +32,13 @@ class _Linear(NamedTuple):
         return _Linear(other.axis if self.axis is None else self.axis, *sums)
 
 
-def away_from_ends(group: Group, axes: Collection[int]) -> tuple[Group, dict[int, Span]]:
-    """The group without those tests, and where along each axis its first cell must then lie."""
+def away_from_ends(
+    group: Group, axes: Collection[int], overhang: int = 0
+) -> tuple[Group, dict[int, Span]]:
+    """The group without those tests, and where along each axis its first cell must then lie.
+
+    That cell is at most `overhang` outside the grid, or else is not away from the ends.
+    """
     forms: dict[Ref, _Linear | None] = {}
     known: dict[Ref, bool] = {}
     insets: dict[int, list[tuple[int, int]]] = {}
@@ -61,7 +66,9 @@ def away_from_ends(group: Group, axes: Collection[int]) -> tuple[Group, dict[int
                     known[ref], inset = settled
                     insets.setdefault(form.axis or 0, []).append(inset)
     spans = {
-        axis: Span.inset(*map(max, zip(*each, *wrapping.get(axis, ()), strict=True)))
+        axis: Span.inset(
+            *map(max, zip(*each, *wrapping.get(axis, ()), (-overhang, -overhang), strict=True))
+        )
         for axis, each in insets.items()
     }
     return group.knowing(known), spans

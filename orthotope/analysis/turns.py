@@ -70,7 +70,7 @@ class Turn:
         self.groups = [group.repeated(self.points) for group in stage.groups]
         self.spans: list[dict[int, Span]] = []  # where each group's first cell must lie
         if inside:
-            settled = [away_from_ends(group, stage.axes) for group in self.groups]
+            settled = [away_from_ends(group, stage.axes, _LONGEST_WINDOW) for group in self.groups]
             self.groups, self.spans = [each for each, _ in settled], [each for _, each in settled]
         self.accesses = {
             group: {ref: self._access(group, ref) for ref in group.steps if _reads(group, ref)}

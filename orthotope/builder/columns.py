@@ -6,11 +6,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from . import nodes
-from .dtypes import FLOAT64, Type, kind, promote
+from .dtypes import FLOAT64, DType, Number, Type, kind, promote
 from .errors import WrongTypeError, WrongValueError
-from .graph import Body, Carry, Node, Scan, Solve, operands_first
-from .values import Value, Vector, as_operand, lift, nodes_of, note_names
+from .graph import Body, Carry, Cast, Node, Scan, Solve, operands_first
+from .operations import convert
+from .values import Vector, as_operand, components_of, lift, nodes_of, note_names, wrap
+
+_MOST_TRIES = 20
 
 
 def scan(
@@ -23,18 +28,8 @@ def scan(
     if not callable(f):
         raise WrongTypeError(f"{f!r} is not a function.", "write om.scan(f, xs, init, axis=a).")
     inputs = [] if xs is None else _leaves(xs)
-    while True:
-        firsts = _leaves(init)
-        carries = [_carry(first) for first in firsts]
-        returned = f(_rebuilt(init, iter(carries)), xs)
-        adapted = _adapted(init, returned)
-        if [node.type for node in _leaves(adapted)] == [first.type for first in firsts]:
-            break
-        init = adapted
-    results = [
-        nodes.converted(n, c.type)
-        for n, c in zip(_leaves(_spread(returned, adapted)), carries, strict=True)
-    ]
+    first, carries, results = _traced(f, xs, init)
+    firsts = _leaves(first)
     needed = operands_first(results, lambda node: node.args if node.carried else ())
     steps = [node for node in needed if node.carried and node not in carries]
     if any(isinstance(node.op, Carry) for node in steps):
@@ -52,10 +47,10 @@ def scan(
         )
     body = Body(tuple(carries), tuple(steps), tuple(results))
     running = []
-    for number, result in enumerate(results):
-        node = nodes.derived(Scan(along, bool(reverse), body, number), operands, result.type)
-        running.append(replace(node, axes=node.axes | {along}, width=None))
-    return _rebuilt(adapted, iter(running))
+    for number, carry in enumerate(carries):
+        node = nodes.derived(Scan(along, bool(reverse), body, number), operands, carry.type)
+        running.append(replace(node, axes=node.axes | {along}, width=carry.width))
+    return _rebuilt(first, iter(running))
 
 
 def solve_tridiagonal(lower: Any, diagonal: Any, upper: Any, rhs: Any, *, axis: int) -> Any:
@@ -73,21 +68,76 @@ def solve_tridiagonal(lower: Any, diagonal: Any, upper: Any, rhs: Any, *, axis: 
     return lift(solve, lower, diagonal, upper, rhs)
 
 
+def _traced(f: Callable[[Any, Any], Any], xs: Any, init: Any) -> tuple[Any, list[Node], list[Node]]:
+    """Calls the body until its types settle. Returns that init, its carries and their results."""
+
+    def forms(tree: Any) -> list[tuple[Type, int | None]]:
+        return [(node.type, node.width) for node in _leaves(tree)]
+
+    first = init
+    for _ in range(_MOST_TRIES):
+        carries = [_carry(node) for node in _leaves(first)]
+        returned = f(_rebuilt(first, iter(carries)), xs)
+        if returned is None:
+            raise WrongTypeError("the scan's body returns nothing.", "return the new carry.")
+        spread = _spread(init, returned)
+        results = _leaves(_spread(returned, spread))
+        adapted = _rebuilt(spread, map(_adapted, _leaves(spread), results))
+        if forms(adapted) == forms(first):
+            pairs = zip(results, carries, strict=True)
+            return adapted, carries, [nodes.converted(node, carry.type) for node, carry in pairs]
+        first = adapted
+    raise WrongTypeError(
+        "the type of the scan's carry changes at every level.", "give init a type, with om.cast."
+    )
+
+
 def _carry(first: Node) -> Node:
-    return replace(nodes.leaf(Carry(), first.type, first.owner), carried=True)
+    return replace(nodes.leaf(Carry(), first.type, first.owner, (), first.width), carried=True)
+
+
+def _adapted(first: Node, result: Node) -> Node:
+    """`first` in the type that the body returns, if it is weak."""
+    common = promote([first.type, result.type])
+    if first.type.weak and not result.type.weak:
+        number = nodes.literal(first.args[0] if first.width and first.args else first)
+        if common == result.type or (number is not None and _holds(result.dtype, number)):
+            return nodes.converted(first, result.type)
+    elif first.type.weak or (
+        first.type == common and result.type in (common, Type(result.dtype, True))
+    ):
+        return nodes.converted(first, common)
+    raise WrongTypeError(
+        f"the scan's carry starts as {first.type}, but its body returns {result.type}. "
+        "Every level must hand the same type to the next.",
+        "use om.cast, on init or in the body, so that they agree.",
+    )
+
+
+def _holds(dtype: DType, number: Number) -> bool:
+    return bool(convert(np.array(number), dtype) == number)
+
+
+# A carry is a tree. Its leaves are values, and vectors that are one node for all their components.
+
+
+def _is_branch(tree: Any) -> bool:
+    return isinstance(tree, tuple | list) or (
+        isinstance(tree, Vector) and not nodes_of(tree)[0].width
+    )
 
 
 def _leaves(tree: Any) -> list[Node]:
-    if isinstance(tree, tuple | list | Vector):
+    if _is_branch(tree):
         return [node for branch in tree for node in _leaves(branch)]
     note_names([operand := as_operand(tree)])
     return [nodes_of(operand)[0]]
 
 
 def _rebuilt(tree: Any, leaves: Iterator[Node]) -> Any:
-    if not isinstance(tree, tuple | list | Vector):
-        return Value(next(leaves))
-    return _like(tree, [_rebuilt(branch, leaves) for branch in tree])
+    if _is_branch(tree):
+        return _like(tree, [_rebuilt(branch, leaves) for branch in tree])
+    return wrap(next(leaves), components_of(tree))
 
 
 def _like(tree: Any, branches: list[Any]) -> Any:
@@ -97,33 +147,20 @@ def _like(tree: Any, branches: list[Any]) -> Any:
 
 
 def _spread(one: Any, other: Any) -> Any:
-    """`one` in the shape of `other`. A value stands for every component of a vector."""
-    if not isinstance(one, tuple | list | Vector):
-        if not isinstance(other, tuple | list):
-            return Vector([one] * len(other), other.names) if isinstance(other, Vector) else one
-    elif isinstance(one, Vector) and not isinstance(other, tuple | list | Vector):
-        return one
-    elif isinstance(other, tuple | list | Vector) and len(one) == len(other):
+    """`one` in the form of `other`. A value stands for every component of a vector."""
+    is_one_many, is_other_many = (isinstance(x, tuple | list | Vector) for x in (one, other))
+    if is_one_many and is_other_many and len(one) == len(other):
+        if not (_is_branch(one) or _is_branch(other)):
+            return one
         return _like(one, [_spread(a, b) for a, b in zip(one, other, strict=True)])
+    if not is_other_many and not isinstance(one, tuple | list):
+        return one
+    if not is_one_many and isinstance(other, Vector):
+        if _is_branch(other):
+            return Vector([one] * len(other), other.names)
+        alike = nodes.derived(Cast(), _leaves(one))
+        return wrap(replace(alike, width=len(other)), components_of(other))
     raise WrongValueError(
         "the scan's body does not return one value for each value of its init.",
         "return the new carry, in the same form as init: one value, or a tuple of that length.",
     )
-
-
-def _adapted(init: Any, returned: Any) -> Any:
-    """`init` in the types that the body returns, as far as it is weak."""
-    if returned is None:
-        raise WrongTypeError("the scan's body returns nothing.", "return the new carry.")
-    init, firsts = _spread(init, returned), []
-    for first, result in zip(_leaves(init), _leaves(_spread(returned, init)), strict=True):
-        common = promote([first.type, result.type])
-        gives_way = all(n.type.weak or n.type == common for n in (first, result))
-        if not gives_way:
-            raise WrongTypeError(
-                f"the scan's carry starts as {first.type}, but its body returns {result.type}. "
-                "Every level must hand the same type to the next.",
-                f'start from a Python number, or write om.cast(..., "{first.dtype}") in the body.',
-            )
-        firsts.append(nodes.converted(first, common))
-    return _rebuilt(init, iter(firsts))

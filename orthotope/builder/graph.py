@@ -119,6 +119,11 @@ class Body:
     steps: tuple[Node, ...]  # the other nodes that depend on a carry, each after its operands
     results: tuple[Node, ...]
 
+    @cached_property
+    def couples(self) -> bool:
+        """Whether one component of a carry may depend on another."""
+        return any(isinstance(step.op, Component) for step in self.steps)
+
 
 @dataclass(frozen=True)
 class Scan:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 
-from ..analysis.blocks import MOST_PARTIALS, WARP, Blocking, column_bytes, handed_on
+from ..analysis.blocks import MOST_PARTIALS, WARP, Blocking, handed_on
 from ..analysis.boxes import Reach, Span, hull, spans_of
 from ..analysis.plan import KernelPlan
 from ..analysis.stages import Stage
@@ -125,7 +125,8 @@ class GpuStage:
             place = buffer.rank - len(buffer.axes) + buffer.axes.index(stage.sweep)
             column = f"om::column<{stored_type(buffer.form.dtype)}, {place}>"
             memory = ir.plus(PARTIALS, len(stage.scalar_totals) * MOST_PARTIALS)
-            view = ir.call(column, memory, extent(stage.sweep), start, column_bytes(stage))
+            words = self.blocking.words_per_level(stage)
+            view = ir.call(column, memory, extent(stage.sweep), start, words)
             statements.append(ir.Let("const auto", ir.Name(self.memory.name(buffer)), view))
             start += buffer.form.dtype.itemsize
         return statements

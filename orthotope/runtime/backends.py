@@ -12,7 +12,7 @@ from ..analysis.grid import Grid
 from ..analysis.plan import make_plan
 from ..analysis.schedule import Schedule
 from ..analysis.targets import Gpu
-from ..builder.errors import BackendError, OutOfMemoryError, warn
+from ..builder.errors import BackendError, OutOfMemoryError, WrongValueError, warn
 from ..builder.kernels import Program
 from ..emit.export.bindings import binding_files
 from ..emit.export.classes import class_files
@@ -36,7 +36,7 @@ class Options(NamedTuple):
 
 def start(program: Program, grid: Grid, options: Options) -> Engine:
     try:
-        if any(math.prod(grid.allocation(static)) >= 2**56 for static in program.statics):
+        if _exceeds_any_memory(program, grid):
             raise MemoryError("no address space is that large.")
         return _start(program, grid, options)
     except MemoryError as error:
@@ -48,9 +48,15 @@ def start(program: Program, grid: Grid, options: Options) -> Engine:
         ) from None
 
 
+def _exceeds_any_memory(program: Program, grid: Grid) -> bool:
+    return any(math.prod(grid.allocation(static)) >= 2**56 for static in program.statics)
+
+
 def export(program: Program, grid: Grid, options: Options, directory: object) -> Path:
     """A library for this computer's caches, or for its GPU if it has one."""
     language, math, schedule, threads = options
+    if _exceeds_any_memory(program, grid):
+        raise WrongValueError(f"no memory can hold {grid.shape} cells.", "use a smaller shape.")
     if language == "cpp":
         plan = make_plan(program, grid, this_cpu(threads), schedule, math)
     else:

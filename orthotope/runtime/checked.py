@@ -53,7 +53,7 @@ class _Inspector(Interpreter):
         for _, *places in np.argwhere(pivots == 0).tolist():
             varying = zip(across, places, pivots.shape[1:], strict=True)
             cell = {a: starts[a] + place if size > 1 else 0 for a, place, size in varying}
-            if all(0 <= cell[axis] < grid.shape[axis] for axis in across):
+            if all(0 <= cell[axis] < grid.shape[axis] for axis in grid.axes("open") - {along}):
                 column = ", ".join(str(cell.get(axis, ":")) for axis in range(grid.ndim))
                 raise ZeroPivotError(
                     f"the solve meets a zero pivot at level {level} of the column [{column}]. "

@@ -34,6 +34,11 @@ def write_folder(directory: object, files: Mapping[str, str]) -> Path:
                 "someone has changed since. Nothing was written.",
                 "move or delete what is in the way, or export to another folder.",
             )
+        if others := [p.stem for p in folder.glob("*.hpp") if p not in texts and _is_ours(p)]:
+            raise FileInTheWayError(
+                f"{folder} holds the library {others[0]}, whose CMakeLists.txt would be replaced.",
+                "give each machine a folder of its own.",
+            )
         folder.mkdir(parents=True, exist_ok=True)
         # Unchanged files keep their dates, so that they are not compiled again.
         new = {p: text for p, text in texts.items() if not p.exists() or p.read_bytes() != text}

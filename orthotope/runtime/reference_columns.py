@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -18,17 +18,22 @@ def scan(node: Node, operands: Sequence[Array], levels: int, evaluate: Elementwi
     op = node.op
     assert isinstance(op, Scan)
     body, order = op.body, slice(None, None, -1 if op.reverse else 1)
-    carried = [first[0] for first in operands[: len(body.carries)]]
+
+    def in_full(values: Iterable[Array]) -> list[Array]:
+        pairs = zip(body.carries, values, strict=False)
+        return [np.broadcast_to(x, (carry.width or 1, *x.shape[1:])) for carry, x in pairs]
+
+    carried = in_full(first[0] for first in operands)
     running = [carried[op.number]]
     for level in range(levels)[order]:
         values = {arg: x[level] for arg, x in zip(node.args, operands, strict=True)}
         values |= zip(body.carries, carried, strict=True)
         for step in body.steps:
             values[step] = evaluate(step, [values[arg] for arg in step.args])
-        carried = [values[result] for result in body.results]
+        carried = in_full(values[result] for result in body.results)
         running.append(carried[op.number])
     shape = np.broadcast_shapes(*(x.shape[2:] for x in operands))
-    return np.array([np.broadcast_to(x, (1, *shape)) for x in running[order]])
+    return np.array([np.broadcast_to(x, (node.width or 1, *shape)) for x in running[order]])
 
 
 def thomas(a: Array, b: Array, c: Array, d: Array, check: PivotCheck) -> Array:

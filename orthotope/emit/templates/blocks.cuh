@@ -114,11 +114,11 @@ struct Column {
   }
 };
 
-// A thread has `bytes` at each level, of which this value's come after `start`.
+// A block has so many `words` for each level. This value follows `start` bytes for each thread.
 template <class T, int place>
-OM_INLINE Column<T, place> column(u64* memory, Index levels, int start, int bytes) {
-  u8* block = reinterpret_cast<u8*>(memory) + (i64(blockIdx.x) * bytes + start) * levels * blockDim.x;
-  return {reinterpret_cast<T*>(block) + threadIdx.x};
+OM_INLINE Column<T, place> column(u64* memory, i64 levels, int start, int words) {
+  u8* block = reinterpret_cast<u8*>(memory + levels * words * blockIdx.x);
+  return {reinterpret_cast<T*>(block + levels * start * blockDim.x) + threadIdx.x};
 }
 
 // Solves tridiagonal systems with a thread for each row; those of a column lie `distance` apart.
