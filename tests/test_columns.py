@@ -105,7 +105,7 @@ def test_other_stores_do_not_come_between_a_solves_sweeps():
             b.store(array, om.solve_tridiagonal(1, 4, 1, b.load(array), axis=0))
 
     text = m.build((8, 8), "open").explain()
-    assert text.count("forward, back, forward") == 2 and "spare" not in text
+    assert text.count("axis 0: forward, back\n") == 2 and "spare" not in text
 
 
 def escaping(x):
@@ -204,7 +204,7 @@ def test_cyclic_reduction_repeats_its_ends_and_is_chosen_only_for_few_columns(cu
 def test_both_sweeps_and_their_user_are_one_stage_with_no_array_between(backend):
     sim = solver(0).build((8, 8), "open", backend=backend, math="strict")
     text = sim.explain()
-    assert backend == "numpy" or ("forward, back, forward" in text and "spare" not in text)
+    assert backend == "numpy" or ("axis 0: forward, back\n" in text and "spare" not in text)
     sim["system"] = np.reshape([0, 2, 0, 3], (4, 1, 1))
     sim.run("solve")
     assert (sim["x"] == 1.5).all()

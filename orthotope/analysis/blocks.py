@@ -9,7 +9,6 @@ from typing import NamedTuple
 from ..builder.graph import Offset
 from .boxes import shape_of
 from .stages import Stage
-from .terms import Buffer
 from .turns import Access, Column, Share, Turn, rim
 
 WARP = 32
@@ -87,11 +86,4 @@ class Blocking(NamedTuple):
 
 def column_bytes(stage: Stage) -> int:
     """What a thread hands from one group of a sweep to a later one, at each level."""
-    return sum(buffer.form.dtype.itemsize for buffer in handed_on(stage))
-
-
-def handed_on(stage: Stage) -> list[Buffer]:
-    """A value that only its own group reads needs no memory, since it stays in a register."""
-    read = (b for phase in stage.phases for b in phase.reads if b not in phase.writes)
-    local = [buffer for buffer in dict.fromkeys(read) if buffer in stage.local]
-    return sorted(local, key=lambda buffer: -buffer.form.dtype.itemsize)  # so each is aligned
+    return sum(buffer.form.dtype.itemsize for buffer in stage.handed_on)

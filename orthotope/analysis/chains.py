@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import networkx as nx
 
+from .boxes import here
 from .flatten import Flat
 from .grid import Grid
 from .placement import Keeping, place
@@ -26,6 +27,8 @@ def stages_of(flat: Flat, grid: Grid, keeping: Keeping) -> tuple[list[Stage], li
         kept = (b for stage in chain for b in stage.writes if b.role == "kept" and b.axes)
         local = frozenset(buffer for buffer in kept if inside[buffer] == readers[buffer])
         groups = tuple(group for stage in chain for group in stage.groups)
+        if len(chain) > 1 and _can_follow(chain[-1], chain[-2]):
+            groups = (*groups[:-2], groups[-2].followed_by(groups[-1]))
         joined.append(replace(chain[0], groups=groups, sweep=axis, local=local))
     verify(joined + after)
     return joined, after
@@ -55,6 +58,13 @@ def _chains(stages: Sequence[Stage]) -> list[list[Stage]]:
     return [
         [stages[k] for k in members[last]] for last in nx.lexicographical_topological_sort(feeds)
     ]
+
+
+def _can_follow(user: Stage, sweep: Stage) -> bool:
+    """Whether it can take each level as the sweep makes it. One along rows stores no results."""
+    offsets = (reach for buffer, reach in user.reads.items() if buffer in sweep.writes)
+    is_in_step = all(reach == here(len(reach)) for reach in offsets)
+    return user.sweep is None and sweep.sweep not in (None, sweep.axes[-1]) and is_in_step
 
 
 def _can_join(chain: Sequence[Stage]) -> bool:

@@ -37,6 +37,7 @@ class Group:
     depth: int = 0  # the shifts between it and the outputs
     points: tuple[Offset, ...] = ()  # the cells that it makes at once, if there are several
     known: Mapping[Ref, bool] = field(default_factory=dict)  # tests whose outcome is settled
+    same: Mapping[Term, Ref] = field(default_factory=dict)  # values of its sweep, just made
     wanted: tuple[Ref, ...] = ()  # results that it stores nowhere
     reverse: bool = False  # whether it runs backwards along its stage's sweep
 
@@ -51,6 +52,8 @@ class Group:
         """Those of a step. A choice whose condition is known has only the branch that it takes."""
         if ref.term in self.inputs or ref in self.known:
             return []
+        if ref.term in self.same:
+            return [self.same[ref.term]]
         args = ref.operands
         if ref.term.op == Apply("where") and args[0] in self.known:
             return [args[1 if self.known[args[0]] else 2]]
@@ -59,6 +62,15 @@ class Group:
     def repeated(self, points: Sequence[Offset]) -> Group:
         """The work for several cells, which share what they have in common."""
         return replace(self, points=tuple(points))._with_steps()
+
+    def followed_by(self, user: Group) -> Group:
+        """One loop for a sweep and for what reads it at the same level."""
+        made = {output.buffer: output.value for output in self.outputs}
+        reads = ((t, source) for t, source in user.inputs.items() if isinstance(source, Read))
+        same = {term: made[read.buffer] for term, read in reads if read.buffer in made}
+        inputs = {t: s for t, s in {**self.inputs, **user.inputs}.items() if t not in same}
+        outputs = self.outputs + user.outputs
+        return replace(self, inputs=inputs, outputs=outputs, same=same)._with_steps()
 
     def knowing(self, known: Mapping[Ref, bool]) -> Group:
         return replace(self, known=known)._with_steps() if known else self
@@ -108,6 +120,13 @@ class Stage:
     def lists(self) -> bool:
         """Whether it lists points for a later stage to scatter."""
         return any(output.at and output.buffer.role == "kept" for output in self.outputs)
+
+    @cached_property
+    def handed_on(self) -> list[Buffer]:
+        """The local buffers that a later group reads, widest first. The others need one level."""
+        read = (b for phase in self.phases for b in phase.reads if b not in phase.writes)
+        local = [buffer for buffer in dict.fromkeys(read) if buffer in self.local]
+        return sorted(local, key=lambda buffer: -buffer.form.dtype.itemsize)
 
     @cached_property
     def solves(self) -> set[int]:

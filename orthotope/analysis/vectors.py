@@ -10,7 +10,7 @@ from ..builder.operations import COMPARISONS
 from .boxes import Reach
 from .costs import group_operations
 from .stages import Group, Ring, Stage
-from .terms import Read, Scattered, Term
+from .terms import Carried, Read, Scattered, Term
 
 LINE = 64  # bytes in a cache line, and in the widest vector
 
@@ -50,7 +50,7 @@ def pack_type(stage: Stage, group: Group) -> DType | None:
 def _has_packed_form(term: Term) -> bool:
     if isinstance(term.op, Apply):
         return term.op.name in (_ON_MASKS if term.args[-1].term.dtype == BOOL else _ON_PACKS)
-    return isinstance(term.op, Cast | Scattered)
+    return isinstance(term.op, Cast | Scattered | Carried)
 
 
 def first_vector(stage: Stage, group: Group) -> int:

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from ..analysis.nans import one_sided
 from ..analysis.stages import Group
 from ..analysis.terms import (
+    Carried,
     Coordinate,
     Extent,
     Listed,
@@ -126,7 +127,7 @@ class Cells:
                 return loaded(self.memory.element(table, None, args), term.dtype)
             case Ordinal():
                 return ir.call("i64", BATCH)
-            case Sampled():
+            case Sampled() | Carried():
                 return args[0]
             case Coordinate() | Scattered():
                 return fetch(ref)
@@ -145,7 +146,7 @@ class Cells:
 
 def _on_packs(ref: Ref, value: ir.Expr, varies: list[bool]) -> ir.Expr:
     """Operators spread a number over a pack by themselves. A function needs that done for it."""
-    if len(varies) < len(ref.term.args):  # a choice that has been settled
+    if len(varies) < len(ref.term.args) or isinstance(ref.term.op, Carried):  # only passed on
         return value if varies[0] else ir.call(ir.Member(AT, "all"), value)
     if not isinstance(value, ir.Call):
         return value

@@ -8,7 +8,7 @@ from ..analysis.boxes import spans_of
 from ..analysis.positions import away_from_ends
 from ..analysis.stages import Group, Stage
 from ..analysis.targets import Cpu
-from ..analysis.terms import Coordinate, Read, Ref, Scattered
+from ..analysis.terms import Buffer, Coordinate, Read, Ref, Scattered
 from . import loops as ir
 from .cpu_workspace import BOX, WORKER, Workspace, grown, hi, lo, tile
 from .memory import BATCH, STATE, bound, cells, contains, extent, index, position, stays_inside
@@ -28,8 +28,8 @@ def _tile_sizes(stage: Stage, cpu: Cpu) -> dict[int, ir.Expr]:
         return sizes | {
             a: ir.call("om::minimum<Index>", _SIDE_BY_SIDE, extent(a)) for a in outer[-1:]
         }
-    level = max(sum(buffer.form.dtype.itemsize for buffer in stage.local), 1)
-    room = cpu.private_cache // level
+    level = max(sum(buffer.form.dtype.itemsize for buffer in stage.handed_on), 1)
+    room = 3 * cpu.private_cache // 4 // level
     row = cells(spans_of(stage.domain)[inner], inner)
     return sizes | {inner: ir.call("om::columns_in", room, extent(stage.sweep), row)}
 
@@ -39,6 +39,12 @@ def _layout(stage: Stage, cpu: Cpu) -> ir.Expr:
     lengths = {axis: ir.call(ir.Member(cells(span, axis), "size")) for axis, span in spans.items()}
     shape = [sizes.get(axis, length) for axis, length in lengths.items()]
     return ir.call(f"om::Columns<{len(shape)}>", ir.braces("", *shape))
+
+
+def _one_level(stage: Stage, buffer: Buffer) -> list[int]:
+    """The place of the sweep's axis, if each level of the buffer can replace the one before."""
+    is_brief = buffer not in stage.handed_on and stage.sweep != stage.axes[-1]
+    return [stage.axes.index(stage.sweep)] if is_brief and stage.sweep is not None else []
 
 
 def column_bytes(stage: Stage, cpu: Cpu) -> ir.Expr:
@@ -64,7 +70,9 @@ def lower_driver(
     for buffer in sorted(stage.local, key=lambda buffer: buffer.number):
         memory, view = ir.Member(WORKER, "columns"), ir.Member(WORKER, names[buffer])
         arguments = view, memory, start, ir.braces("", *corner)
-        views.append(ir.Do(ir.call(ir.Member(_COLUMNS, "lend"), *arguments)))
+        views.append(
+            ir.Do(ir.call(ir.Member(_COLUMNS, "lend"), *arguments, *_one_level(stage, buffer)))
+        )
         start += buffer.form.dtype.itemsize
     body = [ir.Let("const Box", _PART, ir.braces("", *box)), *views, *body]
     for axis in sorted(sizes, reverse=True):

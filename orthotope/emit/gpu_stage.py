@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 
-from ..analysis.blocks import MOST_PARTIALS, WARP, Blocking, handed_on
+from ..analysis.blocks import MOST_PARTIALS, WARP, Blocking
 from ..analysis.boxes import Reach, Span, hull, spans_of
 from ..analysis.plan import KernelPlan
 from ..analysis.stages import Stage
@@ -84,7 +84,7 @@ class GpuStage:
         stage, blocking = self.stage, self.blocking
         inner, outer = (Turn(stage.phases[0], blocking.share, inside) for inside in (True, False))
         areas = blocking.areas([inner, outer])
-        unstored = stage.local.difference(handed_on(stage))
+        unstored = stage.local.difference(stage.handed_on)
 
         def path(turn: Turn) -> list[ir.Statement]:
             return Turns(turn, blocking, self.cells, self.totals, unstored).lower([0, areas[0]])
@@ -120,7 +120,7 @@ class GpuStage:
     def _columns(self) -> list[ir.Statement]:
         statements: list[ir.Statement] = []
         start, stage = 0, self.stage
-        for buffer in handed_on(stage):
+        for buffer in stage.handed_on:
             assert stage.sweep is not None
             place = buffer.rank - len(buffer.axes) + buffer.axes.index(stage.sweep)
             column = f"om::column<{stored_type(buffer.form.dtype)}, {place}>"

@@ -194,11 +194,13 @@ struct Columns {
   }
 
   // Makes an array of the memory after `start` bytes for each cell, with `corner` at its start.
-  // Every batch of components gets the same memory.
+  // Every batch of components gets the same memory, and so does every level of the axis `brief`.
   template <class T, int Rank>
-  void lend(Array<T, Rank>& array, u8* memory, Index start, const Index (&corner)[D]) const {
+  void lend(Array<T, Rank>& array, u8* memory, Index start, const Index (&corner)[D],
+            int brief = -1) const {
     array = {reinterpret_cast<T*>(memory + start * cells), {}};
     for (int a = 0; a < D; ++a) {
+      if (a == brief) continue;
       array.stride[Rank - D + a] = stride[a];
       array.data -= corner[a] * stride[a];
     }
