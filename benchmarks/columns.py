@@ -257,7 +257,7 @@ CPU_RACES = {
     ),
     "tracers": Race(
         f"diffusion of {TRACERS} tracers",
-        shape=(32, 128, 128),  # 420 MB of tracers; each contender holds up to two copies
+        shape=(32, 256, 256),  # the coefficient is beyond the caches too; 5 GB in all
         small=(8, 16, 32),
         expected=diffused,
         contenders={

@@ -133,13 +133,13 @@ class _Row:
         ):
             return _at("store", row, value)
         range_, scope = (_SPAN, self.per_span) if self.aligned else (_ROW, self.before)
-        tests: list[ir.Expr] = [
-            ir.Member(WORKER, "bypass"),
+        tests = [
             ir.call("om::fills_lines", row, range_),
+            *validity(output.valid, self.stage.axes[:-1]),
         ]
-        tests += validity(output.valid, self.stage.axes[:-1])
         bypass = self.work.locals.fresh("bypass")
-        scope.append(ir.Let("const bool", bypass, ir.all_of(tests)))
+        choice = ir.braces("", ir.Member(WORKER, "bypass"), ir.all_of(tests), extent(self.inner))
+        scope.append(ir.Let("const om::Bypass", bypass, choice))
         return _at("stream", row, value, bypass)
 
     def _pointer(self, label: str, dtype: DType, address: ir.Expr, writes: bool = False) -> ir.Name:

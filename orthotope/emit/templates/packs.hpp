@@ -137,6 +137,11 @@ OM_INLINE Pack<T, k...> exp(Pack<T, k...> x) {
   return (first + (r + square * (even + r * odd)) * first) * second;
 }
 
+struct Bypass {
+  bool wanted, possible;
+  Index row_length;
+};
+
 // Where a loop's body works: on one cell of each row, or on a pack of them.
 template <class T>
 struct AtCell {
@@ -147,7 +152,7 @@ struct AtCell {
   OM_INLINE void prefetch(const T*, Index = 0) const {}
   OM_INLINE void store(T* row, T value) const { row[i] = value; }
   OM_INLINE void update(T* row, T value) const { row[i] = value; }
-  OM_INLINE void stream(T* row, T value, bool) const { row[i] = value; }
+  OM_INLINE void stream(T* row, T value, Bypass) const { row[i] = value; }
 };
 
 template <class T>
@@ -173,9 +178,10 @@ struct AtPack {
   }
 
   // A store that may bypass the caches, which saves reading the line that it replaces.
-  OM_INLINE void stream(T* row, Cells value, bool bypass) const {
-    if (bypass) return value.stream(row + i);
-    prefetch(row);
+  OM_INLINE void stream(T* row, Cells value, Bypass bypass) const {
+    if (bypass.wanted & bypass.possible) return value.stream(row + i);
+    // The lines just ahead may be about to bypass the caches, but not those of the next row's edge.
+    prefetch(row, bypass.wanted ? bypass.row_length : 10 * lanes);
     store(row, value);
   }
 };
