@@ -113,6 +113,23 @@ def test_sources_and_receivers_share_passes_and_give_numpys_bits(backend, bounda
     assert "pipeline.finish()" not in sim.source
 
 
+def test_a_later_scatter_leaves_the_points_of_a_waiting_stage_alone(backend):
+    m = om.Machine("Twice", 1)
+    u, points = m.array("u"), m.table("points", (1, 1), "int32")
+
+    @m.kernel
+    def step(b):
+        v = om.scatter(b.load(points), 1.0)
+        for _ in range(2):  # each ends a stage
+            v = om.fill(v * 2, om.Clamp())[1]
+        b.store(u, v + om.scatter(b.load(points), 5.0))
+
+    sim = m.build(5, om.Clamp(), backend=backend, schedule=om.Schedule(steps_per_pass=2))
+    sim["points"] = 3
+    sim.run("step", 2)
+    assert sim["u"].tolist() == [0, 4, 0, 5, 0]
+
+
 def test_points_between_cells_are_exact_for_a_plane_and_keep_the_total(backend):
     m = om.Machine("Between", 2)
     u, places, heard = m.array("u"), m.table("places", (3, 2)), m.table("heard", 3)
