@@ -147,6 +147,10 @@ def moved(cell, axis, x):
     return (*cell[:axis], x, *cell[axis + 1 :])
 
 
+def clamped(index, size):
+    return min(max(int(index), 0), size - 1)
+
+
 def intersection(fields):
     lost = {}
     for each in fields:
@@ -248,6 +252,8 @@ class Naive:
                 or (isinstance(each, syntax.Reduce) and each.interior)
                 for operand in each.operands
             ]
+            picks = (e for e in kernel.expressions if isinstance(e, syntax.At | syntax.Sample))
+            counted += [each.operands[0] for each in picks]
             for expression in counted:
                 yield from (each.lost.get(axis, (0, 0)) for each in components(values[expression]))
 
@@ -259,7 +265,12 @@ class Naive:
     def run(self, name, steps=1):
         routine = self.routines[name]
         for _ in range(steps):
-            if isinstance(routine, syntax.Sequence):
+            if isinstance(routine, syntax.Loop):
+                for _ in range(routine.steps):
+                    self.run(*routine.calls)
+                    if routine.until and self.state[routine.until.name]:
+                        break
+            elif isinstance(routine, syntax.Sequence):
                 for call in routine.calls:
                     self.run(call)
             else:
@@ -271,6 +282,9 @@ class Naive:
         after = {name: np.array(data) for name, data in self.state.items()}
         for store in kernel.stores:
             variable, target = store.variable, after[store.variable.name]
+            if variable.table:
+                self.write(target, values[store.value], [values[each] for each in store.at])
+                continue
             for k, part in enumerate(parts(variable)):
                 value = component(values[store.value], k)
                 valid = {axis: self.valid(value, axis) for axis in variable.axes}
@@ -279,6 +293,16 @@ class Naive:
                     number = convert(value.at(cell) if inside else 0, target.dtype)
                     target[self.position(variable, part, cell)] = number
         self.state = after
+
+    def write(self, table, value, indices):
+        at = tuple(int(each.at(self.entry(0))) for each in indices)
+        for place in np.ndindex(table.shape):
+            if place[: len(at)] == at:
+                table[place] = convert(value.at(self.entry(place[-1])), table.dtype)
+
+    def entry(self, k):
+        """A row never meets the grid, so it can be a field along axis 0. Here is its entry k."""
+        return (k,) + (0,) * (len(self.shape) - 1)
 
     def covered(self, store):
         """The coordinates that a store writes, by axis."""
@@ -356,7 +380,46 @@ class Naive:
                 return self.along(axis, operands, partial(scanned, expression))
             case syntax.Solve(axis=axis):
                 return self.along(axis, operands, solved)
+            case syntax.At(level=level, axis=axis):
+                [v], level = operands, level % self.shape[axis]
+                lost = {a: sides for a, sides in v.lost.items() if a != axis}
+                at = lambda cell: v.at(moved(cell, axis, level))  # noqa: E731
+                return field(v.dtype, v.weak, v.axes - {axis}, lost, at)
+            case syntax.Take(table=table):
+                return self.take(table, operands)
+            case syntax.Sample(between=False):
+                return self.sample(*operands)
+            case syntax.Scatter(between=False):
+                return self.scatter(*operands)
         raise NotImplementedError(expression)
+
+    def take(self, table, indices):
+        """With two dimensions left it holds points, and its field gives a list of them."""
+        state, left = self.state, len(table.table) - len(indices)
+
+        def at(cell):
+            place = (clamped(i.at(cell), n) for i, n in zip(indices, table.table, strict=False))
+            found = state[table.name][tuple(place)]
+            return found.tolist() if left == 2 else found[cell[0]] if left else found
+
+        axes = frozenset([0] * left).union(*(each.axes for each in indices))
+        return Field(np.dtype(table.dtype), False, axes, intersection(indices), at)
+
+    def sample(self, v, points):
+        def at(cell):
+            return v.at(tuple(map(clamped, points.at(cell)[cell[0]], self.shape)))
+
+        return field(v.dtype, v.weak, [0], {}, at)
+
+    def scatter(self, points, amounts):
+        def at(cell):
+            total = amounts.dtype.type(0)
+            for k, point in enumerate(points.at(cell)):
+                if tuple(point) == cell == tuple(map(clamped, cell, self.shape)):
+                    total = total + amounts.at(self.entry(k))
+            return total
+
+        return field(amounts.dtype, amounts.weak, self.axes, intersection([points, amounts]), at)
 
     def along(self, axis, operands, solution):
         """`solution` takes a column's rows, and gives its values from level -1 to level n."""

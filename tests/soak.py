@@ -35,14 +35,14 @@ RUNS = 3  # grids for each program
 MAX_CELLS = {1: 150, 2: 6000, 3: 12000, 4: 2000, 5: 600, 6: 300}
 
 
-def draw_batch(seed, size):
+def draw_batch(seed, size, without=()):
     """`size` programs that can share a machine."""
     choose = Seeded(seed)
     kinds = tuple(KINDS[letter] for letter in GRIDS[seed % len(GRIDS)])
     if seed // len(GRIDS) % 2:
         kinds = settings.draw_kinds(choose, len(kinds), settings.AXIS_KINDS)
     sides = [1, 1, 2, 3, 5] if len(kinds) < 4 else [1, 1, 2]
-    frame = Frame(tuple(choose.pick(sides) for _ in kinds), kinds)
+    frame = Frame(tuple(choose.pick(sides) for _ in kinds), kinds, without=frozenset(without))
     return [draw_program(Seeded(f"{seed} {k}"), frame, f"_{k}") for k in range(size)]
 
 
@@ -54,7 +54,7 @@ def merged(programs):
             if each.axes and settings.suits(program.boundary, np.dtype(each.dtype), each.axes):
                 override[syntax.Part(each)] = program.boundary
         override |= dict(program.override)
-    fields = ("variables", "kernels", "sequences")
+    fields = ("variables", "kernels", "sequences", "counters", "bound")
     joined = {name: tuple(x for each in programs for x in getattr(each, name)) for name in fields}
     return replace(programs[0], override=tuple(override.items()), **joined)
 
@@ -135,12 +135,12 @@ def alone(program):
 
 
 def tidied(program):
-    """Without the statics that no kernel or rule mentions."""
+    """Without the statics that no kernel, loop or rule mentions."""
 
     def words(sources):
         return set(re.findall(r"\w+", " ".join(sources)))
 
-    used = words(each.source() for each in program.kernels)
+    used = words(each.source() for each in (*program.kernels, *program.sequences))
     override = tuple(entry for entry in program.override if entry[0].variable.name in used)
     first = next(each for each in program.variables if each.name in used)
     boundary = dict(override).get(syntax.Part(first), program.boundary)
@@ -149,7 +149,11 @@ def tidied(program):
     override = tuple(entry for entry in override if entry != (syntax.Part(first), boundary))
     used |= words(map(syntax.spell_boundary, [boundary, *dict(override).values()]))
     variables = tuple(each for each in program.variables if each.name in used)
-    return replace(program, variables=variables, boundary=boundary, override=override)
+    kept = {
+        field: tuple(entry for entry in getattr(program, field) if entry[0] in variables)
+        for field in ("counters", "bound")
+    }
+    return replace(program, variables=variables, boundary=boundary, override=override, **kept)
 
 
 def shrunk(program, backend, seconds=45):
@@ -168,7 +172,7 @@ def simpler(program):
     """Versions that each take one step towards nothing. The first few need no compilation."""
     schedule, changes = program.schedule, []
     changes += [{"steps": steps} for steps in range(1, program.steps)]
-    changes += [{"threads": 1}, {"extreme": False}]
+    changes += [{"threads": 1}, {"extreme": False}, {"bound": ()}]
     changes += [{"schedule": replace(schedule, **{f: None})} for f in ("tile", "steps_per_pass")]
     for axis, n in enumerate(program.shape):
         sizes = dict.fromkeys([1, max(n // 2, 1)])

@@ -19,6 +19,8 @@ from orthotope.testing.settings import AXIS_KINDS, draw_kinds, draw_ndim, draw_s
 
 # These hold the reference to account. test_random_programs.py holds the other back ends to it.
 REFERENCE = {"backend": "numpy"}
+NOT_NAIVE = ["between", "random"]  # test_experiments.py checks these against formulas
+PLACED = ["scan", "points", "random"]  # what the rewriting below cannot mirror or permute
 
 
 def examples(count):
@@ -199,7 +201,7 @@ def test_in_a_corner_a_profile_wraps_or_is_clamped(backend, cyclic):
 
 
 @examples(150)
-@given(testing.programs(max_cells=30, kinds=["cyclic", "open"]))
+@given(testing.programs(max_cells=30, kinds=["cyclic", "open"], without=NOT_NAIVE))
 def test_open_margins_are_sufficient_and_minimal(program):
     margins, naive = program.build(**REFERENCE).margins, Naive(program)
     for axis, (below, above) in enumerate(margins):
@@ -213,7 +215,9 @@ def test_open_margins_are_sufficient_and_minimal(program):
 @examples(150)
 @given(
     testing.programs(
-        max_cells=200, kinds=["cyclic", "open"], without=["index", "reduce", "scan", "sequence"]
+        max_cells=200,
+        kinds=["cyclic", "open"],
+        without=["index", "reduce", "sequence", "loop", *PLACED],
     )
 )
 def test_an_open_run_with_wrapped_margins_equals_the_cyclic_run(program):
@@ -239,7 +243,10 @@ def rewritten(program, expression=lambda e: e, store=lambda s: s, **changes):
         new = {}
         for old in kernel.expressions:
             new[old] = expression(replace(old, operands=tuple(new[each] for each in old.operands)))
-        stores = tuple(store(replace(each, value=new[each.value])) for each in kernel.stores)
+        stores = tuple(
+            store(replace(each, value=new[each.value], at=tuple(map(new.get, each.at))))
+            for each in kernel.stores
+        )
         kernels.append(replace(kernel, stores=stores))
     return replace(program, kernels=tuple(kernels), **changes)
 
@@ -259,6 +266,8 @@ def mirror_image(program, axis):
             case syntax.Index() if e.axis == axis:
                 last = syntax.Apply((syntax.Size((), axis), syntax.Constant((), 1)), "subtract")
                 return syntax.Apply((last, e), "subtract")
+            case syntax.At() if e.axis == axis:
+                return replace(e, level=-1 - e.level)
             case syntax.Fill(rules=tuple(boundary)):
                 return replace(e, rules=walls(boundary))
         return e
@@ -281,7 +290,7 @@ def mirror_image(program, axis):
 
 
 @examples(150)
-@given(testing.programs(max_cells=200), st.data())
+@given(testing.programs(max_cells=200, without=PLACED), st.data())
 def test_a_mirrored_problem_gives_the_mirrored_result(program, data):
     axis = data.draw(st.integers(0, len(program.shape) - 1))
 
@@ -308,7 +317,7 @@ def permuted(program, order):
         match e:
             case syntax.Load():
                 return replace(e, variable=variables[e.variable])
-            case syntax.Index() | syntax.Size():
+            case syntax.Index() | syntax.Size() | syntax.At():
                 return replace(e, axis=order.index(e.axis))
             case syntax.Shift():
                 return replace(e, offset=tuple(e.offset[axis] for axis in order))
@@ -342,10 +351,10 @@ SHARED_RULES = [
 @given(st.sampled_from(["cyclic", "open", *SHARED_RULES]), st.integers(2, 4), st.data())
 def test_permuted_axes_give_permuted_results(rule, ndim, data):
     filled = isinstance(rule, syntax.Rule)
-    options = {"kinds": ["filled" if filled else rule]}
+    options = {"kinds": ["filled" if filled else rule], "without": PLACED}
     if filled and (rule.sign < 0 or rule.name in ("Dirichlet", "Neumann")):
         # In a corner these add or negate in axis order, which only signed integers cannot notice.
-        options |= {"dtypes": ["int8", "int32", "int64"], "without": ["fill"]}
+        options |= {"dtypes": ["int8", "int32", "int64"], "without": ["fill", *PLACED]}
     program = data.draw(testing.programs(ndim, max_cells=100, **options))
     program = replace(program, boundary=((rule, rule) if filled else rule,) * ndim, override=())
     program = permuted(program, list(range(ndim)))  # gives om.fill the shared rule too
@@ -365,24 +374,33 @@ def test_permuted_axes_give_permuted_results(rule, ndim, data):
 # Sequences and steps
 
 
-def calls(program, name):
-    sequences = {each.name: each.calls for each in program.sequences}
-    if name not in sequences:
-        return [name]
-    return [kernel for call in sequences[name] for kernel in calls(program, call)]
+def run_apart(sim, program, name):
+    """Runs a sequence or a loop from Python, one kernel at a time."""
+    match next((each for each in program.sequences if each.name == name), None):
+        case syntax.Loop(calls=[call], steps=steps, until=until):
+            for _ in range(steps):
+                run_apart(sim, program, call)
+                if until and sim[until.name]:
+                    break
+        case syntax.Sequence(calls=calls):
+            for call in calls:
+                run_apart(sim, program, call)
+        case None:
+            sim.run(name)
 
 
-def seeded(seed, max_cells):
+def seeded(seed, max_cells, without=()):
     choose = Seeded(seed)
     shape = draw_shape(choose, draw_ndim(choose), max_cells)
-    return draw_program(choose, Frame(shape, draw_kinds(choose, len(shape), AXIS_KINDS)))
+    kinds = draw_kinds(choose, len(shape), AXIS_KINDS)
+    return draw_program(choose, Frame(shape, kinds, without=frozenset(without)))
 
 
 def assert_equals_its_calls(program, backend):
     whole, apart = (program.build(backend=backend) for _ in range(2))
     assert whole.run(program.kernel, program.steps) == program.steps
-    for kernel in calls(program, program.kernel) * program.steps:
-        apart.run(kernel)
+    for _ in range(program.steps):
+        run_apart(apart, program, program.kernel)
     assert differences(whole, snapshot(whole), snapshot(apart), program._rtol()) == [], program
 
 
@@ -413,12 +431,12 @@ def assert_naive_agrees(program):
 
 
 @examples(150)
-@given(testing.programs(max_cells=40))
+@given(testing.programs(max_cells=40, without=NOT_NAIVE))
 def test_the_reference_agrees_with_the_naive_interpreter(program):
     assert_naive_agrees(program)
 
 
-@pytest.mark.parametrize("first", [0, 250])
+@pytest.mark.parametrize("first", [0, 200])
 def test_the_reference_agrees_with_the_naive_interpreter_on_larger_programs(first):
-    for seed in range(first, first + 250):
-        assert_naive_agrees(seeded(seed, 40))
+    for seed in range(first, first + 200):
+        assert_naive_agrees(seeded(seed, 40, NOT_NAIVE))

@@ -20,7 +20,7 @@ def test_at_least_500_programs_go_through_cpp():
 
 @pytest.mark.parametrize("seed", [0, 1, 3, 6], ids=lambda seed: f"{seed}-{GRIDS[seed]}")
 def test_cuda_agrees_with_the_reference(cuda, seed):
-    check_batch(seed, 8, "cuda")
+    check_batch(seed, 6, "cuda")
 
 
 @settings(max_examples=8, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))

@@ -214,6 +214,31 @@ def test_a_check_does_not_pass_on_nothing_but_nan():
         testing.assert_translation_invariant(m, "step", (5, 7), state=state, **NUMPY)
 
 
+def test_the_checks_take_tables_and_loops(spoil):
+    m = om.Machine("Logged", ndim=2)
+    u, n = m.array("u"), m.scalar("n", "int64")
+    rates, log = m.table("rates", None), m.table("log", (9, 2))
+
+    @m.kernel
+    def step(b):
+        v, now = b.load(u), b.load(n)
+        b.store(u, v + om.take(b.load(rates), now) * (heat(b, v) - v))
+        b.store(log, om.reduce(v, "max"), at=now)
+        b.store(n, now + 1)
+
+    problem = (m, m.loop("twice", step, 2), (5, 7))
+    state = find(testing.states(m, (5, 7), elements={"log": st.just(1)}), bool, settings=SEARCH)
+    assert state["log"].shape == (9, 2) and "rates" not in state
+    options = {"sizes": {"rates": 4}, **NUMPY}
+    testing.assert_translation_invariant(*problem, **options)
+    testing.assert_mirror_symmetric(*problem, "cyclic", axis=0, **options)
+    testing.assert_conserved(*problem, "cyclic", sum_of="u", state=state, **options)
+    testing.assert_schedule_independent(*problem, "open", **options)
+    spoil(compiled, lambda sim: sim.view("log")[4, 1:].fill(99))
+    with pytest.raises(AssertionError, match=r"log is 99.0, not \S+, at entry \(4, 1\); 1 of 18"):
+        testing.assert_backends_agree(*problem, "open", sizes={"rates": 4}, bind={"log": "F"})
+
+
 PROBLEM = (machine(heat), "step", (5, 7), "cyclic")
 
 
@@ -301,7 +326,8 @@ def has(program, instruction):
 
 @pytest.mark.parametrize("instruction", [syntax.Shift, syntax.Fill, syntax.Reduce])
 def test_programs_shrink_to_a_few_instructions(instruction):
-    programs = testing.programs(2, dtypes=["int32"], kinds=["filled"])
+    slow = ["table", "points", "random", "loop", "bind"]
+    programs = testing.programs(2, dtypes=["int32"], kinds=["filled"], without=slow)
     program = find(programs, lambda each: has(each, instruction), settings=SEARCH)
     [kernel] = program.kernels
     assert np.prod(program.shape) == 1 and len(kernel.expressions) <= 8, program
@@ -327,6 +353,8 @@ def test_the_batches_in_ci_use_every_instruction_operation_type_and_rule():
     assert {len(each.shape) for each in programs} == {1, 2, 3, 4, 5, 6}
     scripts = "".join(each.script() for each in programs)
     for words in ("Clamp", "Mirror", "Fixed(c", "Dirichlet(c", "Neumann(c", "::2", "sequence"):
+        assert words in scripts
+    for words in ("sample_between", "scatter_between", "b.normal", "until=", "sizes=", "'F'"):
         assert words in scripts
 
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,6 +25,7 @@ from ..builder.kernels import Routine
 from ..machine import Machine
 from . import symmetry
 from .comparison import Tolerance, restore, tolerance
+from .data import bind_copies
 from .errors import CheckError
 from .trial import PartName, Start, Trial, parts
 
@@ -43,12 +44,16 @@ def assert_backends_agree(
     boundary: Any,
     *,
     backends: Sequence[str] = ("cpp",),
+    bind: Mapping[str, str] | None = None,
     steps: int = 3,
     state: Start = None,
     rtol: Tolerance = None,
     **options: Any,
 ) -> None:
-    """Asserts that each of `backends` gives the state that the NumPy back end gives."""
+    """Asserts that each of `backends` gives the state that the NumPy back end gives.
+
+    `bind` names statics that they must keep in bound arrays, each with its order, "C" or "F".
+    """
     if "backend" in options or isinstance(backends, str) or not backends:
         raise WrongTypeError(
             "`backends` must be a list, and `backend` has no meaning here.",
@@ -60,6 +65,7 @@ def assert_backends_agree(
     before, expected = trial.baseline(trial.build(backend="numpy"))
     for backend in backends:
         sim = trial.build(backend=backend)
+        bind_copies(sim, bind or {})
         fault = f"the {backend} back end differs from the numpy one"
         trial.expect(sim, trial.run(sim, before), expected, fault, _OUR_FAULT)
 
@@ -123,7 +129,7 @@ def assert_translation_invariant(
             trial.run(sim, symmetry.rolled(sim, before, axis)),
             symmetry.rolled(sim, after, axis),
             f"a state moved by one cell along axis {axis} does not give the moved result",
-            "look for b.index and stores to regions, which single out places.",
+            "look for what singles out places: b.index, regions, om.at, points and random numbers.",
         )
 
 
@@ -171,7 +177,7 @@ def assert_mirror_symmetric(
         symmetry.without_signed_zeros(symmetry.mirrored(sim, after, axis, flipped)),
         f"a state mirrored along axis {axis} does not give the mirrored result",
         "list in odd=[...] what changes sign, such as the velocity along that axis; "
-        "then look for one-sided differences, b.index and regions.",
+        "then look for one-sided differences, b.index, regions, om.at, points and random numbers.",
     )
 
 

@@ -50,6 +50,8 @@ def differences(sim: Simulation, found: State, expected: State, rtol: Tolerance)
             place = zip(static.axes, first[-len(static.axes) :], strict=True)
             cell = tuple(k - sim.margins[axis][0] for axis, k in place)
             line += f", at cell {cell}; {wrong.sum()} of {wrong.size} numbers differ"
+        elif static.table:
+            line += f", at entry {first}; {wrong.sum()} of {wrong.size} numbers differ"
         lines.append(line)
     return lines
 

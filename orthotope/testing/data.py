@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from ..builder.arguments import one_of
 from ..builder.dtypes import DType, Number, kind
 from ..builder.operations import Array
 from ..runtime.simulation import Simulation
@@ -36,17 +38,48 @@ def special_numbers(dtype: DType) -> list[Number]:
 
 
 def randomize(sim: Simulation, seed: int = 0, *, extreme: bool = False) -> None:
-    """Fills every array of a simulation, margins too. Its data depend on its name and the seed.
+    """Fills every array and table, margins too. Its data depend on its name and the seed.
 
     Floats lie between 0.5 and 1.5, and integers between 0 and 3. With `extreme`, scalars are set
     too, and numbers have either sign and include NaN, infinities, subnormals and each type's ends.
+    A table of shape (..., P, ndim) then gets points, most of them on the grid.
     """
     for name in sim:
         old = sim.read(name, margins=True)
         if old.ndim or extreme:
             generator = np.random.default_rng([seed, zlib.crc32(name.encode())])
-            draw = _extreme if extreme else _tame
-            sim.write(name, draw(generator, old.dtype, old.shape), margins=True)
+            data = (_extreme if extreme else _tame)(generator, old.dtype, old.shape)
+            table = sim._static(name).table
+            if extreme and len(table) > 1 and old.shape[-1] == len(sim.shape):
+                data = _points(generator, data, sim.shape)
+            sim.write(name, data, margins=True)
+
+
+def bind_copies(sim: Simulation, orders: Mapping[str, str]) -> None:
+    """Binds statics to copies of themselves: "C" where the kernels run, and "F" on the host."""
+    for name, order in orders.items():
+        if one_of(order, "order", ("C", "F")) == "C":
+            sim.bind(name, sim._cells(sim._static(name), margins=True).copy())
+        else:
+            sim.bind(name, np.array(sim.read(name, margins=True), order="F"))
+
+
+def _points(generator: np.random.Generator, wild: Array, grid: tuple[int, ...]) -> Array:
+    """Points inside, on edges, just outside and repeated, among a few of the `wild` numbers."""
+    shape, sizes = wild.shape, np.array(grid)
+
+    def sometimes(share: float) -> Array:
+        return generator.random(shape) < share / len(grid)
+
+    upper = generator.integers(2, size=shape)
+    points: Array = generator.integers(sizes, size=shape)
+    points = np.where(sometimes(0.4), upper * (sizes - 1), points)
+    points = np.where(sometimes(0.12), upper * (sizes + 1) - 1, points)
+    others = points.take(generator.integers(shape[-2], size=(shape[-2],)), axis=-2)
+    points = np.where(generator.random((shape[-2], 1)) < 0.3, others, points)
+    if kind(wild.dtype) == 2:
+        points = points + generator.random(shape) * (generator.random(shape) < 0.8)
+    return np.where(sometimes(0.06), wild, points.astype(wild.dtype))
 
 
 def _tame(generator: np.random.Generator, dtype: DType, shape: tuple[int, ...]) -> Array:

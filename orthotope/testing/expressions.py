@@ -35,11 +35,15 @@ _LONGEST_REACH = {1: 24, 2: 9, 3: 5, 4: 3, 5: 2, 6: 2}  # by ndim: it bounds the
 class Scope:
     """What a program's expressions may use."""
 
+    shape: tuple[int, ...]  # of the smallest grid
     kinds: tuple[str, ...]  # of each axis: "cyclic", "open" or "filled"
     dtypes: tuple[DType, ...]
     features: frozenset[str]
     variables: tuple[Variable, ...]
     rules: dict[Part, Boundary]  # of each array, or of each component where it has any
+    tables: tuple[Variable, ...]
+    points: tuple[Variable, ...]  # those of the tables that hold points, or positions if floats
+    counter: Variable | None  # a scalar that counts steps
 
 
 class Want(NamedTuple):
@@ -48,6 +52,7 @@ class Want(NamedTuple):
     axes: frozenset[int]  # it varies along no others
     width: int | None  # it is a vector of this many components, or no vector
     size: int  # about the most instructions that it has
+    row: int | None = None  # it is a row of this many entries, or no row
 
     def split(self, ways: int) -> Want:
         return self._replace(size=(self.size - 1) // ways)
@@ -63,29 +68,41 @@ class Expressions:
     def __init__(self, choose: Choices, scope: Scope) -> None:
         self._choose, self._scope = choose, scope
         self._drawn: list[Term] = []
+        self._everywhere = frozenset(range(len(scope.kinds)))
         self._cyclic = {axis for axis, kind in enumerate(scope.kinds) if kind == "cyclic"}
 
     def exact(self, want: Want) -> Term:
         """An expression that every back end computes to the same bits, NaN payloads aside."""
-        features = self._scope.features
-        productions: dict[Callable[[Want], Term], int] = {self._leaf: 2}
+        features, kinds = self._scope.features, self._scope.kinds
+        productions: dict[Callable[[Want], Term], int] = {self._leaf: 2 if want.size > 1 else 16}
         if want.size > 1:
             productions |= {
-                self._shift: 7,
+                self._shift: 7 * (not want.row),
                 self._arithmetic: 8,
-                self._stencil: 8,
+                self._stencil: 8 * (not want.row),
                 self._unary: 2,
                 self._binary: 4,
                 self._power: 1,
                 self._comparison: 1,
                 self._where: 2,
                 self._cast: 2,
-                self._fill: 4 * ("fill" in features and "filled" in self._scope.kinds),
+                self._fill: 4 * ("fill" in features and "filled" in kinds and not want.row),
                 self.reduction: 4 * ("reduce" in features),
                 self._scan: 4 * ("scan" in features and bool(want.axes)),
                 self._solve: 2 * ("scan" in features and bool(want.axes - self._cyclic)),
                 self._vector: (5 if want.width else 1) * ("vector" in features),
+                self._at: 6 * ("at" in features),
             }
+        # These stand in for leaves too, so that everything else gets them as operands.
+        on_grid = want.axes == self._everywhere
+        productions |= {
+            self._take: 3 * bool(self._scope.tables),
+            self._interpolate: 1 * bool(self._scope.tables and "between" in features),
+            self._row: 16 * bool(self._tables(want.row)),
+            self.sample: 20 * bool(self._point_sets(want.row)),
+            self._scatter: 5 * bool(self._scope.points and on_grid),
+            self._random: 2 * ("random" in features and on_grid),
+        }
         term = self._choose.group(lambda: self._choose.weighted(productions)(want))
         self._drawn.append(term)
         return term
@@ -104,6 +121,7 @@ class Expressions:
         choose, ndim = self._choose, len(self._scope.kinds)
         variables = [each for each in self._scope.variables if want.axes.issuperset(each.axes)]
         drawn = [t for t in self._drawn if t.axes <= want.axes and t.width in (None, want.width)]
+        drawn = [t for t in drawn if t.row in (None, want.row)]
         leaves = {
             "load": 14 * bool(variables),
             "constant": 2,
@@ -125,11 +143,7 @@ class Expressions:
         return self._constant(choose.pick(self._scope.dtypes))
 
     def _load(self, variable: Variable, width: int | None) -> Term:
-        type, axes = (
-            Type(np.dtype(variable.dtype), variable.dtype is None),
-            frozenset(variable.axes),
-        )
-        term = Term(syntax.Load((), variable), type, axes, axes, variable.components)
+        term = terms.load(variable)
         return term if term.width == width else self._component(term)
 
     def _component(self, term: Term) -> Term:
@@ -252,14 +266,14 @@ class Expressions:
         return self._shifted(filled)  # nothing else would see the padding
 
     def reduction(self, want: Want) -> Term:
-        choose, everywhere = self._choose, frozenset(range(len(self._scope.kinds)))
+        choose, everywhere = self._choose, self._everywhere
         axes = None
         if len(everywhere) > 1 and choose.chance(55):
             unwanted = everywhere - want.axes or {choose.pick(sorted(everywhere))}
             axes = tuple(a for a in sorted(everywhere) if a in unwanted or choose.chance(15))
         op = choose.weighted({"sum": 4, "max": 2, "min": 2, "any": 1, "all": 1})
         operand = self._comparison if op in ("any", "all") and choose.chance(70) else self.exact
-        term = operand(want.split(1)._replace(axes=everywhere))
+        term = operand(want.split(1)._replace(axes=everywhere, row=None))
         type, signed_zeros = term.type, False
         if op in ("any", "all"):
             type = Type(BOOL, type.weak)
@@ -295,10 +309,93 @@ class Expressions:
         axis = self._choose.pick(sorted(want.axes - self._cyclic))
         widths = [self._choose.pick([None, None, want.width]), None, None, want.width]
         operands = [self.exact(want.split(4)._replace(width=width)) for width in widths]
-        dtype = np.dtype(self._choose.pick(["float32", "float64"]))
+        dtype = self._float()
         operands = [cast(operand, dtype) for operand in operands]
         solve = syntax.Solve(tuple(operand.expression for operand in operands), axis)
         return _along(derived(solve, Type(dtype), *operands), axis)
+
+    def _float(self) -> DType:
+        return np.dtype(self._choose.pick(["float32", "float64"]))
+
+    def _at(self, want: Want) -> Term:
+        axis = self._choose.pick(sorted(self._everywhere - want.axes or self._everywhere))
+        term = self.exact(want.split(1)._replace(axes=want.axes | {axis}, row=None))
+        n = self._scope.shape[axis]
+        at = syntax.At((term.expression,), self._choose.integer(-n, n - 1), axis)
+        axes, common_axes = term.axes - {axis}, term.common_axes - {axis}
+        return replace(term, expression=at, axes=axes, common_axes=common_axes)
+
+    def index(self, want: Want, size: int) -> Term:
+        """An integer that mostly lies from 0 to `size` - 1."""
+        choose, counter = self._choose, self._scope.counter
+        varies = 4 if want.axes or want.row else 1
+        how = choose.weighted({"fixed": 2, "step": 4 * bool(counter), "near": 2 * varies, "any": 1})
+        if how == "fixed":
+            return constant(choose.pick([0, size - 1, size // 2, size // 3, -1, size]))
+        if counter and how == "step":
+            now = terms.load(counter)
+            return apply("subtract", now, constant(1)) if choose.chance(25) else now
+        term = self.exact(want)
+        if how == "any":
+            return cast(term, INT64) if term.kind == 2 else term
+        wrapped = apply("remainder", cast(term, np.dtype("int32")), constant(size + 2))
+        return apply("subtract", wrapped, constant(1))
+
+    def _taken(self, table: Variable, left: int, want: Want) -> Term:
+        """A table with `left` dimensions still to index."""
+        sizes = table.table[: len(table.table) - left]
+        indices = [self.index(want.split(len(sizes) + 1), size) for size in sizes]
+        take = syntax.Take(tuple(each.expression for each in indices), table)
+        return derived(take, Type(np.dtype(table.dtype)), *indices)
+
+    def _take(self, want: Want) -> Term:
+        return self._taken(self._choose.pick(self._scope.tables), 0, want)
+
+    def _tables(self, row: int | None) -> list[Variable]:
+        return [each for each in self._scope.tables if each.table[-1] == row]
+
+    def _row(self, want: Want) -> Term:
+        table = self._choose.pick(self._tables(want.row))
+        return replace(self._taken(table, 1, want._replace(row=None)), row=want.row)
+
+    def _interpolate(self, want: Want) -> Term:
+        row = self._taken(self._choose.pick(self._scope.tables), 1, Want(frozenset(), None, 2))
+        x = cast(self.exact(want.split(2)), self._float())
+        between = syntax.Interpolate((row.expression, x.expression))
+        return derived(between, promote([row.type, x.type]), x)
+
+    def _point_sets(self, row: int | None) -> list[Variable]:
+        return [each for each in self._scope.points if each.table[-2] == row]
+
+    def sample(self, want: Want) -> Term:
+        table = self._choose.pick(self._point_sets(want.row))
+        points = self._taken(table, 2, Want(frozenset(), None, 2))
+        term = self.exact(want.split(1)._replace(axes=self._everywhere, row=None))
+        term = cast(term, self._float()) if points.kind == 2 else term
+        sample = syntax.Sample((term.expression, points.expression), between=points.kind == 2)
+        return Term(sample, term.type, width=term.width, row=want.row)
+
+    def _scatter(self, want: Want) -> Term:
+        table = self._choose.pick(self._scope.points)
+        points = self._taken(table, 2, Want(frozenset(), None, 2))
+        term = self.exact(want.split(2)._replace(axes=frozenset(), row=table.table[-2]))
+        term = cast(term, self._float()) if points.kind == 2 else term
+        scatter = syntax.Scatter((points.expression, term.expression), between=points.kind == 2)
+        return Term(scatter, term.type, self._everywhere, self._everywhere, term.width)
+
+    def _random(self, want: Want) -> Term:
+        choose, dtype = self._choose, self._float()
+
+        def word(percent: int) -> Term:
+            if not choose.chance(percent):
+                return constant(choose.pick([0, 1, 7, 2**32 - 1]))
+            return cast(self.index(want.split(3)._replace(width=None), 100), INT64)
+
+        words = [word(85), word(15), word(15)]
+        function = choose.weighted({"random": 7, "normal": 1})  # the second is long to compile
+        random = syntax.Random(tuple(each.expression for each in words), function, dtype.name)
+        term = derived(random, Type(dtype), *words)
+        return replace(term, axes=self._everywhere, common_axes=self._everywhere)
 
     def _vector(self, want: Want) -> Term:
         if want.width is None:

@@ -1,4 +1,4 @@
-"""Draws whole programs: statics, their rules, kernels and sequences."""
+"""Draws whole programs: statics, their rules, kernels, sequences and loops."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from string import ascii_lowercase
 
 import numpy as np
 
-from ..builder.dtypes import DTYPES, DType
+from ..builder.dtypes import BOOL, DTYPES, DType
 from . import syntax, terms
 from .choices import Choices
 from .expressions import Expressions, Scope, Want
 from .program import Program
 from .settings import draw_boundary, draw_schedule, suits
 from .syntax import Boundary, Kernel, Part, Region, Store, Variable
+from .terms import apply, constant
 
 # The percentage of programs that may use each. Most use few, because some optimisations apply only
 # where a feature is absent.
@@ -30,6 +31,13 @@ FEATURES = {
     "override": 45,
     "sequence": 15,
     "inexact": 12,
+    "at": 10,
+    "table": 10,
+    "points": 16,
+    "between": 25,  # only along with tables or points
+    "random": 5,
+    "loop": 10,
+    "bind": 20,
 }
 
 
@@ -77,26 +85,85 @@ class _Generator:
             for k in (range(each.components) if each.components else [None])
             if each.axes
         }
-        scope = Scope(self._frame.kinds, self._dtypes, self._features, variables, rules)
+        scope = self._scope(variables, rules)
+        flags = self._flags() if "loop" in self._features else []
         most = 3 if "sequence" in self._features else 1
         bodies = choose.several(lambda: self._stores(scope), least=1, most=most, percent=60)
+        if scope.counter:
+            count = apply("add", terms.load(scope.counter), constant(1))
+            choose.pick(bodies).append(Store(scope.counter, count.expression))
+        for flag in flags:
+            choose.pick(bodies).append(Store(flag, self._condition(scope)))
         names = [name + self._suffix for name in ("step", "second", "third")]
-        kernels = tuple(map(Kernel, names, bodies))
+        kernels = tuple(map(Kernel, names, map(tuple, bodies)))
         sequences = self._sequences(names[: len(kernels)]) if most > 1 else ()
+        if "loop" in self._features:
+            routines = [*names[: len(kernels)], *(each.name for each in sequences)]
+            sequences += self._loops(routines, flags)
+        counters = [scope.counter] if scope.counter else []
+        statics = (*variables, *scope.tables, *counters, *flags, *self._results)
         return Program(
             shape=self._frame.shape,
-            variables=(*variables, *self._results),
+            variables=statics,
             kernels=kernels,
             sequences=sequences,
             boundary=boundary,
             override=tuple(override.items()),
             kernel=(sequences or kernels)[-1].name,
-            steps=choose.pick([1, 1, 2, 2, 3, 4, 5, 7]),
+            steps=choose.pick([1, 2, 3] if "loop" in self._features else [1, 1, 2, 2, 3, 4, 5, 7]),
             seed=choose.integer(0, 999),
             extreme=choose.chance(90),
             schedule=draw_schedule(choose, len(self._axes)),
             threads=choose.integer(1, 3),
+            counters=tuple((each, choose.pick([0, 0, 1, -1, -2])) for each in counters),
+            bound=self._bound(statics) if "bind" in self._features else (),
         )
+
+    def _scope(self, variables: tuple[Variable, ...], rules: dict[Part, Boundary]) -> Scope:
+        choose, frame, features = self._choose, self._frame, self._features
+        points, tables, counter = [], [], None
+        if features & {"table", "points"}:
+            # Few lengths, so that rows meet. The longest fills several blocks of a GPU.
+            lengths = [choose.weighted({3: 4, 1: 2, 2: 2, 7: 6, 19: 4, 300: 1})]
+            lengths += [choose.pick([*lengths, 2, 5])]
+            if "points" in features:
+                points = choose.several(lambda: self._points(lengths), least=1, most=3, percent=45)
+            least = int("table" in features)
+            tables = choose.several(lambda: self._data(lengths), least=least, most=3, percent=45)
+        if features & {"table", "points", "random", "loop"}:
+            counter = Variable(next(self._names), choose.pick(["int64", "int64", "int32"]))
+        return Scope(
+            shape=frame.shape,
+            kinds=frame.kinds,
+            dtypes=self._dtypes,
+            features=features,
+            variables=variables,
+            rules=rules,
+            tables=(*tables, *points),
+            points=tuple(points),
+            counter=counter,
+        )
+
+    def _table(self, dtype: str, shape: tuple[int, ...]) -> Variable:
+        return Variable(next(self._names), dtype, table=shape, sized_late=self._choose.chance(25))
+
+    def _data(self, lengths: list[int]) -> Variable:
+        choose = self._choose
+        first = choose.pick([(), (), (4,), (9,), (1,), (3, 2)])
+        return self._table(choose.pick(self._dtypes).name, (*first, choose.pick(lengths)))
+
+    def _points(self, lengths: list[int]) -> Variable:
+        choose, ndim = self._choose, len(self._axes)
+        dtypes = ["int32", "int32", "int64", "int64", "int16", "uint8", "uint64"]
+        if "between" in self._features and ndim <= 3:  # a position has 2**ndim corners
+            dtypes += ["float32", "float64"] * 5
+        sets = (3,) * choose.chance(15)  # for points that move from step to step
+        return self._table(choose.pick(dtypes), (*sets, choose.pick(lengths), ndim))
+
+    def _bound(self, statics: Sequence[Variable]) -> tuple[tuple[Variable, str], ...]:
+        choose = self._choose
+        chosen = [each for each in statics if (each.axes or each.table) and choose.chance(60)]
+        return tuple((each, choose.pick("CCF")) for each in chosen)
 
     def _variable(self) -> Variable:
         choose = self._choose
@@ -139,14 +206,18 @@ class _Generator:
                 override[part] = self._boundary(array, variables)
         return override
 
-    def _stores(self, scope: Scope) -> tuple[Store, ...]:
+    def _stores(self, scope: Scope) -> list[Store]:
         choose, expressions = self._choose, Expressions(self._choose, scope)
         productions = {self._update: 12, self._result: 4, self._swap: 1}
         productions[self._inexact] = 10 * ("inexact" in self._features)
+        if scope.tables:
+            productions[self._table_update] = 10 if "table" in self._features else 2
+            productions[self._trace] = 12 if scope.points else 3
+        most = 2 if scope.tables else 4  # their stages are long to compile
         groups = choose.several(
-            lambda: choose.weighted(productions)(scope, expressions), least=1, most=4, percent=45
+            lambda: choose.weighted(productions)(scope, expressions), least=1, most=most, percent=45
         )
-        return tuple(store for group in groups for store in group)
+        return [store for group in groups for store in group]
 
     def _want(self, axes: tuple[int, ...], width: int | None) -> Want:
         return Want(frozenset(axes), width, self._choose.pick([12, 12, 18, 8, 4, 1]))
@@ -186,6 +257,33 @@ class _Generator:
         stores = [Store(other, syntax.Load((), one)), Store(one, syntax.Load((), other))]
         return stores[: self._choose.integer(1, 2)]
 
+    def _table_update(self, scope: Scope, expressions: Expressions) -> list[Store]:
+        """Stores to a table that kernels may also read."""
+        choose, table = self._choose, self._choose.pick(scope.tables)
+
+        def store() -> Store:
+            row = table.table[-1] if choose.chance(60) else None
+            term = expressions.exact(self._want((), None)._replace(row=row, size=6))
+            value = terms.storable(term, np.dtype(table.dtype)).expression
+            return Store(table, value, at=_at(expressions, table.table[: -1 if row else None]))
+
+        return choose.several(store, least=1, most=3, percent=35)
+
+    def _trace(self, scope: Scope, expressions: Expressions) -> list[Store]:
+        """The one store to a new table that nothing reads, which steps in one pass may share."""
+        choose = self._choose
+        if scope.points:
+            want = self._want((), None)._replace(row=choose.pick(scope.points).table[-2])
+            term = expressions.sample(want) if choose.chance(65) else expressions.exact(want)
+        else:
+            row = choose.pick([None, choose.pick(scope.tables).table[-1]])
+            term = expressions.exact(self._want((), None)._replace(row=row))
+        first = choose.pick([(9,), (9,), (9,), (3,), (5, 2), () if term.row else (1,)])
+        self._results.append(
+            self._table(term.dtype.name, (*first, term.row) if term.row else first)
+        )
+        return [Store(self._results[-1], term.expression, at=_at(expressions, first))]
+
     def _region(self, axes: tuple[int, ...]) -> Region:
         choose = self._choose
 
@@ -218,3 +316,34 @@ class _Generator:
         if not choose.chance(20):
             return (inner,)
         return inner, syntax.Sequence(f"nested{self._suffix}", (choose.pick(kernels), inner.name))
+
+    def _flags(self) -> list[Variable]:
+        return [Variable(next(self._names), "bool") for _ in range(self._choose.pick([1, 1, 2]))]
+
+    def _condition(self, scope: Scope) -> syntax.Expression:
+        """What ends a loop. One that reads the counter is sure to change from call to call."""
+        choose = self._choose
+        if scope.counter and not choose.chance(40):
+            phase = apply("remainder", terms.load(scope.counter), constant(choose.pick([2, 3, 5])))
+            return apply("equal", phase, constant(1)).expression
+        term = Expressions(choose, scope).exact(Want(frozenset(), None, 6))
+        return terms.storable(term, BOOL).expression
+
+    def _loops(self, routines: list[str], flags: list[Variable]) -> tuple[syntax.Sequence, ...]:
+        """Each calls the one before it, and the first calls the last of `routines`."""
+        choose, last = self._choose, routines[-1]
+        found: list[syntax.Sequence] = []
+        for name in ("inner", "outer")[: choose.integer(1, 2)]:
+            until = choose.pick(flags) if choose.chance(60) else None
+            # A GPU's flag is read after every 32 calls.
+            steps = choose.weighted({2: 6, 3: 6, 1: 2, 0: 1, 5: 3, 34: bool(until and not found)})
+            found.append(syntax.Loop(name + self._suffix, (last,), steps, until))
+            if choose.chance(40):
+                calls = (found[-1].name, choose.pick(routines))[:: choose.pick([1, -1])]
+                found.append(syntax.Sequence(f"around_{name}{self._suffix}", calls))
+            last = found[-1].name
+        return tuple(found)
+
+
+def _at(expressions: Expressions, sizes: tuple[int, ...]) -> tuple[syntax.Expression, ...]:
+    return tuple(expressions.index(Want(frozenset(), None, 2), n).expression for n in sizes)

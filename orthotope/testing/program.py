@@ -11,7 +11,7 @@ from ..analysis.schedule import Schedule
 from ..builder.errors import OrthotopeWarning
 from ..machine import Machine
 from ..runtime.simulation import Simulation
-from .data import randomize
+from .data import bind_copies, randomize
 from .syntax import Boundary, Kernel, Part, Sequence, Variable, spell_boundary
 
 _IMPORTS = "import numpy as np\nimport orthotope as om\nfrom orthotope import testing\n"
@@ -28,7 +28,7 @@ class Program:
     """
 
     shape: tuple[int, ...]
-    kernel: str  # the kernel or sequence to run
+    kernel: str  # the kernel, sequence or loop to run
     steps: int
 
     variables: tuple[Variable, ...]
@@ -40,6 +40,8 @@ class Program:
     extreme: bool
     schedule: Schedule
     threads: int
+    counters: tuple[tuple[Variable, int], ...]  # and their starts: random ones would miss any table
+    bound: tuple[tuple[Variable, str], ...]  # each with its order, "C" or "F"
 
     def build(self, **options: Any) -> Simulation:
         """A simulation in the starting state. `options` replace or add to `Machine.build`'s."""
@@ -49,6 +51,9 @@ class Program:
             warnings.filterwarnings("ignore", _COEFFICIENT, OrthotopeWarning)
             sim = machine.build(**{**names["options"], "math": "strict", **options})
         randomize(sim, self.seed, extreme=self.extreme)
+        for counter, start in self.counters:
+            sim[counter.name] = start
+        bind_copies(sim, self._orders())
         return sim
 
     def check(self, backend: str = "cpp") -> None:
@@ -65,9 +70,13 @@ class Program:
     def script(self, backend: str = "cpp") -> str:
         """Python that declares the machine and does what `check` does."""
         run = f"steps={self.steps}, rtol={self._rtol() or 0}"
+        start = f"testing.randomize(sim, {self.seed}, extreme={self.extreme})"
+        if writes := [f'sim.write("{counter.name}", {n})' for counter, n in self.counters]:
+            start = f"({', '.join([start, *writes])})"
         arguments = [
             f'm, "{self.kernel}", backends=["{backend}"], {run}',
-            f"state=lambda sim: testing.randomize(sim, {self.seed}, extreme={self.extreme})",
+            f"state=lambda sim: {start}",
+            *([f"bind={self._orders()}"] if self.bound else []),
             *self._options(),
         ]
         lines = "".join(f"    {argument},\n" for argument in arguments)
@@ -75,6 +84,9 @@ class Program:
 
     def _rtol(self) -> dict[str, float]:
         return {v.name: _TOLERANCES[str(v.dtype)] for v in self.variables if not v.exact}
+
+    def _orders(self) -> dict[str, str]:
+        return {variable.name: order for variable, order in self.bound}
 
     def _declarations(self) -> str:
         statics = [each.source(len(self.shape)) for each in self.variables]
@@ -88,6 +100,8 @@ class Program:
         if self.override:
             entries = (f"{part.source()}: {spell_boundary(rules)}" for part, rules in self.override)
             options.append(f"override={{{', '.join(entries)}}}")
+        if sizes := {each.name: each.table for each in self.variables if each.sized_late}:
+            options.append(f"sizes={sizes}")
         chosen = dataclasses.asdict(self.schedule).items()
         if fields := [f"{k}={v!r}" for k, v in chosen if v != getattr(Schedule(), k)]:
             options.append(f"schedule=om.Schedule({', '.join(fields)})")

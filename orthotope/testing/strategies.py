@@ -62,8 +62,8 @@ def states(
 ) -> SearchStrategy[dict[str, Any]]:
     """Dicts with the interior of each array, for a check's `state` or for `sim[name] = ...`.
 
-    Numbers lie between -100 and 100, unless `elements` has a strategy for that static. A scalar is
-    drawn only if it has one.
+    Numbers lie between -100 and 100, unless `elements` has a strategy for that static. A scalar or
+    a table is drawn only if it has one. A table is constant along a size that `build` gives.
     """
     st = _hypothesis()
     from hypothesis.extra.numpy import arrays
@@ -80,6 +80,7 @@ def states(
 
     def data(static: Static) -> SearchStrategy[Any]:
         interior = [len(static.parts)] * bool(static.components) + [sizes[a] for a in static.axes]
+        interior += [size or 1 for size in static.table]
         bounds = {"min_value": 0 if static.dtype.kind == "u" else -100, "max_value": 100}
         numbers = chosen.get(static.name, bounds if kind(static.dtype) else None)
         return arrays(static.dtype, tuple(interior), elements=numbers)
@@ -100,9 +101,10 @@ def programs(
     """Whole programs, whose results `math="strict"` settles to the bit.
 
     `dtypes` are those of the statics that kernels read, and `kinds` those of the axes. `without`
-    leaves out any of "mixed" (several types, and the rarer functions),
-    "index", "reduce", "region", "fill", "vector", "sequence", "override" (except
-    where a type needs one) and "inexact" (functions such as exp, which are compared loosely).
+    leaves out any of "mixed" (several types, and the rarer functions), "index", "reduce",
+    "region", "fill", "scan", "vector", "sequence", "override" (except where a type needs one),
+    "inexact" (functions such as exp, which are compared loosely), "at", "table", "points" (with
+    their tables), "between" (interpolation, in tables and at points), "random", "loop" and "bind".
     """
     rank, max_cells = ndim if ndim is None else _rank(ndim), _cells(max_cells)
     allowed, types = _kinds(kinds), tuple(map(as_dtype, _some(dtypes, "dtypes")))

@@ -47,15 +47,20 @@ def spell_number(number: Number) -> str:
 
 @dataclass(frozen=True)
 class Variable:
-    """A static. It is a scalar if it has no axes, and a weak one if it has no dtype either."""
+    """A static. With no axes it is a table or a scalar, and a weak one if it has no dtype."""
 
     name: str
     dtype: str | None
     axes: tuple[int, ...] = ()
     components: int | None = None
     exact: bool = True  # False where it holds a function that back ends round differently
+    table: tuple[int, ...] = ()  # a table's shape
+    sized_late: bool = False  # whether `build` gives a table's first size
 
     def source(self, ndim: int) -> str:
+        if self.table:
+            shape = (None, *self.table[1:]) if self.sized_late else self.table
+            return f'{self.name} = m.table("{self.name}", {shape}, "{self.dtype}")'
         arguments = [f'"{word}"' for word in (self.name, self.dtype) if word]
         if 0 < len(self.axes) < ndim:
             arguments.append(f"axes={self.axes}")
@@ -267,6 +272,66 @@ class Solve(Expression):
 
 
 @dataclass(frozen=True, eq=False)
+class At(Expression):
+    level: int
+    axis: int
+
+    def source(self, *operands: str) -> str:
+        return f"om.at({operands[0]}, {self.level}, axis={self.axis})"
+
+
+@dataclass(frozen=True, eq=False)
+class Take(Expression):
+    """The operands are the first indices. It is a value only if at most one dimension is left."""
+
+    table: Variable
+
+    def source(self, *operands: str) -> str:
+        loaded = f"b.load({self.table.name})"
+        return f"om.take({', '.join([loaded, *operands])})" if operands else loaded
+
+
+@dataclass(frozen=True, eq=False)
+class Interpolate(Expression):
+    """The operands are a `Take` of a row, and the place in it."""
+
+    def source(self, *operands: str) -> str:
+        return f"om.interpolate({', '.join(operands)})"
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(Expression):
+    """The operands are the value, and a `Take` of the points."""
+
+    between: bool
+
+    def source(self, *operands: str) -> str:
+        return f"om.sample{'_between' * self.between}({', '.join(operands)})"
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter(Expression):
+    """The operands are a `Take` of the points, and the amounts."""
+
+    between: bool
+
+    def source(self, *operands: str) -> str:
+        return f"om.scatter{'_between' * self.between}({', '.join(operands)})"
+
+
+@dataclass(frozen=True, eq=False)
+class Random(Expression):
+    """The operands are the counter, the stream and the seed."""
+
+    function: str  # "random" or "normal"
+    dtype: str
+
+    def source(self, *operands: str) -> str:
+        counter, stream, seed = operands
+        return f'b.{self.function}({counter}, stream={stream}, seed={seed}, dtype="{self.dtype}")'
+
+
+@dataclass(frozen=True, eq=False)
 class Hint(Expression):
     name: Literal["buffered", "inlined"]
 
@@ -315,8 +380,15 @@ class Store:
     variable: Variable
     value: Expression
     region: Region | None = None
+    at: tuple[Expression, ...] = ()
 
-    def source(self, value: str) -> str:
+    @property
+    def roots(self) -> tuple[Expression, ...]:
+        return (self.value, *self.at)
+
+    def source(self, value: str, *at: str) -> str:
+        if at:
+            return f"b.store({self.variable.name}, {value}, at=[{', '.join(at)}])"
         if self.region is None:
             return f"b.store({self.variable.name}, {value})"
         region = ", ".join(map(_spell_entry, self.region))
@@ -337,12 +409,12 @@ class Kernel:
 
     @property
     def expressions(self) -> list[Expression]:
-        return walk(store.value for store in self.stores)
+        return walk(root for store in self.stores for root in store.roots)
 
     def source(self) -> str:
         """The declaration, with a variable for each value that is shared or long."""
         uses = [operand for each in self.expressions for operand in each.operands]
-        uses += [store.value for store in self.stores]
+        uses += [root for store in self.stores for root in store.roots]
         spelt: dict[Expression, str] = {}
         lines: list[str] = []
         for each in self.expressions:
@@ -351,7 +423,7 @@ class Kernel:
                 name = f"v{len(lines)}"
                 lines.append(f"{name} = {spelt[each]}")
                 spelt[each] = name
-        lines += [store.source(spelt[store.value]) for store in self.stores]
+        lines += [store.source(*(spelt[root] for root in store.roots)) for store in self.stores]
         return "\n    ".join([f"@m.kernel\ndef {self.name}(b):", *(lines or ["pass"])])
 
 
@@ -362,3 +434,15 @@ class Sequence:
 
     def source(self) -> str:
         return f"""{self.name} = m.sequence({", ".join([f'"{self.name}"', *self.calls])})"""
+
+
+@dataclass(frozen=True)
+class Loop(Sequence):
+    """It has one call."""
+
+    steps: int
+    until: Variable | None
+
+    def source(self) -> str:
+        until = f", until={self.until.name}" if self.until else ""
+        return f'{self.name} = m.loop("{self.name}", {self.calls[0]}, {self.steps}{until})'

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..builder.dtypes import BOOL, FLOAT64, INT64, DType, Number, Type, fits, kind, promote
 from ..builder.operations import OPERATIONS
-from .syntax import OPERATORS, Apply, Cast, Constant, Expression, Hint
+from .syntax import OPERATORS, Apply, Cast, Constant, Expression, Hint, Load, Variable
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Term:
     common_axes: frozenset[int] = frozenset()  # those along which every component does
     width: int | None = None  # the number of components of a vector
     reach: int = 0  # the furthest that it reads along an axis that is not cyclic
+    row: int | None = None  # the number of entries of a row
 
     @property
     def dtype(self) -> DType:
@@ -36,7 +37,8 @@ def derived(expression: Expression, type: Type, *operands: Term) -> Term:
         frozenset().union(*(each.axes for each in operands)),
         frozenset().union(*(each.common_axes for each in operands)),
         next((each.width for each in operands if each.width), None),
-        max(each.reach for each in operands),
+        max((each.reach for each in operands), default=0),
+        next((each.row for each in operands if each.row), None),
     )
 
 
@@ -48,6 +50,11 @@ def constant(number: Number, dtype: DType | None = None) -> Term:
 
 def cast(term: Term, dtype: DType) -> Term:
     return replace(term, expression=Cast((term.expression,), dtype.name), type=Type(dtype))
+
+
+def load(variable: Variable) -> Term:
+    type, axes = Type(np.dtype(variable.dtype), variable.dtype is None), frozenset(variable.axes)
+    return Term(Load((), variable), type, axes, axes, variable.components)
 
 
 def computed(expression: Expression) -> Expression:
