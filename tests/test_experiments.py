@@ -113,24 +113,21 @@ def test_sources_and_receivers_share_passes_and_give_numpys_bits(backend, bounda
     assert "pipeline.finish()" not in sim.source
 
 
-def test_two_scatters_in_one_pass_keep_their_own_points():
-    m = om.Machine("Two", 1)
-    u, first, second = (
-        m.array("u"),
-        m.table("first", (1, 1), "int8"),
-        m.table("second", (1, 1), "int8"),
-    )
+def test_a_later_scatter_leaves_the_points_of_a_waiting_stage_alone(backend):
+    m = om.Machine("Twice", 1)
+    u, points = m.array("u"), m.table("points", (1, 1), "int32")
 
     @m.kernel
     def step(b):
-        early = om.fill(b.load(u) + om.scatter(b.load(first), 1.0), u)
-        late = om.fill(early[1] + om.scatter(b.load(second), 10.0), u)
-        b.store(u, om.fill(late[1], u)[1] + om.scatter(b.load(first), 100.0))
+        v = om.scatter(b.load(points), 1.0)
+        for _ in range(2):  # each ends a stage
+            v = om.fill(v * 2, om.Clamp())[1]
+        b.store(u, v + om.scatter(b.load(points), 5.0))
 
-    sim = m.build(8, om.Clamp(), schedule=om.Schedule(tile=(4,), steps_per_pass=2))
-    sim["first"], sim["second"] = 6, 4
-    sim.run("step")
-    assert sim["u"].tolist() == [0, 0, 10, 1, 0, 0, 100, 0]
+    sim = m.build(5, om.Clamp(), backend=backend, schedule=om.Schedule(steps_per_pass=2))
+    sim["points"] = 3
+    sim.run("step", 2)
+    assert sim["u"].tolist() == [0, 4, 0, 5, 0]
 
 
 def test_points_between_cells_are_exact_for_a_plane_and_keep_the_total(backend):
