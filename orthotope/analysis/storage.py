@@ -58,8 +58,6 @@ def assign_storage(
     last_read = {buffer: n for n, stage in enumerate(stages) for buffer in stage.reads}
     computed = [replace(b, role="state") for s in before for b in s.writes if b.role == "next"]
     dying = [array for array in (*computed, *renames) if array not in renames.values()]
-    # A listing has one copy for each call, whose readers may still be waiting for their pass.
-    last_read |= {o.buffer: len(stages) for s in stages for o in s.outputs if o.at}
     homes: dict[Buffer, Buffer] = {}
     moves = dict(renames)
     busy: set[Buffer] = set()
