@@ -1,5 +1,6 @@
 // Uses the class of `ripple` in test_export.py. Its argument names one of the scenes below.
 
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -48,7 +49,7 @@ void initial_state() {
 void copies() {
   Ripple a = started(), expected = started();
   a.step(3);
-  Ripple b = a, c(3, 3);
+  Ripple b = a, c(3, 4);
   c = a;
   a.step(2);
   expected.step(3);
@@ -94,15 +95,16 @@ void views() {
 void bad_arguments() {
   THROWS(std::invalid_argument, Ripple(0, 8));
   THROWS(std::invalid_argument, Ripple(6, -1));
-  THROWS(std::invalid_argument, Ripple(6, 2));  // a region holds cell 2
+  THROWS(std::invalid_argument, Ripple(6, 3));  // om.at reads level -4
   THROWS(std::invalid_argument, Ripple(INT64_MIN, 8));
   THROWS(std::length_error, Ripple(INT64_MAX, 8));
   THROWS(std::length_error, Ripple(INT32_MAX, 8));
   THROWS(std::length_error, Ripple(1 << 30, 1 << 30));
-  Ripple m(1, 3);
+  Ripple m(1, 4);
   THROWS(std::invalid_argument, m.step(-1));
   THROWS(std::invalid_argument, m.step(1, Ripple::om_until(1)));
 #ifdef ON_SHIM
+  THROWS(std::length_error, Ripple(32, 8));  // with its margin, a column is longer than a block
   shim::largest_allocation = 600;  // enough for u, and not for q
   THROWS(std::bad_alloc, Ripple(7, 8));
 #else
@@ -139,11 +141,127 @@ void until() {
   }
 }
 
-// Prints u after so many steps, for NumPy to check.
+void tables() {
+  Ripple m(2, 4);
+  const auto traces = m.om_view_traces();
+  CHECK(traces.shape[0] == 3 && traces.shape[1] == 2 && traces.strides[0] == 2);
+  CHECK(traces.data + 5 == &m.traces(2, 1) && traces.data == m.traces().data());
+  CHECK(as_const(m).points() == std::vector<std::int32_t>(4));
+}
+
+void loops() {
+  Ripple m = started(1, 4);
+  m.limit() = 45;
+  m.shots();
+  CHECK(m.count() == 40 && !m.done());
+  CHECK(m.shots(9, Ripple::om_until::done) == 1 && m.count() == 45);
+  m.limit() = 53;
+  CHECK(m.steps(9, Ripple::om_until::done) == 3 && m.count() == 54);
+}
+
+// The caller's memory, where the kernels run, with the numbers of a vector.
+template <class T>
+struct Mine {
+  T* data;
+  std::size_t size;
+
+  explicit Mine(const std::vector<T>& from) : size(from.size()) {
+#ifdef ON_SHIM
+    cudaMalloc(reinterpret_cast<void**>(&data), size * sizeof(T));
+#else
+    data = static_cast<T*>(std::malloc(size * sizeof(T)));
+#endif
+    std::copy(from.begin(), from.end(), data);
+  }
+#ifdef ON_SHIM
+  ~Mine() { cudaFree(data); }
+#else
+  ~Mine() { std::free(data); }
+#endif
+  bool operator==(const std::vector<T>& other) const {
+#ifdef ON_SHIM
+    cudaStreamSynchronize(nullptr);
+#endif
+    return std::equal(data, data + size, other.begin(), other.end());
+  }
+};
+
+// Kernels pass pointers among u, old and a spare. Either or both may be bound.
+void bound_arrays() {
+  for (const int chosen : {1, 2, 3}) {
+    Ripple m = started(), expected = started();
+    Mine u(m.u()), old(m.old()), traces(m.traces());
+    if (chosen & 1) m.om_bind_u(u.data, {7, 8});
+    if (chosen & 2) m.om_bind_old(old.data, {7, 8});
+    m.om_bind_traces(traces.data, {3, 2});
+    for (const int steps : {1, 2, 3}) {
+      (chosen & 1 ? u.data[9] : m.u(0, 1)) = expected.u(0, 1) = steps;
+      for (Ripple* each : {&m, &expected}) each->shoot(), each->leap(steps), each->step(steps);
+      CHECK(chosen & 1 ? u == expected.u() : m.u() == expected.u());
+      CHECK(chosen & 2 ? old == expected.old() : m.old() == expected.old());
+      CHECK(traces == expected.traces());
+    }
+  }
+}
+
+void bound_copies() {
+  Ripple m, expected = started();
+  const std::vector<double> start = expected.u();
+  Mine u(start), q(m.q());
+  m.om_bind_u(u.data, {7, 8});
+  m.om_bind_q(q.data, {2, 7, 8});
+  THROWS(std::invalid_argument, m.u());
+#ifdef ON_SHIM
+  THROWS(std::invalid_argument, as_const(m).u(0, 0));
+  CHECK(m.om_device_u().data == u.data + 8);
+#else
+  CHECK(&m.u(0, 0) == u.data + 8 && as_const(m).om_view_u().data == u.data + 8);
+#endif
+  Ripple copy = m, moved = std::move(m);
+  for (Ripple* each : {&copy, &expected}) each->measure(), each->step();
+  CHECK(copy.u() == expected.u() && u == start);
+  moved.measure();
+  CHECK(q == expected.q() && u == start);
+  moved = Ripple(moved);  // which ends the binding
+  moved.step();
+  CHECK(moved.u() == expected.u() && u == start);
+}
+
+void unfit_memory() {
+  Ripple m = started(), expected = started();
+  Mine room(std::vector<double>(114));
+  m.om_bind_old(room.data + 2, {7, 8});
+  m.om_bind_old(room.data, {7, 8});
+  double* const vacant = room.data + 56;
+  THROWS(std::invalid_argument, m.om_bind_u(nullptr, {7, 8}));
+  THROWS(std::invalid_argument, m.om_bind_u(vacant, {6, 8}));
+  THROWS(std::invalid_argument, m.om_bind_u(vacant, {8, 7}));
+  THROWS(std::invalid_argument, m.om_bind_u(vacant - 2, {7, 8}));
+  THROWS(std::invalid_argument, m.om_bind_u((double*)((char*)vacant + 4), {7, 8}));
+  THROWS(std::invalid_argument, m.om_bind_u(m.u().data(), {7, 8}));
+#ifdef ON_SHIM
+  THROWS(std::invalid_argument, m.om_bind_u(vacant + 1, {7, 8}));
+  THROWS(std::invalid_argument, m.om_bind_u(m.om_device_q().data - 8, {7, 8}));
+#else
+  THROWS(std::invalid_argument, m.om_bind_u(m.q().data(), {7, 8}));
+#endif
+  CHECK(m.u() == expected.u());
+  m.om_bind_u(vacant, {7, 8});
+}
+
+// Prints the state after the experiment and so many steps, for NumPy to check.
 void print(int n0, int n1, int steps) {
   Ripple m = started(n0, n1);
+  for (int k = 0; k < 9 * n0 * n1; ++k) {
+    const int c = k / n1 / n0, i = k / n1 % n0, j = k % n1;
+    m.tracers(c, i, j) = 100 * c + i + j * j;
+  }
+  m.points() = {0, 3, 4, 36};
+  m.limit() = 4;
+  m.experiment();
   m.step(steps);
-  for (const double each : m.u()) std::printf("%a\n", each);
+  const auto show = [](const auto& all) { for (double each : all) std::printf("%a\n", each); };
+  show(m.u()), show(m.old()), show(m.tracers()), show(m.traces());
 }
 
 #ifdef ON_SHIM
@@ -210,7 +328,8 @@ int main(int count, char** words) {
 #define SCENE(name) {#name, name}
   const std::map<std::string, void (*)()> scenes = {
       SCENE(initial_state), SCENE(copies),         SCENE(moves), SCENE(views),
-      SCENE(bad_arguments), SCENE(resized_vector), SCENE(until),
+      SCENE(bad_arguments), SCENE(resized_vector), SCENE(until), SCENE(tables), SCENE(loops),
+      SCENE(bound_arrays),  SCENE(bound_copies),   SCENE(unfit_memory),
 #ifdef ON_SHIM
       SCENE(traffic),       SCENE(passes_and_graphs), SCENE(streams),
 #endif

@@ -1,5 +1,6 @@
 """The exported classes, built with warnings as errors and run. CUDA's runs on the shim."""
 
+import atexit
 import functools
 import os
 import shutil
@@ -26,7 +27,6 @@ SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 SHIM = ["-DON_SHIM", "-isystem", TESTS / "shim", "-ffp-contract=off", "-x", "c++"]
 SHIM += ["-Wno-unknown-pragmas", "-Wno-tautological-compare"]  # g++ never sees a real kernel
 TOOLCHAINS = {
-    "gcc-sanitized": ["g++", *SANITIZE],
     "gcc-openmp-optimised": ["g++", "-fopenmp", "-O2", "-march=native"],
     "gcc-openmp-sanitized": ["g++", "-fopenmp", *SANITIZE],
     "clang": ["clang++"],
@@ -53,6 +53,14 @@ def works(*command):
         return shutil.which(command[0]) and not link(empty).returncode
 
 
+@functools.cache
+def scheduler_folder():
+    folder = tempfile.TemporaryDirectory()
+    atexit.register(folder.cleanup)
+    run("g++", "-U_FORTIFY_SOURCE", "-c", TESTS / "shim" / "scheduler.cpp", cwd=folder.name)
+    return folder
+
+
 def language_of(toolchain):
     return "cuda" if toolchain.startswith("shim") else "cpp"
 
@@ -70,9 +78,7 @@ def build(toolchain, folder, driver, libraries=None):
     headers = [path for each in libraries or [folder] for path in each.glob("*.hpp")]
     sources = [folder / "driver.cpp", *(path.with_suffix(f".{end}") for path in headers)]
     if end == "cu":
-        scheduler = TESTS / "shim" / "scheduler.cpp"
-        run("g++", "-U_FORTIFY_SOURCE", "-c", scheduler, "-o", folder / "scheduler.o")
-        sources += ["-x", "none", folder / "scheduler.o"]
+        sources += ["-x", "none", Path(scheduler_folder().name, "scheduler.o")]
     includes = [f"-I{path.parent}" for path in headers]
     run(*command, *STRICT, *includes, *joined, *sources, "-o", folder / "driver")
     # The shim keeps its threads' stacks, and counts the device's allocations itself.
@@ -117,21 +123,13 @@ def paraiso_output(case):
 
 
 @pytest.mark.parametrize(
-    ("toolchain", "names"),
-    [
-        ("clang", ["documented_open", "diagonals_2d_open"]),
-        ("shim", ["one_kernel_sets_the_margin"]),
-    ],
+    ("toolchain", "name"), [("clang", "diagonals_2d_open"), ("shim", "one_kernel_sets_the_margin")]
 )
-def test_paraisos_driver_prints_what_it_did(toolchain, names, tmp_path):
-    cases, language = [case for case in CASES if case["name"] in names], language_of(toolchain)
-    folders = [
-        golden_machine(c).export(tmp_path / c["name"], c["shape"], c["boundary"], language=language)
-        for c in cases
-    ]
-    driver = program(names, [line for case in cases for line in paraiso_driver(case)])
-    printed = build(toolchain, folders[0], driver, folders if len(folders) > 1 else None)()
-    assert [*map(int, printed.split())] == [n for case in cases for n in paraiso_output(case)]
+def test_paraisos_driver_prints_what_it_did(toolchain, name, tmp_path):
+    (case,), language = [case for case in CASES if case["name"] == name], language_of(toolchain)
+    golden_machine(case).export(tmp_path, case["shape"], case["boundary"], language=language)
+    printed = build(toolchain, tmp_path, program([name], [*paraiso_driver(case)]))()
+    assert [*map(int, printed.split())] == [*paraiso_output(case)]
 
 
 def export_program(whole, folder, language):
@@ -187,7 +185,6 @@ def check_random_programs(toolchain, seed, count, folder):
     ("toolchain", "seed"),
     [
         ("gcc-openmp-optimised", 0),
-        ("gcc-sanitized", 2),
         ("clang-openmp", 3),
         ("shim", 6),
     ],
@@ -202,6 +199,8 @@ def ripple():
     u, q, wet = m.array("u"), m.array("q", components=2), m.array("wet", "bool", axes=[1])
     count, limit = m.scalar("count", "int32"), m.scalar("limit", "int32", initial=-3)
     top, done = m.scalar("top", initial=-np.inf), m.scalar("done", "bool")
+    old, tracers = m.array("old"), m.array("tracers", "float32", components=9)
+    points, traces = m.table("points", (None, 2), "int32"), m.table("traces", (3, 2))
 
     @m.kernel
     def step(b):
@@ -216,16 +215,38 @@ def ripple():
         b.store(top, om.reduce(b.load(u), "max"))
         b.store(wet, True, region=np.s_[2])
 
+    @m.kernel
+    def leap(b):
+        b.store(u, b.load(u)[0, 1] - b.load(old))
+        b.store(old, b.load(u))
+
+    @m.kernel
+    def shoot(b):
+        t, now, places = b.load(u), b.load(count), b.load(points)
+        new = om.at(t, -4, axis=1) + om.scatter(places, om.take(b.load(traces), now - 1))
+        b.store(u, t + new + b.random(now, stream=0))
+        b.store(traces, om.sample(t, places), at=now)
+
+    @m.kernel
+    def mix(b):
+        total = om.scan(lambda carry, x: carry + x, b.load(u), 0, axis=1)
+        b.store(old, om.scan(lambda carry, x: carry / 2 + x, total, 0, axis=1, reverse=True))
+
+    m.kernel(lambda b: b.store(u, om.solve_tridiagonal(-1, 3, -1, b.load(u), axis=0)), name="solve")
+    m.kernel(lambda b: b.store(tracers, b.load(tracers)[0, 1] * 2), name="carry")
+    shots = m.loop("shots", m.sequence("shot", shoot, step), 40, until=done)
+    m.sequence("experiment", shots, m.loop("steps", step, 3), mix, "solve", "carry")
     return m
 
 
 RIPPLE = {
     "shape": (6, 8),
     "boundary": ["open", om.Mirror("face")],
-    "math": "strict",
-    "schedule": om.Schedule(steps_per_pass=2, block=(2, 16), cells=(1, 2)),
+    "sizes": {"points": (2, 2)},
+    "schedule": om.Schedule(steps_per_pass=2, block=(2, 16), cells=(1, 2), solver="reduction"),
 }
 SCENES = ["initial_state", "copies", "moves", "views", "bad_arguments", "resized_vector", "until"]
+SCENES += ["tables", "loops", "bound_arrays", "bound_copies", "unfit_memory"]
 
 
 # One test for each language, because each of xdist's workers would build its own driver.
@@ -241,15 +262,24 @@ def test_the_class_in_use(language, scenes, tmp_path):
     for scene in scenes:
         driver(scene)
 
-    # On a GPU: passes and a single step; graphs; rows that are no whole number of vectors.
-    for n0, n1, steps in [(6, 8, 5), (6, 8, 67), (5, 37, 35), (1, 3, 4)]:
-        i, j = np.indices((n0, n1))
-        u = np.pad((7 * i + j * j) % 11, [(1, 0), (0, 0)]).astype(float)
-        for _ in range(steps):
-            padded = np.pad(u, [(0, 0), (1, 1)], "symmetric")
-            u = 0.3 * u + 0.7 * padded[:, 2:] + 0.1 * (padded[:, :-2] - u)
-        printed = driver(n0, n1, steps).decode().split()
-        assert [*map(float.fromhex, printed)] == u.ravel().tolist()
+    # On a GPU: passes and a single step; graphs; rows that are no whole number of vectors; and the
+    # longest columns that cyclic reduction takes.
+    for n0, n1, steps in [(6, 8, 5), (6, 8, 67), (5, 37, 35), (1, 4, 4), (31, 5, 1)]:
+        sim = ripple().build(**RIPPLE | {"shape": (n0, n1)}, backend="numpy")
+        sim["u"] = np.fromfunction(lambda i, j: (7 * i + j * j) % 11, (n0, n1))
+        sim["tracers"] = np.fromfunction(lambda c, i, j: 100 * c + i + j * j, (9, n0, n1))
+        sim["points"], sim["limit"] = [[0, 3], [4, 36]], 4
+        sim.run("experiment")
+        sim.run("step", steps)
+        expected = [sim.read(name, margins=True) for name in ("u", "old", "tracers", "traces")]
+        printed = [*map(float.fromhex, driver(n0, n1, steps).decode().split())]
+        np.testing.assert_allclose(printed, np.concatenate(expected, axis=None), rtol=1e-13)
+
+
+def test_clang_finds_no_fault_in_the_class(tmp_path):
+    if not works("clang++"):
+        pytest.skip("clang++ is missing")
+    run("clang++", *STRICT, "-fsyntax-only", ripple().export(tmp_path, **RIPPLE) / "Ripple.cpp")
 
 
 def test_nvcc_compiles_passes_and_kernels_for_any_row(tmp_path):

@@ -15,7 +15,7 @@ import orthotope as om
 from orthotope.runtime import compiler, device
 
 DRIVERS = Path(__file__).with_name("drivers")
-BOUNDARY = ["open", "cyclic"]
+PLATE = {"boundary": ["open", "cyclic"], "sizes": {"log": (3, 2)}}
 WARNINGS = "-Wall -Wextra -Werror"
 FLAGS = {
     "CXX": WARNINGS,
@@ -32,6 +32,7 @@ def plate():
     u, q = m.array("u"), m.array("q", "float32", components=2)
     hot, level = m.array("hot", "bool"), m.array("level", "uint8", axes=(0,))
     rate, count, done = m.scalar("rate"), m.scalar("count", "int32"), m.scalar("done", "bool")
+    log = m.table("log", (None, 2))
 
     @m.kernel
     def step(b):
@@ -40,6 +41,7 @@ def plate():
         b.store(q, om.cast(om.Vector([t, t * t]), "float32"))
         b.store(hot, t > 12)
         b.store(level, om.cast(40 * b.index(0), "uint8"))
+        b.store(log, b.load(rate) + b.load(count), at=(b.load(count), 1))
         b.store(count, b.load(count) + 1)
         b.store(done, b.load(count) >= 2)
 
@@ -97,11 +99,12 @@ def build_driver(folder, language, command, *options):
 
 
 def check_against_numpy(driver):
-    sim = plate().build((7, 5), BOUNDARY, backend="numpy")
+    sim = plate().build((7, 5), **PLATE, backend="numpy")
     sim["u"] = np.fromfunction(lambda i, j: i * i + 3 * j, (7, 5))
     sim["rate"] = 0.3
     sim.run("step", 3)
-    parts = sim.read("q", margins=True), sim.read("hot", margins=True), sim["level"], 11111
+    parts = sim.read("q", margins=True), sim.read("hot", margins=True), sim["level"]
+    parts += sim["log"], sim.read("u", margins=True), 11111
     printed = run(driver, env={"PATH": ""}).split()
     assert_array_equal(np.array(printed, float), np.concatenate(parts, axis=None, dtype=float))
 
@@ -118,7 +121,7 @@ def test_two_machines_as_subdirectories_and_then_as_packages(
     for variable, tool in tools.items():
         monkeypatch.setenv(variable, tool)
     first, second, prefix = tmp_path / "one two", tmp_path / "second", tmp_path / "prefix"
-    plate().export(first / "Plate", (3, 8), BOUNDARY, math="strict")
+    plate().export(first / "Plate", (3, 8), **PLATE, math="strict")
     awkward().export(first / "Plate_run", 4, om.Clamp())
     driver = build_driver(first, language, "add_subdirectory({})", "-DPlate_run_OPENMP=OFF")
     check_against_numpy(driver)
@@ -149,7 +152,7 @@ def test_the_fortran_example_and_the_sample_program(tmp_path):
 
 def test_a_c_project_links_a_cuda_library(tmp_path):
     needs("cmake", "nvcc", "gfortran")
-    folder = plate().export(tmp_path / "Plate", (3, 8), BOUNDARY, language="cuda")
+    folder = plate().export(tmp_path / "Plate", (3, 8), **PLATE, language="cuda")
     write_project(tmp_path, "C", "add_subdirectory({})", "device.c", {"Plate": "Plate"})
     run(build(tmp_path) / "driver", env=os.environ | {"PATH": ""})
     run("gfortran", *FLAGS["Fortran"].split(), "-c", folder / "Plate.f90", cwd=tmp_path)

@@ -10,6 +10,8 @@
 #define CHECK(condition) (condition) ? (void)0 : (fprintf(stderr, "line %d\n", __LINE__), exit(1))
 #define OK(call) CHECK((call) == om_Plate_OK)
 
+static double mine[10][5];
+
 static void refusals(om_Plate_handle* plate) {
   om_Plate_handle* other = plate;
   double* u;
@@ -27,6 +29,11 @@ static void refusals(om_Plate_handle* plate) {
   CHECK(om_Plate_get_count(plate, NULL) == om_Plate_NULL_ARGUMENT);
   CHECK(om_Plate_view_u(plate, 0, NULL, NULL, NULL) == om_Plate_NULL_ARGUMENT);
   CHECK(om_Plate_view_u(plate, 2, &u, NULL, NULL) == om_Plate_BAD_ARGUMENT);
+  CHECK(om_Plate_bind_u(plate, NULL, (int64_t[]){10, 5}) == om_Plate_NULL_ARGUMENT);
+  CHECK(om_Plate_bind_u(plate, mine[0], NULL) == om_Plate_NULL_ARGUMENT);
+  CHECK(om_Plate_bind_u(plate, mine[0], (int64_t[]){7, 5}) == om_Plate_BAD_ARGUMENT);
+  CHECK(om_Plate_bind_log(plate, mine[1], (int64_t[]){3, 2}) == om_Plate_BAD_ARGUMENT);
+  CHECK(strstr(om_Plate_message(), "overlaps"));
   CHECK(om_Plate_run_step(plate, -1) == om_Plate_BAD_ARGUMENT);
   CHECK(om_Plate_repeat_step(plate, 1, -1, NULL) == om_Plate_BAD_ARGUMENT);
   CHECK(om_Plate_use_threads(plate, -1) == om_Plate_BAD_ARGUMENT);
@@ -37,6 +44,7 @@ int main(void) {
   om_Plate_handle *first, *plate;
   int64_t n[3], stride[3], lower[2], upper[2], made;
   double* u;
+  const double* log;
   const float* q;
   const uint8_t *hot, *level;
   bool done;
@@ -56,6 +64,9 @@ int main(void) {
   OK(om_Plate_copy(&plate, first));
   OK(om_Plate_run_step(first, 9));
   om_Plate_destroy(first);
+  OK(om_Plate_view_u(plate, om_Plate_WITH_MARGINS, &u, n, NULL));
+  memcpy(mine, u, sizeof mine);
+  OK(om_Plate_bind_u(plate, mine[0], n));
   refusals(plate);
   OK(om_Plate_run_step(plate, 1));
   OK(om_Plate_repeat_step(plate, 100, om_Plate_until_done, &made));
@@ -68,7 +79,10 @@ int main(void) {
   for (int k = 0; k < n[0] * n[1]; ++k) printf("%d ", hot[k]);
   OK(om_Plate_read_level(plate, 0, &level, n, NULL));
   for (int k = 0; k < n[0]; ++k) printf("%d ", level[k]);
+  OK(om_Plate_read_log(plate, om_Plate_WITH_MARGINS, &log, n, NULL));
+  for (int k = 0; k < n[0] * n[1]; ++k) printf("%.17g ", log[k]);
   om_Plate_destroy(plate);
+  for (int k = 0; k < 50; ++k) printf("%.17g ", mine[k / 5][k % 5]);
 
   om_Platerun_handle* names;
   double sum;

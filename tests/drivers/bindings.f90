@@ -6,7 +6,8 @@ program bindings
   implicit none
   type(om_Plate_type) :: first, plate
   type(om_Platerun_type) :: names
-  real(c_double), pointer :: u(:, :)
+  real(c_double), pointer :: u(:, :), history(:, :)
+  real(c_double), target :: mine(5, 0:9), wide(6, 10)
   real(c_float), pointer :: q(:, :, :)
   logical(c_bool), pointer :: hot(:, :)
   integer(c_int8_t), pointer :: level(:)
@@ -35,6 +36,16 @@ program bindings
   call first%run_step(9)
   call first%destroy()
   call first%destroy()
+  call plate%read_u(u)
+  mine = u
+  call plate%bind_u(mine)
+  call plate%bind_u(wide(1:5, :), stat)
+  if (stat /= om_Plate_bad_argument) error stop 9
+  call plate%bind_u(wide, stat)
+  if (stat /= om_Plate_bad_argument) error stop 10
+  nullify (u)
+  call plate%bind_u(u, stat)
+  if (stat /= om_Plate_null_argument) error stop 11
   call plate%run_step()
   call plate%run_step(until=om_Plate_until_done, made=made)
   if (.not. plate%get_done() .or. made /= 2) error stop 6
@@ -45,6 +56,9 @@ program bindings
   if (any(lbound(q) /= [1, 0, 1]) .or. any(ubound(q) /= [5, 9, 2])) error stop 7
   if (any(om_Plate_lower_margins /= [0, 1]) .or. any(om_Plate_upper_margins /= [0, 2])) error stop 8
   print *, real(q, c_double), merge(1, 0, hot), modulo(int(level(1:7)), 256)
+  call plate%read_log(history)
+  if (any(lbound(history) /= 1) .or. any(ubound(history) /= [2, 3])) error stop 12
+  print *, history, mine
   call plate%destroy()
 
   call names%create()

@@ -29,7 +29,9 @@ struct dim3 : uint3 {
 enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation };
 enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
 enum { cudaMemcpyDefault, cudaStreamNonBlocking, cudaStreamCaptureModeThreadLocal };
+enum cudaMemoryType { cudaMemoryTypeUnregistered, cudaMemoryTypeDevice, cudaMemoryTypeManaged };
 
+struct cudaPointerAttributes { cudaMemoryType type; int device; };
 struct CUgraphExec_st { std::vector<std::function<void()>> work; };
 struct CUstream_st { CUgraphExec_st waiting, *capture; };
 using cudaStream_t = CUstream_st*;
@@ -91,6 +93,11 @@ inline cudaError_t cudaFree(void* memory) {
     for (const auto& each : shim::streams) cudaStreamSynchronize(each.first);
     shim::allocations.erase(static_cast<char*>(memory));
     free(memory);
+    return cudaSuccess;
+}
+
+inline cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* found, const void* memory) {
+    *found = {cudaMemoryType(shim::on_device(memory, 1)), 0};
     return cudaSuccess;
 }
 

@@ -16,12 +16,12 @@ _STATUSES = {
     "OK": "success",
     "NULL_ARGUMENT": "a required pointer is null, or the machine has not been created",
     "BAD_SIZE": "a size is too small or too large",
-    "BAD_ARGUMENT": "a count, a flag or an option is out of range",
+    "BAD_ARGUMENT": "a count, a flag or an option is out of range, or memory is unfit",
     "OUT_OF_MEMORY": "the host or the device has no room",
     "DEVICE_ERROR": "CUDA reported a failure",
     "UNKNOWN_ERROR": "anything else",
 }
-_BEFORE_A_VERB = re.compile(r"_(?=(view|read|get|set|run|repeat|until)(_|$))")
+_BEFORE_A_VERB = re.compile(r"_(?=(view|read|bind|get|set|run|repeat|until)(_|$))")
 _LONGEST_IN_FORTRAN = 63
 
 

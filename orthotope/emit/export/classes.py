@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import networkx as nx
 
@@ -34,8 +34,15 @@ class Storage(NamedTuple):
     type: str
     inner_type: str  # as the kernels spell it
     shape: list[str]  # in terms of the extents n0, n1, ...
-    is_spare: bool
-    partners: list[Storage]  # the later arrays whose memory kernels may give it
+    number: int | None  # among the arrays that the class shows
+
+    @property
+    def is_spare(self) -> bool:
+        return self.number is None
+
+    @property
+    def cells(self) -> str:
+        return f"om_kernels::cells_in({{{', '.join(self.shape)}}})"
 
 
 def class_files(plan: Plan, library: Interface, threads: int | None) -> dict[str, str]:
@@ -55,7 +62,7 @@ def _cuda(plan: GpuPlan, library: Interface) -> str:
         most_totals=module.most_totals,
         columns=module.columns,
         library=library,
-        storage=_storage(plan),
+        **_storage(plan, library),
     )
 
 
@@ -65,23 +72,25 @@ def _cpp(plan: Plan, library: Interface, threads: int | None) -> str:
         plan,
         "export/class.cpp.j2",
         library=library,
-        storage=_storage(plan),
         tilings=tilings,
         threads=threads,
+        **_storage(plan, library),
     )
     # A compiler without OpenMP would warn of each pragma.
     return re.sub(r"#pragma omp (.*)", r"OM_OPENMP(\1)", source.text)
 
 
-def _storage(plan: Plan) -> list[Storage]:
-    names, later = name_everything(plan), dict[Buffer, Storage]()
-    swapped = nx.Graph([pair for kernel in plan.kernels.values() for pair in kernel.swaps])
-    for array in reversed(arrays_of(plan)):
-        linked = nx.node_connected_component(swapped, array) if array in swapped else set()
-        partners = [later[other] for other in reversed(later) if other in linked]
+def _storage(plan: Plan, library: Interface) -> dict[str, Any]:
+    """All the arrays, and the `circles` of those among which kernels exchange pointers."""
+    names, numbers = name_everything(plan), {a.inner: n for n, a in enumerate(library.arrays)}
+    found = {}
+    for array in arrays_of(plan):
         types = cpp_type(array.form.dtype, in_array=True), printer.stored_type(array.form.dtype)
-        later[array] = Storage(names[array], *types, _shape(array), array.role == "spare", partners)
-    return [*reversed(later.values())]
+        found[array] = Storage(names[array], *types, _shape(array), numbers.get(names[array]))
+    passes = [each.kernel for each in plan.passes.values()] if isinstance(plan, GpuPlan) else []
+    swapped = nx.Graph([pair for each in (*plan.kernels.values(), *passes) for pair in each.swaps])
+    circles = [[found[b] for b in found if b in each] for each in nx.connected_components(swapped)]
+    return {"storage": [*found.values()], "circles": circles}
 
 
 def _shape(buffer: Buffer) -> list[str]:

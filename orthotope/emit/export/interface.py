@@ -10,6 +10,7 @@ from ...analysis.regions import Margins
 from ...analysis.terms import Buffer
 from ...builder.dtypes import BOOL, DType, kind
 from ...builder.errors import Location, WrongValueError
+from ...builder.graph import Reduce
 from ...builder.kernels import Routine, kernel_calls
 from ...builder.statics import Static
 from ..printer import c_type, constant
@@ -36,6 +37,7 @@ class Member:
 @dataclass(frozen=True)
 class Variable(Member):
     static: Static
+    fixed: tuple[int, ...]  # the sizes that come before the axes: components, or a table's shape
 
     @property
     def dtype(self) -> DType:
@@ -46,12 +48,18 @@ class Variable(Member):
         return self.static.axes
 
     @property
-    def components(self) -> int | None:
-        return self.static.components.count if self.static.components else None
+    def rank(self) -> int:
+        return len(self.fixed) + len(self.axes)
 
     @property
-    def rank(self) -> int:
-        return Buffer.of(self.static).rank
+    def indices(self) -> list[str]:
+        if self.static.table:
+            return [f"k{dimension}" for dimension in range(self.rank)]
+        return ["component"] * len(self.fixed) + [f"i{axis}" for axis in self.axes]
+
+    @property
+    def noun(self) -> str:
+        return "scalar" if self.static.is_scalar else "table" if self.static.table else "array"
 
     @property
     def c_type(self) -> str:
@@ -59,7 +67,7 @@ class Variable(Member):
 
     @property
     def cpp_type(self) -> str:
-        return cpp_type(self.dtype, in_array=bool(self.axes))
+        return cpp_type(self.dtype, in_array=not self.static.is_scalar)
 
     @property
     def initial(self) -> str:
@@ -82,11 +90,11 @@ class Interface:
     language: str
     math: str
     shape: tuple[int, ...]  # the default
-    least: tuple[int, ...]  # the smallest sizes that hold every region
+    least: tuple[int, ...]  # the smallest sizes that hold every region and level
     most: tuple[int, ...]
     margins: Margins
     boundary: tuple[str, ...]
-    arrays: list[Variable]
+    arrays: list[Variable]  # and tables
     scalars: list[Variable]
     routines: list[Method]
 
@@ -103,7 +111,7 @@ class Interface:
         """The numbers of the arrays that it stores. The next number stands for all scalars."""
         stored = {s.static for kernel in kernel_calls(method.routine) for s in kernel.graph.stores}
         numbers = [n for n, array in enumerate(self.arrays) if array.static in stored]
-        return numbers + [len(self.arrays)] * any(not static.axes for static in stored)
+        return numbers + [len(self.arrays)] * any(static.is_scalar for static in stored)
 
 
 def describe(plan: Plan, language: str) -> Interface:
@@ -114,7 +122,8 @@ def describe(plan: Plan, language: str) -> Interface:
     for thing, name, fortran in zip(things, names, fortran_names(names), strict=True):
         if isinstance(thing, Static):
             spelled = thing.name, name, fortran, inner[Buffer.on(grid, thing)], thing.at
-            variables.append(Variable(*spelled, thing))
+            shape = grid.allocation(thing)
+            variables.append(Variable(*spelled, thing, shape[: len(shape) - len(thing.axes)]))
         else:
             assert isinstance(thing, Routine)
             routines.append(Method(thing.name, name, fortran, inner[thing], thing.at, thing))
@@ -127,8 +136,8 @@ def describe(plan: Plan, language: str) -> Interface:
         _most_sizes(plan),
         grid.margins,
         tuple(map(str, grid.boundary)),
-        [each for each in variables if each.axes],
-        [each for each in variables if not each.axes],
+        [each for each in variables if each.rank],
+        [each for each in variables if not each.rank],
         routines,
     )
 
@@ -145,8 +154,12 @@ def _most_sizes(plan: Plan) -> tuple[int, ...]:
 
 
 def _least_sizes(plan: Plan) -> tuple[int, ...]:
-    least = [1] * plan.grid.ndim
-    for store in (store for kernel in plan.program.kernels for store in kernel.graph.stores):
+    least, graphs = [1] * plan.grid.ndim, [kernel.graph for kernel in plan.program.kernels]
+    for node in (node for graph in graphs for node in graph.nodes):
+        match node.op:
+            case Reduce(axes=(axis,), level=int(level)):
+                least[axis] = max(least[axis], -level, level + 1)
+    for store in (store for graph in graphs for store in graph.stores):
         for axis, entry in zip(store.static.axes, store.region or (), strict=False):
             is_cell = isinstance(entry, int) or (entry.step or 1) < 0
             for n in [entry] if isinstance(entry, int) else [entry.start or 0, entry.stop or 0]:

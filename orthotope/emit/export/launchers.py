@@ -5,8 +5,9 @@ from __future__ import annotations
 from ...analysis.blocks import Blocking
 from ...analysis.boxes import spans_of
 from ...analysis.plan import KernelPlan
+from ...analysis.terms import Buffer
 from ...builder.dtypes import BOOL
-from ...builder.kernels import Routine, kernel_calls
+from ...builder.kernels import Kernel, Loop, Routine, kernel_calls, loops_in
 from .. import loops as ir
 from .. import printer
 from ..cuda import FINISHERS, CudaModule, Launch
@@ -16,6 +17,7 @@ from ..memory import extent, length
 _DEVICE = ir.Name("device")
 _SHARED = ir.Member(_DEVICE, "scalars"), ir.Member(_DEVICE, "partials")
 _PARTIALS = ir.Member(_DEVICE, "latest_blocks")
+_STEPS, _UNTIL = ir.Name("steps"), ir.Name("until")
 
 
 def launchers(module: CudaModule) -> list[str]:
@@ -74,18 +76,35 @@ def _blocks(launch: Launch, blocking: Blocking) -> ir.Expr:
 
 
 def _routine(module: CudaModule, routine: Routine) -> ir.Function:
-    plan, steps, until = module.plan, ir.Name("steps"), ir.Name("until")
+    run = _with_loops(module, routine) if loops_in(routine) else _straight(module, routine)
+    body = _with_extents(module, [ir.Return(run)])
+    parameters = [("Device&", _DEVICE), ("i64", _STEPS), ("const u8*", _UNTIL)]
+    comment = f"{type(routine).__name__} {routine.name!r} ({routine.at})."
+    return ir.Function(comment, "i64", f"{module.names[routine]}run", parameters, body)
+
+
+def _with_loops(module: CudaModule, routine: Routine) -> ir.Expr:
+    assert not isinstance(routine, Kernel)
+    steps, flag = 1, ir.Symbol("nullptr")
+    if isinstance(routine, Loop):
+        steps = routine.steps
+        if routine.until:
+            flag = ir.Symbol(f"&device.scalars->{module.names[Buffer.of(routine.until)]}")
+    runs = (ir.Symbol(f"{module.names[each]}run") for each in routine.calls)
+    parts = ir.braces("", *(ir.braces("", run, steps, flag) for run in runs))
+    return ir.call(ir.Member(_DEVICE, "run_in_turn"), parts, _STEPS, _UNTIL)
+
+
+def _straight(module: CudaModule, routine: Routine) -> ir.Expr:
+    plan = module.plan
 
     def work(kernels: list[KernelPlan]) -> ir.Expr:
         launches = (ir.Symbol(f"{module.titles[kernel]}launch") for kernel in kernels)
         return ir.braces("", ir.braces("", *launches), ir.Constant(plan.is_short(routine), BOOL))
 
-    arguments = [work([plan.kernels[kernel] for kernel in kernel_calls(routine)]), steps, until]
+    arguments = [work([plan.kernels[kernel] for kernel in kernel_calls(routine)]), _STEPS, _UNTIL]
     if fused := plan.passes.get(routine):
         fits = [ir.Infix(">=", extent(a), n) for a, n in enumerate(fused.least) if n > 1]
         arguments += [work([fused.kernel])]
         arguments += [ir.Choice(ir.all_of(fits), fused.steps, 0) if fits else fused.steps]
-    body = _with_extents(module, [ir.Return(ir.call(ir.Member(_DEVICE, "run"), *arguments))])
-    parameters = [("Device&", _DEVICE), ("i64", steps), ("const u8*", until)]
-    comment = f"{type(routine).__name__} {routine.name!r} ({routine.at})."
-    return ir.Function(comment, "i64", f"{module.names[routine]}run", parameters, body)
+    return ir.call(ir.Member(_DEVICE, "run"), *arguments)
