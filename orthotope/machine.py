@@ -128,10 +128,10 @@ class Machine:
     ) -> Loop:
         """Declares a kernel that calls another `steps` times, or until one leaves `until` true."""
         name, body = _unused(name, "kernel", self._routines), self._routine(kernel)
+        if whole_number(steps, "steps", least=0) >= 2**63:
+            raise WrongValueError(f"a loop cannot make {steps} steps.", "stay below 2**63.")
         flag = None if until is None else as_flag(find_static(until, self._statics, self._owner))
-        loop = Loop(
-            self._owner, name, user_line(), (body,), whole_number(steps, "steps", least=0), flag
-        )
+        loop = Loop(self._owner, name, user_line(), (body,), int(steps), flag)
         self._routines[name] = loop
         return loop
 

@@ -152,6 +152,34 @@ def test_points_between_cells_are_exact_for_a_plane_and_keep_the_total(backend):
     assert_array_equal(sim["u"], expected)
 
 
+def test_positions_outside_or_on_a_cell_take_nothing_from_its_neighbours():
+    m = om.Machine("Edges", 1)
+    u, places, heard = m.array("u"), m.table("places", (4, 1)), m.table("heard", 4)
+
+    @m.kernel
+    def echo(b):
+        b.store(heard, om.sample_between(b.load(u), b.load(places)))
+        b.store(u, om.scatter_between(b.load(places), 1.0))
+
+    sim = m.build(4, om.Clamp(), backend="numpy")
+    sim["u"], sim["places"] = [5, 6, np.inf, 8], [[-0.25], [1], [7.5], [np.nan]]
+    sim.run("echo")
+    assert (sim["heard"].tolist(), sim["u"].tolist()) == ([5, 6, 8, 5], [0, 1, 0, 0])
+
+
+@pytest.mark.parametrize("boundary", ["open", om.Clamp()])
+@pytest.mark.parametrize("shift", [-1, 1])
+def test_check_follows_a_shifted_look_up(boundary, shift):
+    m = om.Machine("Shifted", 1)
+    k, u, line = m.array("k", "int8"), m.array("u"), m.table("line", 2)
+    m.kernel(lambda b: b.store(u, om.take(b.load(line), b.load(k))[shift]), name="look")
+    sim = m.build(4, boundary, backend="numpy", check=True)
+    sim.run("look")
+    sim["k"] = [0, 0, 9, 0]
+    with pytest.raises(IndexError, match=r"\(9,\) in the cell \(2,\)"):
+        sim.run("look")
+
+
 @pytest.mark.parametrize(("name", "data", "words"), [
     ("sources", [[1, 1], [4, 0]], r"point 1, at \(4, 0\)"),
     ("receivers", [[-1, 0]], r"point 0, at \(-1, 0\)"),
@@ -189,6 +217,7 @@ def test_check_names_what_is_out_of_range(name, data, words):
     (lambda b, t: b.store(t.u, b.load(t.line)), TypeError, "not a table"),
     (lambda b, t: b.store(t.line, b.load(t.u), at=0), TypeError, "om.sample"),
     (lambda b, t: b.store(t.line, 1, at=b.index(0)), TypeError, "one number"),
+    (lambda b, t: b.store(t.points, 1, at=om.Vector([1, 1])), TypeError, "vector"),
     (lambda b, t: b.store(t.points, 1), ValueError, "no entry or row"),
     (lambda b, t: b.store(t.line, om.sample(1, b.load(t.points))), ValueError, "3 entries.*4"),
     (lambda b, t: b.store(t.u, om.at(b.load(t.u), 5, axis=0)), IndexError, "no level 5"),
@@ -332,7 +361,10 @@ def test_a_run_starts_from_bound_arrays_and_ends_in_them(backend, cuda, order):
         assert_array_equal(cuda.asnumpy(mine["u"]), u)
         assert_array_equal(sim["old"], old)
     sim["u"] = 7
-    assert (cuda.asnumpy(mine["u"]) == 7).all()
+    sim.bind("u", None)
+    sim.run("roll")
+    sim.view("u")[0] = 1
+    assert (cuda.asnumpy(mine["u"]) == 7).all() and sim["u"][:2, 0].tolist() == [1, 7]
 
 
 def test_reading_one_bound_array_and_writing_another_copies_nothing(monkeypatch):
@@ -351,8 +383,10 @@ def test_a_wrong_array_is_refused_and_the_old_one_stays():
     sim = leapfrog().build((5, 8), "cyclic")
     memory, frozen = np.zeros(60), np.broadcast_to(np.zeros((5, 8)), (5, 8))
     sim.bind("c", memory[:40].reshape(5, 8))
-    sim["u"] = 3
+    sim["u"], stale = 3, sim.view("u")
+    sim.run("roll")
     for array, words in [
+        (stale, "before the last run"),
         (np.zeros((5, 8), "float32"), "float32 memory"),
         (np.zeros((5, 8), ">f8"), ">f8 memory"),
         (np.zeros((8, 5)), "shape"),

@@ -90,6 +90,8 @@ class Builder:
 
     def _index(self, static: Static, at: Any, value: Node) -> tuple[Node, ...]:
         given = () if at is None else at if isinstance(at, tuple | list) else (at,)
+        if any(components_of(as_operand(each)) for each in given):
+            raise WrongTypeError("an index in `at` cannot be a vector.", "write at=(i, j).")
         index = tuple(tables.as_index(nodes_of(as_operand(each))[0]) for each in given)
         if not static.table and (index or value.row):
             raise WrongTypeError(

@@ -13,7 +13,7 @@ from .arguments import whole_number
 from .dtypes import INT64, UINT64, Type, kind, promote
 from .errors import WrongTypeError, WrongValueError
 from .functions import cast, floor, maximum, minimum, shift, where
-from .graph import Entry, Length, Node, Offset, Reduce, Sample, Scatter, Take
+from .graph import Entry, Length, Node, Offset, Reduce, Sample, Scatter, Size, Take
 from .statics import Static, check_owner
 from .values import Value, Vector, as_operand, lift, nodes_of
 
@@ -32,6 +32,7 @@ class Table:
         )
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _refuse
+    __rtruediv__ = __pow__ = __neg__ = __lt__ = __gt__ = __le__ = __ge__ = __abs__ = _refuse
     __getitem__ = __array_ufunc__ = _refuse
 
 
@@ -97,11 +98,11 @@ def interpolate(table: Any, x: Any) -> Any:
     if len(static.table) - len(taken) != 1:
         raise WrongValueError(
             f"the table {static.name!r} has more than one dimension left.",
-            "pick a row first, with om.take(table, index).",
+            "pick a row first, with om.take(table, index) and an index that is one number.",
         )
     length = nodes.leaf(Length(static, len(taken)), Type(INT64, weak=True), static.owner)
     last = Value(length) - 1
-    x = minimum(maximum(x * 1.0, 0), last)
+    x = minimum(maximum(as_operand(x) * 1.0, 0), last)
     below = cast(x, "int64")
     lower, upper = (indexed(static, (*taken, k)) for k in (below, minimum(below + 1, last)))
     fraction = x - floor(x)
@@ -188,12 +189,16 @@ def scatter(points: Any, amounts: Any) -> Any:
 def _corners(positions: Any) -> tuple[list[Value], dict[Offset, Any]]:
     """The cell below each position, and the multilinear weight of each corner from there."""
     places = _coordinates(positions)
-    fractions = [x - floor(x) for x in places]
+    owner, cell, fractions = _as_table(positions).static.owner, [], []
+    for axis, x in enumerate(places):
+        size = Value(nodes.leaf(Size(axis), Type(INT64, weak=True), owner))
+        cell.append(cast(where(x == x, floor(x), -1), "int64"))  # a NaN lies outside
+        fractions.append(where((x >= 0) & (x < size), x - floor(x), 0))
     weights = {
         corner: math.prod(f if up else 1 - f for f, up in zip(fractions, corner, strict=True))
         for corner in itertools.product((0, 1), repeat=len(places))
     }
-    return [cast(floor(x), "int64") for x in places], weights
+    return cell, weights
 
 
 def _like(weight: Any, v: Value) -> Any:
@@ -208,7 +213,7 @@ def sample_between(v: Any, positions: Any) -> Any:
     def read(value: Value) -> Any:
         corners = (shift(value, [-n for n in corner]) for corner in weights)
         terms = [
-            _like(w, value) * _sampled(each, cell)
+            where(w == 0, 0, _like(w, value) * _sampled(each, cell))
             for w, each in zip(weights.values(), corners, strict=True)
         ]
         return sum(terms[1:], terms[0])

@@ -26,9 +26,12 @@ class Bindings:
         self._copied: set[Static] = set()
 
     def bind(self, static: Static, given: Any) -> None:
-        array, shape = self._viewed(given, static), self._grid.allocation(static)
         if static.is_scalar:
             raise WrongTypeError(f"{static.name!r} is a scalar.", "assign to it instead.")
+        if given is None:
+            self._unbind(static)
+            return
+        array, shape = self._viewed(given, static), self._grid.allocation(static)
         if array.dtype != static.dtype:
             raise WrongTypeError(
                 f"{array.dtype} memory cannot hold the {static.dtype} {static.name!r}.",
@@ -55,10 +58,21 @@ class Bindings:
             ):
                 raise WrongValueError(
                     f"the array for {static.name!r} overlaps the storage of {other.name!r}.",
-                    "give each static its own memory.",
+                    "give each static its own memory; bind(name, None) lets go of an array.",
                 )
+        if any(_overlap(array, spare) for spare in self._engine.spares()):
+            raise WrongValueError(
+                f"the array for {static.name!r} is a view from before the last run.",
+                "bind an array of your own.",
+            )
         self.arrays[static] = array
         (self._copied.discard if self._engine.lend(static, array) else self._copied.add)(static)
+
+    def _unbind(self, static: Static) -> None:
+        if static in self.arrays:
+            self._engine.lend(static, None)
+            self._engine.assign(self._engine.storage(static), self.arrays.pop(static))
+            self._copied.discard(static)
 
     def _viewed(self, given: Any, static: Static) -> Any:
         try:

@@ -23,17 +23,20 @@ _FIX = "keep it in range, for example with om.minimum and om.maximum, or make mo
 class _Inspector(Interpreter):
     def check_indices(self, node: Node, indices: Sequence[Array], sizes: Sequence[int]) -> None:
         indices = np.broadcast_arrays(*indices)
-        if not node.carried:  # beyond the interior, a value may be made of anything
-            for axis in node.axes & self.ended if isinstance(node.op, Take) else ():
-                start = self.grid.margins[axis][0] - self.needed[node][axis][0]
-                interior = range(start, start + self.grid.shape[axis])
-                indices = [each.take(interior, axis + 1) for each in indices]
-        outside = [(each < 0) | (each >= size) for each, size in zip(indices, sizes, strict=True)]
-        for place in np.argwhere(np.any(outside, axis=0))[:1].tolist():
+        outside = np.any([(x < 0) | (x >= n) for x, n in zip(indices, sizes, strict=True)], axis=0)
+        places, grid = np.argwhere(outside), self.grid
+        cells = places[:, 1:]
+        if has_cells := isinstance(node.op, Take) and bool(node.axes) and not node.carried:
+            # Beyond the interior, a value may be made of anything.
+            firsts = (self.needed[node][a][0] - grid.margins[a][0] for a in range(grid.ndim))
+            cells = cells + [first * (a in node.axes) for a, first in enumerate(firsts)]
+            inside = np.all((cells >= 0) & (cells < grid.shape), axis=1)
+            places, cells = places[inside], cells[inside]
+        for place in places[:1].tolist():
             found = tuple(int(each[tuple(place)]) for each in indices)
             what = f"point {place[0]}, at {found}, lies outside the grid"
             if isinstance(node.op, Take):
-                cell = f" in the cell {tuple(place[1:])}" * bool(node.axes and not node.carried)
+                cell = f" in the cell {tuple(cells[0].tolist())}" * has_cells
                 what = f"the index {found}{cell} lies outside the table {node.op.table.name!r}"
             raise OutOfRangeError(
                 f"{what} of shape {tuple(sizes)}. {_UNCHANGED}", _FIX, node.origin.at
@@ -95,6 +98,9 @@ class Checked(Engine):
 
     def lend(self, static: Static, array: Any) -> bool:
         return self._engine.lend(static, array)
+
+    def spares(self) -> list[Any]:
+        return self._engine.spares()
 
     def settle(self) -> None:
         self._engine.settle()

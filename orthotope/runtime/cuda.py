@@ -95,6 +95,9 @@ class Cuda(Engine):
         self._graphs.clear()
         return bool(usable)
 
+    def spares(self) -> list[Any]:
+        return [array for buffer, array in self._arrays.items() if buffer.role == "spare"]
+
     def settle(self) -> None:
         arrays = self._arrays
         with self._on_device():

@@ -44,8 +44,12 @@ class Engine(ABC):
         target[...] = data
 
     def lend(self, static: Static, array: Any) -> bool:
-        """Lets the kernels work in the caller's array itself, if they can."""
+        """Lets the kernels work in the caller's array itself, if they can. None takes it back."""
         return False
+
+    def spares(self) -> list[Any]:
+        """The arrays that hold no static just now."""
+        return []
 
     def settle(self) -> None:  # noqa: B027
         """Moves the state back into any lent array that the kernels have swapped away."""

@@ -108,7 +108,7 @@ class Native(Engine):
 
     def lend(self, static: Static, array: Any) -> bool:
         buffer = Buffer.on(self._plan.grid, static)
-        usable = array.flags.c_contiguous and array.flags.aligned
+        usable = array is not None and array.flags.c_contiguous and array.flags.aligned
         with self._running:
             if self._lent.pop(buffer, None) is not None or usable:
                 shape = buffer.shape(self._plan.grid.extents)
@@ -119,6 +119,10 @@ class Native(Engine):
             if usable:
                 self._lent[buffer] = array.ctypes.data
         return bool(usable)
+
+    def spares(self) -> list[Any]:
+        names = (name for b, name in self._fields.items() if b.role == "spare" and b.rank)
+        return [self._arrays[int(self._state[name][0])] for name in names]
 
     def settle(self) -> None:
         fields = {b: self._state[name] for b, name in self._fields.items() if self._lent and b.rank}

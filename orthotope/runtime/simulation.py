@@ -136,7 +136,10 @@ class Simulation:
         return self._cells(self._static(name), margins=False)
 
     def bind(self, name: str | Static, array: Any) -> None:
-        """Makes a NumPy or DLPack array the storage: each `run` starts from it, and ends in it."""
+        """Makes a NumPy or DLPack array the storage: each `run` starts from it, and ends in it.
+
+        With None, the static keeps its numbers, in storage of its own again.
+        """
         self._bindings.bind(self._static(name), array)
 
     def __getitem__(self, name: str | Static) -> Any:
