@@ -56,3 +56,9 @@ def nvrtc():
     except (OSError, RuntimeError) as error:
         pytest.skip(f"NVRTC cannot be loaded: {error}")
     return module
+
+
+@pytest.fixture
+def unoptimised(monkeypatch):
+    """For large programs, where optimising would take most of the suite's time."""
+    monkeypatch.setenv("CXX", os.environ.get("CXX", "g++") + " -O0")

@@ -10,7 +10,9 @@ BATCH = 20
 
 
 @pytest.mark.parametrize("seed", range(len(GRIDS)), ids=lambda seed: f"{seed}-{GRIDS[seed]}")
-def test_cpp_agrees_with_the_reference(seed):
+def test_cpp_agrees_with_the_reference(seed, request):
+    if seed % 4:  # `make soak` optimises them all
+        request.getfixturevalue("unoptimised")
     check_batch(seed, BATCH, "cpp")
 
 

@@ -63,24 +63,31 @@ Routine: TypeAlias = Kernel | Sequence | Loop
 
 
 def loops_in(routine: Routine) -> list[Loop]:
-    if isinstance(routine, Kernel):
-        return []
-    inner = [loop for call in dict.fromkeys(routine.calls) for loop in loops_in(call)]
-    return [routine, *inner] if isinstance(routine, Loop) else inner
+    seen, pending = {routine: None}, [routine]
+    while pending:
+        if not isinstance(each := pending.pop(), Kernel):
+            pending += [call for call in dict.fromkeys(each.calls) if call not in seen]
+            seen |= dict.fromkeys(each.calls)
+    return [each for each in seen if isinstance(each, Loop)]
 
 
 def kernels_run(routine: Routine, holds: Callable[[Static], object]) -> Iterator[Kernel]:
     """Each kernel as its turn comes. `holds` tells whether a flag is true at that moment."""
-    if isinstance(routine, Loop):
-        for _ in range(routine.steps):
-            yield from kernels_run(routine.calls[0], holds)
-            if routine.until is not None and holds(routine.until):
+
+    def turns(loop: Loop) -> Iterator[Routine]:
+        for _ in range(loop.steps):
+            yield loop.calls[0]
+            if loop.until is not None and holds(loop.until):
                 break
-    elif isinstance(routine, Kernel):
-        yield routine
-    else:
-        for call in routine.calls:
-            yield from kernels_run(call, holds)
+
+    open_calls: list[Iterator[Routine]] = [iter([routine])]
+    while open_calls:
+        if (each := next(open_calls[-1], None)) is None:
+            open_calls.pop()
+        elif isinstance(each, Kernel):
+            yield each
+        else:
+            open_calls.append(turns(each) if isinstance(each, Loop) else iter(each.calls))
 
 
 def kernel_calls(routine: Routine) -> list[Kernel]:
