@@ -138,7 +138,7 @@ def reference_step(old_wind, old_pressure, old_tracers, diffusivity):
 
 
 @pytest.mark.parametrize("backend", ["numpy", "cpp"])
-def test_the_core_agrees_with_numpy_and_conserves_its_tracers(backend):
+def test_the_core_agrees_with_numpy_and_conserves_its_tracers(backend, unoptimised):
     shape, rng = (7, 6, 9), np.random.default_rng(0)
     wind, pressure = rng.uniform(-0.2, 0.2, (3, *shape)), rng.uniform(-0.1, 0.1, shape)
     wind[0, 0] = 0  # the lid

@@ -326,7 +326,7 @@ def has(program, instruction):
 
 @pytest.mark.parametrize("instruction", [syntax.Shift, syntax.Fill, syntax.Reduce])
 def test_programs_shrink_to_a_few_instructions(instruction):
-    slow = ["table", "points", "random", "loop", "bind"]
+    slow = ["table", "points", "random", "loop", "bind", "scan", "at"]
     programs = testing.programs(2, dtypes=["int32"], kinds=["filled"], without=slow)
     program = find(programs, lambda each: has(each, instruction), settings=SEARCH)
     [kernel] = program.kernels

@@ -79,10 +79,8 @@ class Turns:
         if stream is not None:
             first, stop = (ir.Member(tile(stream), end) for end in ("lo", "hi"))
             reverse, pragma = turn.direction < 0, f"unroll {self._unrolling()}"
-            ends = (
-                ir.plus(first, -turn.warm_up * (not reverse)),
-                ir.plus(stop, turn.warm_up * reverse),
-            )
+            early = turn.warm_up
+            ends = (first, ir.plus(stop, early)) if reverse else (ir.plus(first, -early), stop)
             body = [ir.For(index(stream), *ends, body, pragma=pragma, reverse=reverse)]
         windows = [
             ir.Let(f"om::Window<{stored_type(column.dtype)}, {length}>", name, ir.braces(""))
@@ -96,14 +94,11 @@ class Turns:
         """The lanes of a warp each reduce a share of a row, and then combine them."""
         before: list[ir.Statement] = []
         after: list[ir.Statement] = []
+        cell = position(self.turn.points[0])
+        tests: list[ir.Expr] = [ir.Infix("==", ir.call(f"om::place<{WARP}, 1>"), 0)]
+        tests += [ir.call(ir.Member(tile(a), "contains"), cell[a]) for a in self._guarded_axes()]
         for output, name in self.row_totals.items():
-            target = self.cells.memory.cell(
-                output.buffer, output.part, position(self.turn.points[0])
-            )
-            tests: list[ir.Expr] = [ir.Infix("==", ir.call(f"om::place<{WARP}, 1>"), 0)]
-            tests += [
-                ir.call(ir.Member(tile(a), "contains"), index(a)) for a in self._guarded_axes()
-            ]
+            target = self.cells.memory.cell(output.buffer, output.part, cell)
             before.append(ir.Let(c_type(output.buffer.form.dtype), name, nothing(output)))
             after.append(ir.Assign(name, ir.call(combiner("warp_total", output), name)))
             after += ir.guarded(tests, [ir.Assign(target, name)])
@@ -112,9 +107,8 @@ class Turns:
     def _unrolling(self) -> int:
         """A short turn is repeated until its windows come round, so that nothing has to move."""
         longest = max((window.length for window in self.turn.windows.values()), default=1)
-        longest = (
-            longest if self.turn.stage.sweep is None else max(longest, 4)
-        )  # for more loads at once
+        if self.turn.stage.sweep is not None:  # few threads are resident, so each must load more
+            longest = max(longest, 4)
         steps = sum(len(group.steps) for group in self.turn.groups)
         return longest if longest * steps <= _MOST_UNROLLED else 1
 
