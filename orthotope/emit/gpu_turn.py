@@ -79,9 +79,9 @@ class Turns:
         if stream is not None:
             first, stop = (ir.Member(tile(stream), end) for end in ("lo", "hi"))
             reverse, pragma = turn.direction < 0, f"unroll {self._unrolling()}"
-            early = turn.warm_up
-            ends = (first, ir.plus(stop, early)) if reverse else (ir.plus(first, -early), stop)
-            body = [ir.For(index(stream), *ends, body, pragma=pragma, reverse=reverse)]
+            first = first if reverse else ir.plus(first, -turn.warm_up)
+            end = ir.plus(stop, turn.warm_up) if reverse else stop
+            body = [ir.For(index(stream), first, end, body, pragma=pragma, reverse=reverse)]
         windows = [
             ir.Let(f"om::Window<{stored_type(column.dtype)}, {length}>", name, ir.braces(""))
             for (column, name), (_, length) in zip(

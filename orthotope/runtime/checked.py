@@ -29,7 +29,7 @@ class _Inspector(Interpreter):
         if has_cells := isinstance(node.op, Take) and bool(node.axes) and not node.carried:
             # Beyond the interior, a value may be made of anything.
             firsts = (self.needed[node][a][0] - grid.margins[a][0] for a in range(grid.ndim))
-            cells = cells + [first * (a in node.axes) for a, first in enumerate(firsts)]
+            cells = cells + np.array([n * (a in node.axes) for a, n in enumerate(firsts)], int)
             inside = np.all((cells >= 0) & (cells < grid.shape), axis=1)
             places, cells = places[inside], cells[inside]
         for place in places[:1].tolist():
