@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from ..builder.graph import Component, Fill, Graph, Load, Node, Reduce, Scan, Store, operands_first
 from ..builder.statics import Static
+from .boxes import even_piece
 from .grid import Grid
 from .terms import Lane, Part
 
@@ -27,7 +28,7 @@ def stored_parts(static: Static, stores: Sequence[Store], grid: Grid) -> Sequenc
     couples = any(isinstance(node.op, Scan) and node.op.body.couples for node in nodes)
     if reduces or couples or len(picks) > _LANES or any(len(each) > 1 for each in rules):
         return static.parts
-    step = -(-width // -(-width // _LANES))
+    step = even_piece(width, _LANES)
     return [Lane(first, step, width) for first in range(step)]
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from operator import itemgetter, mul
 
 from .blocks import WARP, Blocking, column_bytes
-from .boxes import WHOLE, shape_of
+from .boxes import WHOLE, even_piece, shape_of
 from .grid import Grid
 from .occupancy import Occupancy
 from .schedule import Schedule
@@ -133,7 +133,7 @@ class BlockSearch:
         length = max(shape_of(stage.domain, self.grid.extents)[stage.axes.index(stream)], 1)
         if self.schedule.tile:
             return [min(self.schedule.tile[stream], length)]
-        return list(dict.fromkeys(-(-length // -(-length // n)) for n in _MARCHES))
+        return list(dict.fromkeys(even_piece(length, n) for n in _MARCHES))
 
     def _aligned(self, stage: Stage, width: int) -> bool:
         inner = stage.axes[-1]

@@ -77,6 +77,12 @@ def shape_of(box: Box, extents: Sequence[int]) -> tuple[int, ...]:
     return tuple(len(span.at(extents[axis])) for axis, span in spans_of(box).items())
 
 
+def even_piece(length: int, longest: int) -> int:
+    """The length of a piece, when the fewest that are no longer than `longest` share evenly."""
+    pieces = -(-length // longest)
+    return -(-length // pieces)
+
+
 def show(box: Box) -> str:
     return "[" + ", ".join("_" if span is None else str(span) for span in box) + "]"
 

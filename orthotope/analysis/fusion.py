@@ -95,14 +95,13 @@ class _Fusion:
         tables = {table for table, _ in places}
         if call.updates or len(places) > len(tables) or tables & self.tables_read:
             raise Unfusable
-        for buffer, part in ((replace(o.buffer, role="state"), o.part) for o in outputs):
+        written = {(replace(o.buffer, role="state"), o.part): o for o in outputs}
+        for buffer, part in written:
             if self._has(buffer) and (buffer, part) not in self.state:
                 raise Unfusable
         self.state |= {
-            (replace(output.buffer, role="state"), output.part): replace(
-                output, value=operand(output.value, zero)
-            )
-            for output in outputs
+            key: replace(output, value=operand(output.value, zero))
+            for key, output in written.items()
         }
 
     def _copy(self, term: Term, args: list[Ref]) -> Ref:

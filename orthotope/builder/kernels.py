@@ -62,6 +62,11 @@ class Loop:
 Routine: TypeAlias = Kernel | Sequence | Loop
 
 
+def stored_by(*routines: Routine) -> set[Static]:
+    kernels = {kernel for routine in routines for kernel in kernel_calls(routine)}
+    return {store.static for kernel in kernels for store in kernel.graph.stores}
+
+
 def loops_in(routine: Routine) -> list[Loop]:
     seen, pending = {routine: None}, [routine]
     while pending:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..analysis.grid import Grid
 from ..builder.errors import WrongTypeError, WrongValueError
-from ..builder.kernels import Program, Routine, kernel_calls
+from ..builder.kernels import Program, Routine, stored_by
 from ..builder.statics import Static
 from .engine import Engine
 
@@ -21,7 +21,7 @@ class Bindings:
     def __init__(self, program: Program, grid: Grid, engine: Engine) -> None:
         self._grid, self._engine = grid, engine
         self._statics = [static for static in program.statics if not static.is_scalar]
-        self._written = {s.static for kernel in program.kernels for s in kernel.graph.stores}
+        self._written = stored_by(*program.kernels)
         self.arrays: dict[Static, Any] = {}
         self._copied: set[Static] = set()
 
@@ -101,8 +101,8 @@ class Bindings:
             yield
         finally:
             engine.settle()
-            for static in self._copied:
-                if any(s.static is static for k in kernel_calls(routine) for s in k.graph.stores):
+            if self._copied:
+                for static in self._copied & stored_by(routine):
                     engine.assign(self.arrays[static], engine.storage(static))
 
 

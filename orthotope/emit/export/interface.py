@@ -11,7 +11,7 @@ from ...analysis.terms import Buffer
 from ...builder.dtypes import BOOL, DType, kind
 from ...builder.errors import Location, WrongValueError
 from ...builder.graph import Reduce
-from ...builder.kernels import Routine, kernel_calls
+from ...builder.kernels import Routine, stored_by
 from ...builder.statics import Static
 from ..printer import c_type, constant
 from ..skeletons import name_everything
@@ -109,7 +109,7 @@ class Interface:
 
     def written_by(self, method: Method) -> list[int]:
         """The numbers of the arrays that it stores. The next number stands for all scalars."""
-        stored = {s.static for kernel in kernel_calls(method.routine) for s in kernel.graph.stores}
+        stored = stored_by(method.routine)
         numbers = [n for n, array in enumerate(self.arrays) if array.static in stored]
         return numbers + [len(self.arrays)] * any(static.is_scalar for static in stored)
 
