@@ -15,8 +15,13 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# There may be more ranks than cores, so one that waits must yield.
+RANKS := MPIR_CVAR_ENABLE_HEAVY_YIELD=1 $(BIN)/mpiexec -n 8 $(BIN)/python tests/ranks.py random_programs
+
 soak: .venv/.dev
 	$(BIN)/python tests/soak.py
+	$(RANKS) numpy 1000 300 1 2 3 4 6 8
+	$(RANKS) cpp 2000 100 2 3 4 6 8
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/run.py

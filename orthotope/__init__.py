@@ -68,6 +68,7 @@ from .machine import Machine
 from .mathematics.functions import discretize, stability_limit, stencil_of
 from .mathematics.integrators import Tableau, advance
 from .mathematics.stencils import Shift, Stencil
+from .runtime.files.writing import Series
 from .runtime.knowledge.base import Knowledge
 from .runtime.simulation import Simulation
 
@@ -85,6 +86,7 @@ __all__ = [
     "OrthotopeError",
     "OrthotopeWarning",
     "Schedule",
+    "Series",
     "Shift",
     "Sides",
     "Simulation",

@@ -22,7 +22,7 @@ from .builder.errors import UnknownNameError, WrongTypeError, WrongValueError, u
 from .builder.kernels import Kernel, Loop, Program, Routine, Sequence
 from .builder.recording import Builder, record
 from .builder.statics import Components, Owner, Static, as_flag, check_owner, find_static
-from .runtime.backends import Options, distribute, export, language_for, simulate
+from .runtime.backends import Options, distribute, export, join, language_for, simulate
 from .runtime.simulation import Simulation
 
 KernelFunction = Callable[[Builder], object]
@@ -154,6 +154,8 @@ class Machine:
         check: bool = False,
     ) -> Simulation:
         """Compiles the machine for a grid, and allocates its state."""
+        if comm is not None:
+            join(comm)
         backend = one_of(backend, "back end", ("auto", "numpy", "cpp", "cuda"))
         options = self._options(backend, math, schedule, threads, layout, target)
         program, grid = self._on_grid(shape, boundary, override, sizes)

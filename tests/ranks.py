@@ -1,6 +1,11 @@
 """What each rank runs under mpiexec: `python ranks.py CASE ARGUMENTS`. See test_mpi.py."""
 
+import itertools
+import math
+import os
 import sys
+import tracemalloc
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partialmethod
 from importlib import import_module
@@ -8,10 +13,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import shim
 import soak
+from conftest import cupy_with_gpu
 from mpi4py import MPI
 
 import orthotope as om
+from orthotope.testing import randomize
 from orthotope.testing.comparison import differences, snapshot
 
 WORLD = MPI.COMM_WORLD
@@ -24,10 +32,13 @@ def groups(sizes):
 
 
 def random_programs(backend, first, count, *sizes):
+    """Each also on a larger grid, whose shares have an interior to compute during an exchange."""
     comms, cut = groups(map(int, sizes)), 0
     for seed in range(int(first), int(first) + int(count)):
         (program,) = soak.draw_batch(seed, 1)
-        for each in soak.runs(seed, replace(program, bound=())):
+        runs = list(soak.runs(seed, replace(program, bound=())))
+        larger = tuple(n + (400, 70, 24, 5, 2, 1)[len(program.shape) - 1] for n in program.shape)
+        for each in [*runs[backend == "cuda" :], replace(runs[-1], shape=larger)]:
             single = each.build(backend="numpy")
             single.run(each.kernel, each.steps)
             for comm in comms:
@@ -67,16 +78,16 @@ def examples():
     print("ok\n" * (WORLD.rank == 0), end="")
 
 
-def heat(shape, comm, **options):
-    m = om.Machine("Heat", ndim=2)
+def neighbours(xp, u, ndim):
+    shift = om.shift if xp is om else np.roll
+    return sum(shift(u, n, axis=axis) for axis in range(ndim) for n in (1, -1)) / (2 * ndim)
+
+
+def heat(shape, comm, boundary="cyclic", backend="numpy", **options):
+    m = om.Machine("Heat", ndim=len(shape))
     u = m.array("u")
-
-    @m.kernel
-    def step(b):
-        t = b.load(u)
-        b.store(u, (t[1, 0] + t[-1, 0] + t[0, 1] + t[0, -1]) / 4)
-
-    return m.build(shape, "cyclic", backend="numpy", comm=comm, **options)
+    m.kernel(lambda b: b.store(u, neighbours(om, b.load(u), b.ndim)), name="step")
+    return m.build(shape, boundary, backend=backend, comm=comm, **options)
 
 
 def parts():
@@ -86,7 +97,7 @@ def parts():
     sim.view("u")[...] = start[sim.part]
     assert np.array_equal(sim["u"], start)
     sim.run("step")
-    expected = sum(np.roll(start, n, axis) for n in (1, -1) for axis in (0, 1)) / 4
+    expected = neighbours(np, start, 2)
     assert np.array_equal(sim.view("u"), expected[sim.part])
     with pytest.raises(ValueError, match=r"has shape \(9, 7\)"):
         sim["u"] = sim.view("u")[:5]
@@ -100,29 +111,117 @@ def parts():
 
 
 def counted_messages():
-    """Twelve steps, three at a time, on shares of 20×20: four faces and four corners."""
-    sim = heat((40, 40), WORLD.Create_cart([2, 2]), schedule=om.Schedule(steps_per_pass=3))
-    comm, sizes = sim._ranks.comm, []
+    """What is really sent on 2 to 8 ranks, against the formula that predicts the scaling."""
+    sys.path.append(str(Path(__file__).parent.parent / "benchmarks"))
+    from scaling import traffic
+
+    sizes = []
 
     class Counting(MPI.Intracomm):
         def Isend(self, data, rank):
-            sizes.append(data.nbytes)
-            return comm.Isend(data, rank)
+            sizes.append(len(data))
+            return super().Isend(data, rank)
 
-    sim._ranks.comm = Counting(comm)
-    sim.run("step", 12)
-    sim._ranks.comm = comm
-    assert sorted(sizes) == [8 * 4 * 2 * 2] * 4 + [8 * 2 * 3 * 20] * 8, sizes
-    assert f"sends 3 message(s), {sum(sizes) // 4} bytes in all, for every 3" in sim.explain()
-    assert "owns 20×20 cells, and holds 26×26" in sim.explain()
+    for counts in [(2, 1, 1), (3, 1, 1), (2, 2, 1), (3, 2, 1), (2, 2, 2), (4, 2, 1), (1, 1, 8)]:
+        for comm, calls in itertools.product(groups([math.prod(counts)]), (1, 2, 3)):
+            share, schedule = (7, 8, 9), om.Schedule(steps_per_pass=calls)
+            sim = heat(np.multiply(counts, share), comm.Create_cart(counts), schedule=schedule)
+            sim._ranks._exchange.comm = Counting(sim._ranks._exchange.comm)
+            sizes.clear()
+            sim.run("step", 2 * calls)
+            messages, cells = traffic(counts, share, calls)
+            assert (len(sizes), sum(sizes)) == (2 * messages, 2 * 8 * cells), (counts, calls)
+            assert f"sends {messages} message(s), {8 * cells} bytes in all" in sim.explain()
     print("ok\n" * (WORLD.rank == 0), end="")
 
 
-def failure():
-    sim = heat((8, 8), WORLD)
-    sim["w" if WORLD.rank else "u"] = 1
+def overlap(backend):
+    """By the time that a halo is waited for, the interior has been computed and the rim has not."""
+    from orthotope.runtime.mpi.exchange import Exchange
+
+    finish, seen = Exchange.finish, []
+
+    def watched(exchange):
+        engine = exchange._engine
+        arrays = [engine.storage(sim._static("u")), *engine.spares()]
+        seen.append([engine.to_host(each) for each in arrays])
+        finish(exchange)
+
+    Exchange.finish = watched
+    start = np.random.default_rng(0).random((200, 256))
+    for counts, calls, threads in [((2, 1), 1, 1), ((2, 1), 3, 2), ((1, 2), 2, 1)]:
+        schedule = om.Schedule(steps_per_pass=calls, tile=(8, 32))
+        options = {"schedule": schedule, "threads": threads, "math": "strict"}
+        sim = heat(start.shape, WORLD.Create_cart(counts), backend=backend, **options)
+        sim["u"], expected = start, start
+        for _ in range(2):
+            seen.clear()
+            sim.run("step", calls)
+            for _ in range(calls):
+                expected = neighbours(np, expected, 2)
+            assert np.array_equal(sim["u"], expected)
+            done = np.isin(expected[sim.part], seen).mean()
+            assert 0.1 < done < 1, (counts, calls, done)
+    if backend == "cuda" and not cupy_with_gpu():
+        assert bool(shim.counts["pinned"]) == (os.environ["ORTHOTOPE_CUDA_AWARE_MPI"] == "0")
+    print("ok\n" * (WORLD.rank == 0), end="")
+
+
+def files(folder):
+    """A checkpoint goes from each number of ranks to the next. No rank holds a whole array."""
+    from orthotope.runtime.files import schema
+
+    schema._BLOCK_BYTES, path = 4000, Path(folder, "state.nc")
+    m = om.Machine("Mixed", ndim=2)
+    q, row = m.array("q", components=2), m.array("row", "bool", axes=(1,))
+    m.scalar("time"), m.table("table", (3, 2), "int16")
+    m.kernel(lambda b: b.store(q, b.load(q)[1, -2] * b.load(row)), name="step")
+    single = m.build((201, 150), ["open", "cyclic"], backend="numpy")
+    randomize(single, 0)
+    if WORLD.rank == 0:
+        single.save(path)
+    for size in (4, 3, 1, 2):
+        WORLD.Barrier()
+        for comm in groups([size]):
+            sim = m.build(single.shape, ["open", "cyclic"], backend="numpy", comm=comm)
+            sim.restore(path)
+            assert not differences(sim, snapshot(sim), snapshot(single), {})
+            sim.run("step")
+            sim.save(path)  # which has imported all that it needs, before memory is counted
+            tracemalloc.start()
+            sim.save(path)
+            assert tracemalloc.get_traced_memory()[1] < single["q"].nbytes / 2
+            tracemalloc.stop()
+            sim.series(Path(folder, "series.nc"), "q", resume=True).append()
+            with pytest.raises(FileNotFoundError, match="absent"):
+                sim.restore(Path(folder, "absent.nc"))
+            with pytest.raises(OSError, match="cannot be written"):
+                sim.save(Path(folder, "absent", "state.nc"))
+        single.run("step")
+    WORLD.Barrier()
+    if WORLD.rank == 0:
+        import xarray
+
+        with xarray.open_dataset(Path(folder, "series.nc")) as series:
+            assert np.array_equal(series["q"][3], single["q"])
+        print("ok")
+
+
+def compiling():
+    heat((16, 8), WORLD, backend="cpp").run("step")
+
+
+def failure(how):
+    sim = heat((8, 8 if how != "shape" or WORLD.rank else -8), WORLD)
+    if WORLD.rank and how == "name":
+        sim["w"] = 1
+    if WORLD.rank and how == "exit":
+        sys.exit("bad input")
+    if WORLD.rank and how == "alone":
+        print(sim["u"])
     sim.run("step", 5)
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]](*sys.argv[2:])
+    with shim.installed() if "cuda" in sys.argv and not cupy_with_gpu() else nullcontext():
+        globals()[sys.argv[1]](*sys.argv[2:])

@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from conftest import cupy_with_gpu
+from test_runtime import Toolchain
 
 import orthotope as om
 from orthotope.analysis.ranks.decomposition import decompose
@@ -92,23 +94,75 @@ def test_only_what_is_read_is_received(update, calls, expected):
     assert sizes == expected
 
 
+def test_only_the_components_that_are_read_are_received():
+    m = om.Machine("Streams", ndim=1)
+    f = m.array("f", components=3)
+
+    @m.kernel
+    def stream(b):
+        left, rest, right = b.load(f)
+        b.store(f, om.Vector([left[1], rest, right[-1]]))
+
+    found, program = cut(m, 30, "cyclic", 3), m._program()
+    (deep,) = halos(program, found, om.Schedule(steps_per_pass=2)).values()
+    _, received = messages(found, (1,), deep[-1], program.statics)
+    assert {r: [(x.part, *x.cells) for x in each] for r, each in received.items()} == {
+        0: [(2, range(8, 10))],
+        2: [(0, range(20, 22))],
+    }
+
+
 @pytest.mark.parametrize(
     ("ranks", "backend", "first", "count", "sizes"),
-    [(2, "numpy", 0, 25, [1, 2]), (8, "numpy", 50, 3, [3, 4, 6, 8]), (2, "cpp", 100, 4, [2])],
+    [
+        (2, "numpy", 0, 15, [1, 2]),
+        (8, "numpy", 50, 2, [3, 4, 6, 8]),
+        (2, "cpp", 100, 3, [2]),
+        (2, "cuda", 200, 1, [2]),
+    ],
 )
 def test_random_programs_equal_one_process(ranks, backend, first, count, sizes, unoptimised):
     shown = output(ranks, "random_programs", backend, first, count, *sizes)
     assert int(shown.split()[0]) >= count
 
 
-@pytest.mark.parametrize("case", ["parts", "counted_messages", "examples"])
-def test_on_four_ranks(case):
-    assert output(4, case) == "ok\n"
+@pytest.mark.parametrize(
+    ("ranks", "case"), [(4, "parts"), (4, "examples"), (8, "counted_messages")]
+)
+def test_on_several_ranks(ranks, case):
+    assert output(ranks, case) == "ok\n"
 
 
-def test_an_error_on_one_rank_ends_the_job():
-    done = job(2, "failure")
-    assert done.returncode and "Rank 1 ends" in done.stderr and "no static 'w'" in done.stderr
+@pytest.mark.parametrize(("backend", "aware"), [("cpp", "0"), ("cuda", "0"), ("cuda", "1")])
+def test_the_interior_is_computed_during_the_exchange(backend, aware, monkeypatch, unoptimised):
+    if aware == "1" and cupy_with_gpu():
+        aware = ""  # only the shim's device memory suits any MPI
+    monkeypatch.setenv("ORTHOTOPE_CUDA_AWARE_MPI", aware)
+    assert output(2, "overlap", backend) == "ok\n"
+
+
+def test_files_pass_between_numbers_of_ranks(tmp_path):
+    assert output(4, "files", tmp_path) == "ok\n"
+
+
+def test_one_rank_compiles(tmp_path, monkeypatch):
+    toolchain = Toolchain(tmp_path).select(monkeypatch)
+    output(4, "compiling")
+    assert len(toolchain.log.read_text().splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("how", "messages"),
+    [
+        ("name", ["Rank 1 ends", "no static 'w'"]),
+        ("shape", ["Rank 0 ends", "cannot be -8"]),
+        ("exit", ["bad input", "out of step", "to exit"]),
+        ("alone", ["out of step", "to read 'u'", "to run 'step' for 5 step(s)"]),
+    ],
+)
+def test_an_error_on_one_rank_ends_the_job(how, messages):
+    done = job(2, "failure", how)
+    assert done.returncode and all(each in done.stderr for each in messages), done.stderr
 
 
 def test_what_is_no_communicator_is_refused():

@@ -34,6 +34,7 @@ class Grid:
     margins: Margins
     tables: Mapping[Static, tuple[int, ...]]  # their shapes
     resizable: bool = False  # whether the code must be right for any shape, as an export's must
+    has_halos: bool = False  # whether some cells come from other processes, maybe during a call
     layouts: Mapping[Static, IndexMap] = field(default_factory=dict)
     chosen: frozenset[Static] = frozenset()  # the arrays whose layouts the user did not give
     loops: tuple[int, ...] = ()  # the axes from the outermost loop inwards, if they do not ascend

@@ -103,6 +103,14 @@ class FileError(OrthotopeError, OSError):
     """A file cannot be read or written."""
 
 
+class MissingFileError(FileError, FileNotFoundError):
+    """A file does not exist."""
+
+
+class BadFileError(FileError, ValueError):
+    """A file is damaged, or foreign, or does not fit the simulation."""
+
+
 class FileInTheWayError(FileError, FileExistsError):
     """Writing would destroy a file that is not Orthotope's to replace."""
 

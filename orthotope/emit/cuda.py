@@ -41,6 +41,9 @@ class Launch:
     blocking: Blocking | None = None  # of a stage on the grid
     arrays: tuple[Buffer, ...] = ()
     finishes: bool = False  # it combines the stage's partial totals, and takes only their number
+    has_halves: bool = (
+        False  # it also takes a box, and whether to run the tiles inside or the others
+    )
 
 
 class Launches(NamedTuple):
@@ -107,13 +110,16 @@ class CudaModule:
         arrays = GpuArrays(stage, kernel, self.names, self.plan.aliased)
         if blocking:
             lowering = GpuStage(stage, kernel, self.plan.grid, blocking, self.names)
-            threads, body = blocking.size, lowering.lower()
+            threads, body, halves = blocking.size, lowering.lower(), lowering.halves
         else:
             threads, body = entry_threads(stage)[1], lower_entries(stage, kernel, self.names)
-        sizes = [("Index", each) for each in (*map(extent, range(len(stage.domain))), MARCH)]
+            halves = []
+        sizes = [
+            ("Index", each) for each in (*map(extent, range(len(stage.domain))), MARCH, *halves)
+        ]
         parameters = [*arrays.parameters, *_SHARED, *sizes]
         self._add(summary(stage), threads, name, parameters, arrays.views + body)
-        return Launch(name, stage, blocking, arrays.buffers)
+        return Launch(name, stage, blocking, arrays.buffers, has_halves=bool(halves))
 
     def _define_finish(self, launch: Launch, kernel: KernelPlan) -> Launch:
         name, body = (

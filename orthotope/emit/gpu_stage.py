@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from functools import partial
 
 from ..analysis.blocks import MOST_BLOCKS, MOST_PARTIALS, WARP, Blocking
 from ..analysis.boxes import Reach, Span, hull, spans_of
@@ -24,6 +25,7 @@ from .printer import c_type, stored_type
 PARTIALS, MARCH = ir.Name("partials"), ir.Name("march")
 _BLOCK, _GRID = ir.Symbol("blockIdx"), ir.Symbol("gridDim")
 _TILES, _NUMBER = ir.Name("tiles"), ir.Name("number")
+_EARLY = ir.Name("early")
 
 
 def finish_totals(
@@ -85,6 +87,23 @@ class GpuStage:
         self.cells = Cells(self.memory, locals)
         self.totals = {output: locals.fresh("total") for output in stage.scalar_totals}
 
+    @property
+    def halves(self) -> list[ir.Name]:
+        """If it can run in two launches, the parameters that pick the tiles of each.
+
+        The early one takes the tiles within a box, which need no halo, and the late one the others.
+        """
+        stage = self.stage
+        is_plain = stage.shares_passes and self.blocking.most_blocks(stage) == MOST_BLOCKS
+        if not (self.grid.has_halos and is_plain):
+            return []
+        return [*(ir.Name(f"{end}{a}") for a in stage.axes for end in ("low", "high")), _EARLY]
+
+    def _skip_other_half(self) -> list[ir.Statement]:
+        boxes = map(partial(ir.braces, "Range"), self.halves[:-1:2], self.halves[1::2])
+        tests = [ir.call(ir.Member(box, "contains"), tile(a)) for a, box in enumerate(boxes)]
+        return [ir.If(ir.Infix("!=", ir.all_of(tests), _EARLY), [ir.Return()])] if tests else []
+
     def lower(self) -> list[ir.Statement]:
         stage, blocking = self.stage, self.blocking
         inner, outer = (Turn(stage.phases[0], blocking.share, inside) for inside in (True, False))
@@ -106,7 +125,7 @@ class GpuStage:
             body = path(outer)
         first, step = (ir.call("Index", ir.Member(each, "x")) for each in (_BLOCK, _GRID))
         count = ir.call(ir.Member(_TILES, "count"))
-        body = [*self._places(), *body]
+        body = [*self._places(), *self._skip_other_half(), *body]
         if blocking.most_blocks(stage) < MOST_BLOCKS:
             body = [ir.For(_NUMBER, first, count, body, step)]
         else:

@@ -56,12 +56,19 @@ def simulate(program: Program, grid: Grid, options: Options, check: bool = False
     return Simulation(program, grid, Checked(program, grid, engine) if check else engine)
 
 
-def distribute(
-    program: Program, grid: Grid, options: Options, comm: object, check: bool
-) -> Simulation:
+def join(comm: object) -> None:
+    """From here on, an error on this rank ends the job."""
     mpi = sys.modules.get("mpi4py.MPI")  # whoever has a communicator has imported it
     if mpi is None or not isinstance(comm, mpi.Intracomm) or comm == mpi.COMM_NULL:
         raise WrongTypeError(f"comm cannot be {comm!r}.", "pass MPI.COMM_WORLD, from mpi4py.")
+    from .mpi.job import abort_on_errors
+
+    abort_on_errors()
+
+
+def distribute(
+    program: Program, grid: Grid, options: Options, comm: object, check: bool
+) -> Simulation:
     if check:
         raise WrongValueError("check=True needs the whole grid.", "check without comm=.")
     from .mpi.simulation import Distributed

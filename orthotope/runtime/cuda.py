@@ -18,8 +18,9 @@ from ..builder.statics import Static
 from ..emit.cuda import FINISHERS, Launch, Launches, emit_cuda
 from ..emit.gpu_stage import entry_threads
 from . import device
-from .engine import Engine, exchange
+from .engine import Delivery, Engine, exchange
 from .folding import as_memory, shown
+from .interrupts import interrupts_deferred
 
 _CALLS, _STOPPED = 0, 1  # the first two words of the generated `Scalars`
 _DLPACK_ON_DEVICE = (2, 13)  # plain and managed CUDA memory
@@ -58,6 +59,8 @@ class Cuda(Engine):
         for static in plan.program.statics:
             if static.is_scalar:
                 self.storage(static)[...] = static.dtype.type(static.initial)
+        self._index = np.int32 if plan.short_indices else np.int64
+        self._delivery: Delivery | None = None
         launches = [x for each in code.launches.values() for x in each.before + each.after]
         self._prepared = {launch: self._prepare(launch) for launch in launches}
         self._count = self._module.get_function("om_count_call")
@@ -75,8 +78,9 @@ class Cuda(Engine):
             sizes[-1] = blocking.march
         if launch.finishes:
             blocks, threads, sizes = 1, FINISHERS, [blocks]
-        index = np.int32 if self.plan.short_indices else np.int64
-        arguments = [self._words, self._partials, *map(index, sizes)]
+        if launch.has_halves:  # no tile lies in an empty box
+            sizes += [0] * (2 * len(extents) + 1)
+        arguments = [self._words, self._partials, *map(self._index, sizes)]
         return self._module.get_function(launch.name), blocks, threads, arguments
 
     def storage(self, static: Static) -> Any:
@@ -112,8 +116,21 @@ class Cuda(Engine):
                     arrays[buffer], arrays[holder] = lent, arrays[buffer]
 
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:
-        with self._on_device(), device.interrupts_deferred():
+        with self._on_device(), interrupts_deferred():
             return self._run(routine, steps, until)
+
+    def run_during(
+        self, delivery: Delivery, routine: Routine, steps: int, until: Static | None
+    ) -> int:
+        self._delivery = delivery
+        calls = self.run(routine, steps, until)
+        self._receive()
+        return calls
+
+    def _receive(self) -> None:
+        delivery, self._delivery = self._delivery, None
+        if delivery:
+            delivery.finish()
 
     def _run(self, routine: Routine, steps: int, until: Static | None) -> int:
         if not loops_in(routine):
@@ -163,6 +180,10 @@ class Cuda(Engine):
 
     def _repeat(self, work: _Work, times: int) -> None:
         """Short kernels would wait for Python, so they are replayed from CUDA graphs."""
+        if times and self._delivery:
+            self._launch_all(work, 1)
+            self._receive()
+            times -= 1
         if times >= _GRAPH_SIZES[-1] and self.plan.is_short(work.routine):
             stream = self._cupy.cuda.get_current_stream()
             for size in () if stream.is_capturing() else _GRAPH_SIZES:
@@ -201,9 +222,27 @@ class Cuda(Engine):
     def _launch(self, launches: list[Launch]) -> None:
         for launch in launches:
             function, blocks, threads, arguments = self._prepared[launch]
-            if blocks:
-                arrays = (self._arrays[buffer] for buffer in launch.arrays)
-                function((blocks,), (threads,), (*arrays, *arguments))
+            if not blocks:
+                continue
+            arguments = [*(self._arrays[buffer] for buffer in launch.arrays), *arguments]
+            if self._delivery and launch.has_halves:
+                box = self._clear_box(launch, self._delivery)
+                arguments[-len(box) - 1 : -1] = box
+                function((blocks,), (threads,), (*arguments[:-1], self._index(1)))
+            if self._delivery and launch.stage.axes:
+                self._receive()
+            function((blocks,), (threads,), tuple(arguments))
+
+    def _clear_box(self, launch: Launch, delivery: Delivery) -> list[Any]:
+        """The ends of the cells that read nothing but what is present."""
+        grid, ends = self.plan.grid, []
+        for axis, extent, radius in zip(
+            grid.numbers, grid.extents, launch.stage.radius, strict=True
+        ):
+            cells = delivery.present[axis]
+            radius *= len(cells) < extent
+            ends += [cells.start + radius, cells.stop - radius]
+        return [*map(self._index, ends)]
 
     def _swap(self, launches: Launches) -> None:
         arrays = self._arrays

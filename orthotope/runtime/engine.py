@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,6 +12,18 @@ from ..builder.kernels import Routine
 from ..builder.operations import Array
 from ..builder.statics import Static
 from .folding import Folded
+
+
+class Delivery(Protocol):
+    """Cells that are on their way into the storage, as it stood before a run."""
+
+    present: tuple[range, ...]  # the cells that are not among them
+
+    def poll(self) -> bool:
+        """Keeps them moving, and tells whether all have come."""
+
+    def finish(self) -> None:
+        """Waits for them, and puts them in place."""
 
 
 class Engine(ABC):
@@ -27,6 +39,13 @@ class Engine(ABC):
     @abstractmethod
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:
         """Makes `steps` calls, or fewer if one leaves `until` true, and returns how many."""
+
+    def run_during(
+        self, delivery: Delivery, routine: Routine, steps: int, until: Static | None
+    ) -> int:
+        """Like `run`. It may start on the cells that are present, and it finishes the delivery."""
+        delivery.finish()
+        return self.run(routine, steps, until)
 
     @abstractmethod
     def explain(self) -> str: ...

@@ -25,12 +25,14 @@ from ..builder.statics import Static
 from ..emit.cpp import emit_cpp
 from .allocation import padded_zeros
 from .compiler import Compiler
-from .engine import Engine, exchange
+from .engine import Delivery, Engine, exchange
 from .folding import as_memory, shown
+from .interrupts import interrupts_deferred
 
 _BATCH_WORK = 10**9  # operations that take a few hundredths of a second
 _SOFT_PAUSE = 1
 _PAUSED_RUNTIMES: set[int | None] = set()
+_Receive = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int64)
 
 
 class _Entry(NamedTuple):
@@ -40,6 +42,7 @@ class _Entry(NamedTuple):
     single: Tiling
     many: Tiling
     batch: int
+    stages: int  # on the grid, in a call; 0 if some work at points, which may lie anywhere
 
 
 class Native(Engine):
@@ -75,6 +78,7 @@ class Native(Engine):
         self._entries = {
             routine: self._entry(routine, library[name]) for routine, name in code.entries.items()
         }
+        self._expect = _typed(library.om_expect, None, ctypes.c_void_p, ctypes.c_void_p)
         self._lent: dict[Buffer, int] = {}  # the addresses of the caller's arrays
         self._running = threading.Lock()
 
@@ -99,7 +103,9 @@ class Native(Engine):
         run = np.array([self._state.ctypes.data, self._pipeline, *tilings], np.int64)
         typed = _typed(function, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
         batch = self._batch_size(routine, many.steps)
-        return _Entry(typed, run, ctypes.c_void_p(run.ctypes.data), single, many, batch)
+        stages = [stage for _, stage in self.plan.stages_of(routine) if stage.axes]
+        count = 0 if any(stage.entries for stage in stages) else len(stages)
+        return _Entry(typed, run, ctypes.c_void_p(run.ctypes.data), single, many, batch, count)
 
     def storage(self, static: Static) -> Any:
         field: Array = self._state[self._fields[Buffer.on(self.plan.grid, static)]]
@@ -141,6 +147,31 @@ class Native(Engine):
         flag = None if until is None else self.storage(until).ctypes.data
         with self._running:
             return entry.function(entry.address, steps, flag)
+
+    def run_during(
+        self, delivery: Delivery, routine: Routine, steps: int, until: Static | None
+    ) -> int:
+        errors = []  # none can pass through the native code
+
+        def receive(wait: int) -> bool:
+            try:
+                if not wait:
+                    return delivery.poll()
+                delivery.finish()
+            except BaseException as error:
+                errors.append(error)
+            return True
+
+        callback, present = _Receive(receive), (delivery.present[a] for a in self.plan.grid.numbers)
+        ends = [n for cells in present for n in (cells.start, cells.stop)]
+        stages = steps * self._entries[routine].stages
+        due = np.array([ctypes.cast(callback, ctypes.c_void_p).value, stages, *ends], np.int64)
+        with interrupts_deferred():
+            self._expect(self._pipeline, due.ctypes.data)
+            calls = self.run(routine, steps, until)
+        if errors:
+            raise errors[0]
+        return calls
 
     def batch(self, routine: Routine) -> int:
         return self._entries[routine].batch

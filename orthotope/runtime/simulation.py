@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from typing import Any
@@ -17,7 +18,9 @@ from ..builder.kernels import Program, Routine, stored_by
 from ..builder.statics import Static, as_flag, check_owner, find_static
 from .binding import Bindings
 from .engine import Engine
+from .files import datasets, reading, writing
 from .folding import Folded
+from .state import State
 
 _BATCH_SECONDS = 0.1  # how long Ctrl-C and the progress bar may have to wait
 
@@ -29,6 +32,7 @@ class Simulation:
         self._program, self._grid, self._engine = program, grid, engine
         self._statics = {static.name: static for static in program.statics}
         self._bindings = Bindings(program, grid, engine)
+        self._state = State(program, grid, engine, self._bindings)
         self._routines = {routine.name: routine for routine in program.routines}
 
     @property
@@ -120,14 +124,12 @@ class Simulation:
     def write(self, name: str | Static, x: Any, margins: bool = False) -> None:
         """Assigns to the interior, or to the whole allocation, with NumPy's broadcasting."""
         static = self._static(name)
-        target = self._cells(static, margins)
-        if not isinstance(target, Folded) and not getattr(target.flags, "writeable", True):
-            raise WrongValueError(
-                f"{static.name!r} is bound to a read-only array.", "bind another."
-            )
-        data = self._fitting(static, x, target.shape, margins)
+        self._state.check_writable(static)
+        self._assign(static, self._fitting(static, x, margins), margins)
+
+    def _assign(self, static: Static, data: Any, margins: bool) -> None:
         with np.errstate(over="ignore"):
-            self._engine.assign(target, data)
+            self._engine.assign(self._cells(static, margins), data)
 
     def view(self, name: str | Static) -> Any:
         """The interior itself: a writable NumPy or CuPy array, good until the next `run`."""
@@ -148,6 +150,28 @@ class Simulation:
         With None, the static keeps its numbers, in storage of its own again.
         """
         self._bindings.bind(self._static(name), array)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the whole state to a NetCDF-4 file, which is replaced only when all is written."""
+        writing.save(self._state, path)
+
+    def restore(self, path: str | os.PathLike[str]) -> None:
+        """Takes the state from a file of `save`. If the file is refused, nothing changes."""
+        reading.restore(self._state, path)
+
+    def series(
+        self, path: str | os.PathLike[str], *names: str | Static, resume: bool = False
+    ) -> writing.Series:
+        """A NetCDF-4 file, to which each `append` adds a snapshot of these statics, or of all.
+
+        The first one replaces the file, or with `resume` only its snapshots from that time on.
+        """
+        statics = dict.fromkeys(map(self._static, names or self._statics))
+        return writing.Series(self._state, path, list(statics), resume)
+
+    def to_xarray(self) -> Any:
+        """A copy of every static's interior, as an `xarray.Dataset`."""
+        return datasets.to_xarray(self._state, self.read)
 
     def __getitem__(self, name: str | Static) -> Any:
         return self.read(name)
@@ -170,8 +194,13 @@ class Simulation:
         spans = (grid.interior(axis).at(grid.extents[axis]) for axis in static.axes)
         return storage[(..., *(slice(span.start, span.stop) for span in spans))]
 
-    def _fitting(self, static: Static, x: Any, shape: tuple[int, ...], margins: bool) -> Any:
-        data = self._assignable(static, x)
+    def _shape_of(self, static: Static, margins: bool) -> tuple[int, ...]:
+        whole = self._grid.allocation(static)
+        inner = () if margins else tuple(self.shape[axis] for axis in static.axes)
+        return whole[: len(whole) - len(inner)] + inner
+
+    def _fitting(self, static: Static, x: Any, margins: bool) -> Any:
+        data, shape = self._assignable(static, x), self._shape_of(static, margins)
         try:
             matches = np.broadcast_shapes(data.shape, shape) == shape
         except ValueError:

@@ -8,8 +8,8 @@
 
 cuda_runtime.h puts CUDA's runtime on that scheduler, so that g++ can build an exported `.cu` file.
 
-`counts` tallies "launches", "replays", "synchronisations", "uploads", "downloads" and
-"allocations". Every launch has finished when it returns, so races between streams do not show.
+`counts` tallies "launches", "replays", "synchronisations", "uploads", "downloads", "pinned"
+and "allocations". Every launch has finished when it returns, so races between streams do not show.
 """
 
 import sys
@@ -87,6 +87,7 @@ cupy = _module(
     cuda=_module(
         "cupy.cuda",
         Device=Device,
+        alloc_pinned_memory=arrays.alloc_pinned_memory,
         get_current_stream=get_current_stream,
         Stream=Stream,
         nvrtc=nvrtc,

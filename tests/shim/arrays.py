@@ -82,8 +82,17 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def __dlpack__(self, **_):
         return self
 
-    def get(self, order="C"):
+    def set(self, source):
+        assert (source.shape, source.dtype) == (self.shape, self.dtype) and self.flags.c_contiguous
+        counts["uploads"] += 1
+        self._cells[...] = source
+
+    def get(self, order="C", out=None):
         counts.update(["downloads", "synchronisations"])
+        if out is not None:
+            assert (out.shape, out.dtype) == (self.shape, self.dtype)
+            out[...] = self._cells
+            return out
         return self._cells.copy(order)
 
     def __bool__(self):
@@ -126,6 +135,12 @@ def empty(shape, dtype=float):
     array = zeros(shape, dtype)
     array._cells.view(np.uint8)[...] = _MOAT[0]
     return array
+
+
+def alloc_pinned_memory(size):
+    """Like CuPy's pool, it rounds the size up."""
+    counts["pinned"] += 1
+    return bytearray(-(-size // 512) * 512)
 
 
 def broadcast_to(array, shape):

@@ -16,10 +16,13 @@ from .halos import Halo, blocks
 class Piece(NamedTuple):
     static: Static
     cells: tuple[range, ...]  # along each axis of the machine
+    part: int | None = None  # one component, or all
 
     @property
     def shape(self) -> tuple[int, ...]:
-        first = (len(self.static.parts),) if self.static.components else ()
+        first = (
+            (len(self.static.parts) if self.part is None else 1,) if self.static.components else ()
+        )
         return (*first, *(len(self.cells[axis]) for axis in self.static.axes))
 
     @property
@@ -37,7 +40,12 @@ def messages(
     sent: Messages = defaultdict(list)
     received: Messages = defaultdict(list)
     for static in sorted(halo.arrays.keys() & statics, key=lambda each: each.name):
-        for direction, depths in blocks(halo.arrays[static]).items():
+        read = (
+            (part, *x)
+            for part, boxes in halo.by_part(static).items()
+            for x in blocks(boxes).items()
+        )
+        for part, direction, depths in read:
             outgoing, incoming = [], []
             for axis, k in enumerate(place):
                 links = [(k, k, range(1))]  # ranks that differ along it hold the same array
@@ -48,7 +56,7 @@ def messages(
             for found, along in ((sent, outgoing), (received, incoming)):
                 for link in itertools.product(*along):
                     other, cells = zip(*link, strict=True)
-                    found[cut.rank(other)].append(Piece(static, cells))
+                    found[cut.rank(other)].append(Piece(static, cells, part))
     return dict(sent), dict(received)
 
 

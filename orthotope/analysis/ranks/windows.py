@@ -12,12 +12,12 @@ from typing import Any
 
 from ...builder.graph import Scatter
 from ...builder.kernels import Program
-from ...builder.statics import Static
 from ..boxes import here, hull
 from ..grid import Grid
 from ..regions import losses
 from .decomposition import Decomposition, Place
 from .halos import Halo
+from .messages import Piece
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,8 @@ class Window:
     @property
     def grid(self) -> Grid:
         pairs = zip(self.cells, self.cut.grid.margins, strict=True)
-        return replace(self.cut.grid, shape=tuple(len(x) - sum(margin) for x, margin in pairs))
+        shape = tuple(len(cells) - sum(margin) for cells, margin in pairs)
+        return replace(self.cut.grid, shape=shape, has_halos=bool(self.cut.axes))
 
     @property
     def own(self) -> tuple[range, ...]:
@@ -63,6 +64,7 @@ class Window:
         start = (cells.start - self.cells[axis].start) % self.cut.grid.extents[axis] if cells else 0
         return slice(start, start + len(cells))
 
-    def index(self, static: Static, cells: tuple[range, ...]) -> tuple[Any, ...]:
+    def index(self, piece: Piece) -> tuple[Any, ...]:
         """The same along each of an array's axes, as a key to its storage."""
-        return (..., *(self.local(axis, cells[axis]) for axis in static.axes))
+        parts = [] if piece.part is None else [slice(piece.part, piece.part + 1)]
+        return (..., *parts, *(self.local(axis, piece.cells[axis]) for axis in piece.static.axes))

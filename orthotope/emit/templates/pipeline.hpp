@@ -37,24 +37,35 @@ struct Tiling {
   Index tile[D];
 };
 
+// Cells that another process is sending. The first pass starts with what does not depend on them.
+template <int D>
+struct Delivery {
+  bool (*receive)(Index wait);  // tells whether they have come; null if none are due
+  Index stages;  // in the whole run, after which only the cells that were present matter; or 0
+  Range present[D];  // the cells that are not among them
+};
+
 // One axis of a pass, in which each stage reads at most `skew` cells from where it writes.
 //
 // The axis is cut into chunks. In each, a trapezoid shrinks by `skew` with every stage, so it needs
 // nothing from its neighbours. The triangles over the cuts follow once all trapezoids are done.
 struct Slicing {
   Range cells;
-  Index skew, tile, chunks, align;
+  Range inner;  // what the chunks cover; the rest belongs to the triangle over the ends
+  Range wanted;  // after the last stage
+  Index radius, skew, tile, chunks, align;
   bool ring;  // its two ends meet, and count as a cut
 
   Index cut(Index k) const {
-    return k == chunks ? cells.hi : cells.lo + (cells.size() * k / chunks & -align);
+    return k == chunks ? inner.hi : inner.lo + (inner.size() * k / chunks & -align);
   }
-  Index pieces() const { return skew == 0 ? chunks : 2 * chunks - !ring; }
+  Index pieces() const { return skew == 0 && !ring ? chunks : 2 * chunks - !ring; }
   bool is_triangle(Index piece) const { return piece >= chunks; }
 
   // The cells of a piece at one stage. A triangle over the ends starts below zero.
   Range at(Index piece, Index stage) const {
     const Index lean = skew * stage;
+    if (ring && piece == chunks) return {inner.hi - cells.hi - lean, inner.lo + lean};
     if (is_triangle(piece)) {
       const Index middle = cut(piece - chunks + !ring);
       return {middle - lean, middle + lean};
@@ -91,6 +102,7 @@ class Pipeline {
   };
 
   Tiling<D> tiling{};
+  Delivery<D> delivery{};
   const Workers workers;
 
   Pipeline(Index threads, Index column_bytes) : workers{new Worker[size_t(threads)](), threads} {
@@ -104,14 +116,14 @@ class Pipeline {
   ~Pipeline() { delete[] columns_; }
 
   OM_INLINE void submit(const Stage& stage, const State& state) {
-    if (tiling.depth == 1) return run_alone(stage, state, 0);
+    if (tiling.depth == 1 && !delivery.receive) return run_alone(stage, state, 0);
     jobs_[count_++] = {stage, state, depth_++};
     if (depth_ >= tiling.depth || count_ == deepest) finish();
   }
 
   // A stage that reads the grid at a few points. If it `rides`, it shares the next one's tiles.
   OM_INLINE void sample(const Stage& stage, const State& state, bool rides) {
-    if (count_ + 1 == deepest) finish();
+    if (count_ + 1 == deepest || (count_ == 0 && delivery.receive)) finish();
     if (count_ == 0) return stage.run(state, stage.domain, *workers.first);
     jobs_[count_++] = {stage, state, rides ? depth_ : depth_++};
   }
@@ -131,6 +143,7 @@ class Pipeline {
 
   OM_INLINE void finish() {
     if (count_ > 0) pass(0);
+    if (delivery.receive) receive();
   }
 
  private:
@@ -147,7 +160,7 @@ class Pipeline {
   Line* columns_;
   Job jobs_[deepest];
   Index count_ = 0, depth_ = 0;  // jobs, and levels
-  bool in_turn_;
+  bool in_turn_, polling_;
   Index next_piece_[D + 1];  // for each phase
   Slicing axes_[D];
   int order_[D];  // the axes along which tiles follow each other, fastest first
@@ -156,6 +169,12 @@ class Pipeline {
     Index amount = stage.cost;
     for (const Range& range : stage.domain) amount *= range.size() > 0 ? range.size() : 0;
     return amount;
+  }
+
+  OM_COLD void receive() {
+    delivery.receive(true);
+    delivery.receive = nullptr;
+    polling_ = false;
   }
 
   OM_COLD void pass(unsigned undivided) {
@@ -168,12 +187,21 @@ class Pipeline {
     }
     const int threads = int(maximum(Index(1), minimum(tiling.threads, amount / tiling.grain)));
     const bool long_pass = threads > 1 && amount / tiling.grain >= 256 * threads;
-    slice(threads, undivided, long_pass && !in_turn_);
+    if (!slice(threads, undivided, long_pass && !in_turn_)) {
+      receive();
+      slice(threads, undivided, long_pass && !in_turn_);
+    }
+    const bool overlaps = polling_ = delivery.receive;
     for (Index& next : next_piece_) next = threads;
     int phases = 1;
     for (const Slicing& axis : axes_) phases += axis.pieces() > axis.chunks;
     #pragma omp parallel num_threads(threads) if (threads > 1)
     for (int phase = 0; phase < phases; ++phase) {
+      if (overlaps && phase == 1) {
+        #pragma omp master
+        receive();
+        #pragma omp barrier
+      }
       #pragma omp for schedule(static, 1)
       for (int thread = 0; thread < threads; ++thread) do_share(phase, thread, threads);
     }
@@ -205,21 +233,33 @@ class Pipeline {
   }
 
   // Extra chunks let a fast core take work from a slow one, where their cuts cost little.
-  OM_COLD void slice(Index threads, unsigned undivided, bool extra_chunks) {
+  // It fails if the pass should not start before the delivery.
+  OM_COLD bool slice(Index threads, unsigned undivided, bool extra_chunks) {
     const Index depth = depth_;
     int fast = 0, slow = D;
     for (int a = 0; a < D; ++a) {
-      Index radius = 0;
+      Slicing& axis = axes_[a];
+      Index& radius = axis.radius = 0;
       for (Index k = 0; k < count_; ++k) radius = maximum(radius, jobs_[k].stage.radius[a]);
       order_[radius > 0 ? fast++ : --slow] = a;
-      Slicing& axis = axes_[a];
-      axis.cells = depth > 1 ? Range{0, jobs_[0].state.extent[a]} : jobs_[0].stage.domain[a];
+      const Range all{0, jobs_[0].state.extent[a]};
+      const bool waits = delivery.receive && !delivery.present[a].contains(all);
+      axis.wanted = axis.inner = axis.cells = depth > 1 || waits ? all : jobs_[0].stage.domain[a];
       axis.align = a + 1 == D ? tiling.align : 1;
       axis.skew = depth > 1 ? -(-radius & -axis.align) : 0;
       axis.tile = tiling.tile[a];
+      if (waits) {
+        const Range clear = delivery.present[a].grown(radius, -radius);
+        axis.inner = {-(-clear.lo & -axis.align), clear.hi & -axis.align};
+        const bool breaks_rows = a + 1 == D && axis.tile >= all.hi;  // which costs more than waiting
+        if (breaks_rows || axis.inner.size() <= 2 * depth * axis.skew) return false;
+        const Range needed = delivery.present[a].grown((1 - depth) * radius, (depth - 1) * radius);
+        const bool wraps = State::cyclic[a] && !all.contains(needed);
+        if (count_ == delivery.stages && !wraps) axis.wanted = delivery.present[a];
+      }
 
       // A chunk must hold the triangles at both its ends, and be a fair share.
-      const Index n = axis.cells.size(), most = n / maximum(Index(1), 2 * depth * axis.skew);
+      const Index n = axis.inner.size(), most = n / maximum(Index(1), 2 * depth * axis.skew);
       const bool is_shared = State::threaded[a] && !(undivided >> a & 1);
       axis.chunks = is_shared ? maximum(Index(1), minimum(threads, most)) : 1;
       while (threads % axis.chunks || (n % axis.chunks && n < 8 * axis.chunks && a + 1 < D)) {
@@ -232,15 +272,16 @@ class Pipeline {
         extra_chunks = false;
       }
       const bool whole = axis.tile >= jobs_[0].state.extent[a] || most == 0 || undivided >> a & 1;
-      if (axis.chunks == 1 && whole) {
+      if (axis.chunks == 1 && whole && !waits) {
         axis.skew = 0;
         axis.tile = maximum(n, Index(1));
       }
-      axis.ring = State::cyclic[a] && axis.skew > 0;
+      axis.ring = waits || (State::cyclic[a] && axis.skew > 0);
     }
+    return true;
   }
 
-  OM_COLD void sweep(const Index (&piece)[D], Worker& worker) const {
+  OM_COLD void sweep(const Index (&piece)[D], Worker& worker) {
     const Index last = depth_ - 1;
     Index corner[D], start[D], stop[D];
     for (int a = 0; a < D; ++a) {
@@ -256,6 +297,8 @@ class Pipeline {
         }
         run(*job, box, 0, worker);
       }
+      // Most MPIs move a message only while they are being called.
+      if (&worker == workers.first && polling_) polling_ = !delivery.receive(false);
       for (turned = 0; turned < D; ++turned) {
         const int a = order_[turned];
         if ((corner[a] += axes_[a].tile) < stop[a]) break;
@@ -268,10 +311,11 @@ class Pipeline {
   OM_COLD void run(const Job& job, Box& box, int a, Worker& worker) const {
     if (a == D) return job.stage.run(job.state, box, worker);
     const Range cells = box[a];
-    const Index n = axes_[a].cells.hi;
-    box[a] = cells & job.stage.domain[a];
+    const Index n = axes_[a].cells.hi, reach = (depth_ - 1 - job.level) * axes_[a].radius;
+    const Range domain = job.stage.domain[a] & axes_[a].wanted.grown(-reach, reach);
+    box[a] = cells & domain;
     if (box[a].size() > 0) run(job, box, a + 1, worker);
-    box[a] = cells.grown(n, n) & job.stage.domain[a];
+    box[a] = cells.grown(n, n) & domain;
     if (axes_[a].ring && box[a].size() > 0) run(job, box, a + 1, worker);
     box[a] = cells;
   }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from contextlib import redirect_stderr
 from functools import cache
 from io import StringIO
@@ -35,13 +36,18 @@ def abort_on_errors() -> None:
     """Otherwise the other ranks would wait for ever for one that has failed."""
     report = sys.excepthook
 
-    def abort(*error: Any) -> None:
+    def hook(*error: Any) -> None:
         with redirect_stderr(StringIO()) as text:  # in one piece, since other ranks may write too
             report(*error)
-        sys.stderr.write(f"Rank {MPI.COMM_WORLD.rank} ends the job:\n{text.getvalue()}")
-        sys.stdout.flush()
-        sys.stderr.flush()
-        MPI.COMM_WORLD.Abort(1)
+        abort(text.getvalue())
 
     if MPI.COMM_WORLD.size > 1:
-        sys.excepthook = abort
+        sys.excepthook = hook
+
+
+def abort(message: str) -> None:
+    sys.stderr.write(f"Rank {MPI.COMM_WORLD.rank} ends the job:\n{message}")
+    sys.stdout.flush()
+    sys.stderr.flush()
+    time.sleep(0.2)  # or mpiexec may drop what it has not yet passed on
+    MPI.COMM_WORLD.Abort(1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -22,14 +23,15 @@ from ...builder.statics import Static
 from ..backends import Options, simulate
 from ..simulation import Simulation
 from . import job
-from .ranks import Ranks, as_bytes
-
-_PROGRESS_STEPS = 48  # between updates of the bar; ranks could not agree on a time
+from .ranks import Ranks
+from .state import SharedState
+from .team import Team, as_bytes
 
 
 class Distributed(Simulation):
     def __init__(self, program: Program, grid: Grid, options: Options, comm: Any) -> None:
-        job.abort_on_errors()
+        team = Team.of(comm)
+        team.agree(f"build {program.owner.name!r} on {grid.shape} cells")
         counts = tuple(comm.dims) if isinstance(comm, MPI.Cartcomm) else None
         cut = decompose(program, grid, comm.size, counts)
         deep = halos(program, cut, options.schedule or Schedule())
@@ -39,15 +41,16 @@ class Distributed(Simulation):
         if isinstance(given := options.schedule, Schedules):
             own = {x.routine: given.of_routine(r) for r in deep for x in local.phases[r]}
             options = options._replace(schedule=replace(given, own=own))
-        self._local = simulate(local.program, local.grid, job.on_this_node(comm, options))
+        self._local = simulate(local.program, local.grid, job.on_this_node(team.comm, options))
         super().__init__(program, grid, self._local._engine)
         self._bindings = self._local._bindings
-        ours = (comm if cut.axes else MPI.COMM_SELF).Dup()  # so that no message meets the user's
-        self._ranks = Ranks(ours, window, deep, local, self._engine)
+        self._team, self._window = team, window
+        self._state = SharedState(program, self._engine, self._bindings, team, window)
+        self._ranks = Ranks(team, window, deep, local, self._engine)
 
     @property
     def part(self) -> tuple[slice, ...]:
-        spans = self._within(self._ranks.window.place, margins=False)
+        spans = self._within(self._window.place, margins=False)
         return tuple(self._global(axis, cells, margins=False) for axis, cells in enumerate(spans))
 
     def explain(self) -> str:
@@ -59,11 +62,13 @@ class Distributed(Simulation):
     def _run_in_batches(
         self, routine: Routine, steps: int | None, flag: Static | None, bar: Any
     ) -> int:
+        until = f" until {flag.name!r}" if flag else ""
+        self._team.agree(f"run {routine.name!r} for {steps} step(s){until}")
         self._ranks.start(routine)
-        done = 0
+        done, batch = 0, self._ranks.batch(routine)
         while done != steps:
-            batch = _PROGRESS_STEPS if bar is not None else 2**62
-            calls = self._ranks.run(routine, min(batch, (steps or 2**63) - done), flag)
+            left = math.inf if steps is None else steps - done
+            calls = self._ranks.run(routine, int(min(batch, left)), flag)
             done += calls
             if bar is not None:
                 bar.update(calls)
@@ -74,7 +79,8 @@ class Distributed(Simulation):
     def read(self, name: str | Static, margins: bool = False) -> Any:
         if not (static := self._static(name)).axes:
             return super().read(static)
-        cut, comm = self._ranks.window.cut, self._ranks.comm
+        self._team.agree(f"read {static.name!r}" + " with margins" * bool(margins))
+        cut, comm = self._window.cut, self._team.comm
         whole = np.empty(self._shape_of(static, margins), static.dtype)
         counts = (cut.busy(axis) if axis in static.axes else 1 for axis in range(self._grid.ndim))
         for place in np.ndindex(*counts):
@@ -88,15 +94,15 @@ class Distributed(Simulation):
         whole.flags.writeable = False
         return whole
 
-    def write(self, name: str | Static, x: Any, margins: bool = False) -> None:
-        if not (static := self._static(name)).axes:
-            super().write(static, x)
-            return
-        shape = self._shape_of(static, margins)
-        data = self._fitting(static, x, shape, margins)
-        piece = Piece(static, self._within(self._ranks.window.place, margins))
-        xp = np if isinstance(data, np.ndarray) else self._engine.xp
-        super().write(static, xp.broadcast_to(data, shape)[self._index(piece, margins)], margins)
+    def _assign(self, static: Static, data: Any, margins: bool) -> None:
+        self._team.agree(f"assign to {static.name!r}")
+        if static.axes:
+            xp = np if isinstance(data, np.ndarray) else self._engine.xp
+            piece = Piece(static, self._within(self._window.place, margins))
+            data = xp.broadcast_to(data, self._shape_of(static, margins))[
+                self._index(piece, margins)
+            ]
+        super()._assign(static, data, margins)
 
     def view(self, name: str | Static) -> Any:
         self._local.view(static := self._static(name))  # which unfolds it, or says why it cannot
@@ -110,12 +116,12 @@ class Distributed(Simulation):
 
     def _cells(self, static: Static, margins: bool) -> Any:
         """This rank's own."""
-        window, storage = self._ranks.window, self._bindings.storage(static)
+        window, storage = self._window, self._bindings.storage(static)
         own = self._within(window.place, margins)
-        return storage[window.index(static, own)] if static.axes else storage
+        return storage[window.index(Piece(static, own))] if static.axes else storage
 
     def _within(self, place: Place, margins: bool) -> tuple[range, ...]:
-        own, grid = self._ranks.window.cut.own(place), self._grid
+        own, grid = self._window.cut.own(place), self._grid
         inner = (grid.interior(axis).at(extent) for axis, extent in enumerate(grid.extents))
         clipped = (
             range(min(max(x.start, y.start), y.stop), min(x.stop, y.stop))
@@ -129,6 +135,3 @@ class Distributed(Simulation):
 
     def _index(self, piece: Piece, margins: bool) -> tuple[Any, ...]:
         return (..., *(self._global(a, piece.cells[a], margins) for a in piece.static.axes))
-
-    def _shape_of(self, static: Static, margins: bool) -> tuple[int, ...]:
-        return Piece(static, tuple(map(range, self._grid.extents if margins else self.shape))).shape

@@ -1,0 +1,153 @@
+"""Restores a checkpoint, once the whole of it has been found to fit and to be sound."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...builder.errors import BadFileError, FileError, MissingFileError, OrthotopeError
+from ..interrupts import interrupts_deferred
+from ..state import Block, State
+from .drafts import as_path
+from .schema import FORMAT, Schema, Variable
+
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+_KINDS = {"checkpoint": "a checkpoint", "series": "a series of snapshots"}
+_BY_HAND = (
+    'To take single arrays from it, assign them, as in sim["u"] = xarray.open_dataset(path)["u"].'
+)
+
+
+def restore(state: State, path: object) -> None:
+    source = as_path(path)
+    state.agree("restore")
+    schema = Schema(state.program, state.grid, state.program.statics, "checkpoint")
+    for static in state.program.statics:
+        state.check_writable(static)
+    with ExitStack() as stack:
+        file = state.lead(lambda: stack.enter_context(opened(source)))
+        found = state.lead(partial(_verified, file, schema, source)) or {}
+        with interrupts_deferred():
+            for each in schema.variables:
+                for place, block in each.blocks():
+                    data = state.lead(
+                        partial(_read, found.get(each.static.name), each, place, source)
+                    )
+                    state.scatter(each.static, block, data)
+
+
+def notes(path: Path) -> dict[str, Any]:
+    """A file's attributes."""
+    with opened(path) as file, _damage(path):
+        return dict(file.attrs)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Any]:
+    import h5netcdf
+
+    with ExitStack() as stack:
+        try:
+            stream = stack.enter_context(open(path, "rb"))
+            start = stream.read(len(_HDF5))
+        except OSError as error:
+            kind = MissingFileError if isinstance(error, FileNotFoundError) else FileError
+            raise kind(f"{path} cannot be read: {error.strerror}.", "check the path.") from None
+        if not _HDF5.startswith(start):
+            raise BadFileError(
+                f"{path} is not a NetCDF-4 file, so Orthotope did not write it.",
+                "name a file from sim.save.",
+            )
+        with _damage(path, is_cut=start != _HDF5):
+            file = stack.enter_context(h5netcdf.File(stream, "r"))
+        yield file
+
+
+def check(file: Any, schema: Schema, path: Path) -> dict[str, Any]:
+    """Each static's variable, if the file has just what the schema describes."""
+    with _damage(path):
+        _check_origin(dict(file.attrs), schema.attributes, path)
+        found = {
+            json.loads(each.attrs["static"]) if "static" in each.attrs else name: each
+            for name, each in file.variables.items()
+            if name not in file.dimensions
+        }
+        ours = {each.static.name: each for each in schema.variables}
+        for what, names in (("lacks", ours.keys() - found), ("also has", found.keys() - ours)):
+            if names:
+                raise _mismatch(path, f"it {what} {', '.join(map(repr, sorted(names)))}")
+        is_series = schema.attributes["orthotope_kind"] == "series"
+        for name, each in ours.items():
+            theirs = found[name]
+            held = _summary(theirs.dtype, theirs.shape[is_series:], theirs.attrs)
+            if held != (wanted := _summary(each.dtype, each.shape, each.attributes)):
+                raise _mismatch(path, f"its {name!r} is {held}, not {wanted}")
+    return found
+
+
+def _check_origin(theirs: dict[str, Any], ours: dict[str, Any], path: Path) -> None:
+    if "orthotope_format" not in theirs:
+        raise BadFileError(
+            f"{path} was not written by Orthotope.", f"name a file from sim.save. {_BY_HAND}"
+        )
+    if (version := theirs["orthotope_format"]) != FORMAT:
+        raise BadFileError(
+            f"{path} has format {version}, and this Orthotope knows only up to {FORMAT}.",
+            "upgrade Orthotope.",
+        )
+    if (kind := theirs["orthotope_kind"]) != ours["orthotope_kind"]:
+        raise _mismatch(
+            path, f"it is {_KINDS.get(kind, 'a snapshot')}, not {_KINDS[ours['orthotope_kind']]}"
+        )
+    if theirs["machine"] != ours["machine"]:
+        raise _mismatch(path, f"it is from the machine {theirs['machine']}, not {ours['machine']}")
+    for name, verb in (("shape", "is"), ("margins", "are")):
+        held, wanted = (tuple(np.ravel(each[name]).tolist()) for each in (theirs, ours))
+        if held != wanted:
+            raise _mismatch(path, f"its {name} {verb} {held}, not {wanted}")
+
+
+def _summary(dtype: Any, shape: tuple[int, ...], attributes: Any) -> str:
+    components = attributes.get("components")
+    text = f"{attributes.get('dtype', np.dtype(dtype).name)} of shape {tuple(shape)}"
+    return text + f" with the components {components}" * bool(components)
+
+
+def _mismatch(path: Path, difference: str) -> BadFileError:
+    return BadFileError(
+        f"{path} does not fit this simulation: {difference}. Nothing was changed.",
+        f"build the machine as it was when the file was written. {_BY_HAND}",
+    )
+
+
+def _verified(file: Any, schema: Schema, path: Path) -> dict[str, Any]:
+    """Reading a chunk tests its checksum."""
+    found = check(file, schema, path)
+    for each in schema.variables:
+        for place, _ in each.blocks():
+            _read(found[each.static.name], each, place, path)
+    return found
+
+
+def _read(stored: Any, variable: Variable, place: Block, path: Path) -> Any:
+    with _damage(path):
+        return np.asarray(stored[place], variable.static.dtype)
+
+
+@contextmanager
+def _damage(path: Path, is_cut: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except (OrthotopeError, MemoryError):
+        raise
+    except Exception as error:  # HDF5 has no one class for what it cannot make sense of
+        cause = "has been cut short" if is_cut or "truncated" in str(error) else "is damaged"
+        raise BadFileError(
+            f"{path} {cause} ({error}).", "copy it again from its source, or use an earlier one."
+        ) from None

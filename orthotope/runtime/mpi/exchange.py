@@ -1,0 +1,105 @@
+"""Sends halos and receives them, in one message for each other rank."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from functools import cache
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from ...analysis.ranks.messages import Messages, Piece
+from ...analysis.ranks.windows import Window
+from ...builder.arguments import one_of
+from ..engine import Engine
+
+
+class Exchange:
+    """The `Delivery` of one rank. Its buffers serve one exchange after another."""
+
+    def __init__(self, comm: Any, window: Window, engine: Engine) -> None:
+        self.comm, self._window, self._engine = comm, window, engine
+        spans = (window.local(axis, cells) for axis, cells in enumerate(window.own))
+        self.present = tuple(range(span.start, span.stop) for span in spans)
+        staged = engine.name == "cuda" and not accepts_device_memory()
+        self._parcel = cache(lambda rank, is_sent: _Parcel(engine.xp, staged))
+        self._requests: list[Any] = []
+        self._due: list[tuple[_Parcel, list[tuple[Any, Any]]]] = []
+
+    def start(self, sent: Messages, received: Messages) -> None:
+        for rank, pieces in sent.items():
+            for cells, packed in self._contents(self._parcel(rank, True), pieces):
+                self._engine.assign(packed, cells)
+        self._engine.wait()  # MPI knows nothing of a GPU's streams
+        self._due, self._requests = [], []
+        for rank, pieces in received.items():
+            parcel = self._parcel(rank, False)
+            self._due.append((parcel, self._contents(parcel, pieces)))
+            self._requests.append(self.comm.Irecv(parcel.on_wire(), rank))
+        for rank in sent:
+            self._parcel(rank, True).download()
+            self._requests.append(self.comm.Isend(self._parcel(rank, True).on_wire(), rank))
+
+    def poll(self) -> bool:
+        return bool(MPI.Request.Testall(self._requests))
+
+    def finish(self) -> None:
+        MPI.Request.Waitall(self._requests)
+        for parcel, contents in self._due:
+            parcel.upload()
+            for cells, packed in contents:
+                self._engine.assign(cells, packed)
+
+    def _contents(self, parcel: _Parcel, pieces: list[Piece]) -> list[tuple[Any, Any]]:
+        """Each piece in the storage, and in the parcel. Wide types go first, so all are aligned."""
+        if parcel.outgrown(size := sum(piece.nbytes for piece in pieces)):
+            self._engine.wait()
+        memory, start, found = parcel.resized(size), 0, []
+        for piece in sorted(pieces, key=lambda piece: -piece.static.dtype.itemsize):
+            packed = memory[start : (start := start + piece.nbytes)].view(piece.static.dtype)
+            cells = self._engine.storage(piece.static)[self._window.index(piece)]
+            found.append((cells, packed.reshape(piece.shape)))
+        return found
+
+
+class _Parcel:
+    """Bytes where the engine has its arrays. If `staged`, MPI sees a copy in pinned memory."""
+
+    def __init__(self, xp: Any, staged: bool) -> None:
+        self._xp, self._staged = xp, staged
+        self._memory: Any = ()
+        self._size = 0
+
+    def outgrown(self, size: int) -> bool:
+        return size > len(self._memory)
+
+    def resized(self, size: int) -> Any:
+        if self.outgrown(size):
+            self._memory = self._wire = self._xp.empty(size, np.uint8)
+            if self._staged:
+                self._wire = np.frombuffer(self._xp.cuda.alloc_pinned_memory(size), np.uint8, size)
+        self._size = size
+        return self._memory
+
+    def on_wire(self) -> Any:
+        on_host = isinstance(self._wire, np.ndarray)
+        address = self._wire.ctypes.data if on_host else self._wire.data.ptr
+        return MPI.buffer.fromaddress(address, self._size)
+
+    def download(self) -> None:
+        if self._staged:
+            self._memory[: self._size].get(out=self._wire[: self._size])
+
+    def upload(self) -> None:
+        if self._staged:
+            self._memory[: self._size].set(self._wire[: self._size])
+
+
+def accepts_device_memory() -> bool:
+    """Open MPI and MPICH can be asked. Cray's MPICH is told, by a variable of its own."""
+    if setting := os.environ.get("ORTHOTOPE_CUDA_AWARE_MPI", "").strip():
+        return one_of(setting, "value of ORTHOTOPE_CUDA_AWARE_MPI", ("0", "1")) == "1"
+    query = getattr(ctypes.CDLL(MPI.__file__), "MPIX_Query_cuda_support", None)
+    return bool(query and query()) or os.environ.get("MPICH_GPU_SUPPORT_ENABLED") == "1"

@@ -1,0 +1,84 @@
+"""Blocks of a state that is spread over ranks."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ...analysis.ranks.decomposition import Place
+from ...analysis.ranks.windows import Window
+from ...builder.kernels import Program
+from ...builder.operations import Array
+from ...builder.statics import Static
+from ..binding import Bindings
+from ..engine import Engine
+from ..state import Block, State, T
+from .team import Team, as_bytes
+
+
+class SharedState(State):
+    def __init__(
+        self, program: Program, engine: Engine, bindings: Bindings, team: Team, window: Window
+    ) -> None:
+        super().__init__(program, window.cut.grid, engine, bindings)
+        self._team, self._window = team, window
+
+    def agree(self, call: str) -> None:
+        self._team.agree(call)
+
+    def lead(self, action: Callable[[], T]) -> T | None:
+        return self._team.lead(action)
+
+    def gather(self, static: Static, block: Block) -> Array | None:
+        comm = self._team.comm
+        whole = None if comm.rank else _empty(static, block)
+        for place in self._owners(static, block):
+            owner = self._window.cut.rank(place)
+            if comm.rank not in (0, owner):
+                continue
+            within, local = self._overlap(static, block, place)
+            data = super().gather(static, local) if owner == comm.rank else _empty(static, within)
+            assert data is not None
+            if owner:
+                comm.Send(as_bytes(data), 0) if comm.rank else comm.Recv(as_bytes(data), owner)
+            if whole is not None:
+                whole[within] = data
+        return whole
+
+    def scatter(self, static: Static, block: Block, data: Any) -> None:
+        data = _empty(static, block) if self._team.rank else np.array(data, static.dtype, order="C")
+        self._team.comm.Bcast(as_bytes(data))
+        within, local = self._overlap(static, block, self._window.place)
+        if data[(..., *within)].size:
+            super().scatter(static, local, data[(..., *within)])
+
+    def _owners(self, static: Static, block: Block) -> Iterator[Place]:
+        """Of the ranks that hold the same cells, the first."""
+        cut, spans = self._window.cut, dict(zip(static.axes[::-1], block[::-1], strict=False))
+        along = [
+            [k for k, share in enumerate(shares) if _common(share, spans[a])] if a in spans else [0]
+            for a, shares in enumerate(cut.shares)
+        ]
+        return itertools.product(*along)
+
+    def _overlap(self, static: Static, block: Block, place: Place) -> tuple[Block, Block]:
+        """A rank's cells of a block: where they lie in it, and, if they are ours, in the window."""
+        own, first = self._window.cut.own(place), len(block) - len(static.axes)
+        within, local = [slice(0, x.stop - x.start) for x in block[:first]], list(block[:first])
+        for axis, span in zip(static.axes, block[first:], strict=True):
+            cells = _common(own[axis], span)
+            within.append(slice(cells.start - span.start, cells.stop - span.start))
+            local.append(self._window.local(axis, cells))
+        return tuple(within), tuple(local)
+
+
+def _common(cells: range, span: slice) -> range:
+    start = max(cells.start, span.start)
+    return range(start, max(min(cells.stop, span.stop), start))
+
+
+def _empty(static: Static, block: Block) -> Array:
+    return np.empty([span.stop - span.start for span in block], static.dtype)

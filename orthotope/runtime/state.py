@@ -1,0 +1,47 @@
+"""The state, a block at a time, so that files never need a whole array in one place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+from ..analysis.grid import Grid
+from ..builder.errors import WrongValueError
+from ..builder.kernels import Program
+from ..builder.operations import Array
+from ..builder.statics import Static
+from .binding import Bindings
+from .engine import Engine
+from .folding import Folded
+
+T = TypeVar("T")
+Block: TypeAlias = tuple[slice, ...]  # along each dimension of a static's allocation
+
+
+class State:
+    """In one process, which is its own leader. Ranks all make the same calls, and one leads."""
+
+    def __init__(self, program: Program, grid: Grid, engine: Engine, bindings: Bindings) -> None:
+        self.program, self.grid, self._engine, self._bindings = program, grid, engine, bindings
+
+    def agree(self, call: str) -> None:
+        """Checks that all have come to this call."""
+
+    def lead(self, action: Callable[[], T]) -> T | None:
+        """Only the leader acts, and gets the result. All get an error."""
+        return action()
+
+    def gather(self, static: Static, block: Block) -> Array | None:
+        """A copy, for the leader."""
+        return self._engine.to_host(self._bindings.storage(static)[(..., *block)])
+
+    def scatter(self, static: Static, block: Block, data: Any) -> None:
+        """Assigns the leader's data."""
+        self._engine.assign(self._bindings.storage(static)[(..., *block)], data)
+
+    def check_writable(self, static: Static) -> None:
+        stored = self._bindings.storage(static)
+        if not isinstance(stored, Folded) and not getattr(stored.flags, "writeable", True):
+            raise WrongValueError(
+                f"{static.name!r} is bound to a read-only array.", "bind another."
+            )
