@@ -20,6 +20,7 @@ RANKS := MPIR_CVAR_ENABLE_HEAVY_YIELD=1 $(BIN)/mpiexec -n 8 $(BIN)/python tests/
 
 soak: .venv/.dev
 	$(BIN)/python tests/soak.py
+	$(BIN)/python tests/leaks.py 10000 1000000
 	$(RANKS) numpy 1000 300 1 2 3 4 6 8
 	$(RANKS) cpp 2000 100 2 3 4 6 8
 

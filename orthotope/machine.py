@@ -15,7 +15,7 @@ from .analysis.demands import check_names
 from .analysis.grid import Grid, make_grid
 from .analysis.layouts import Layout
 from .analysis.schedule import Schedule, Schedules
-from .builder import nodes
+from .builder import limits, nodes
 from .builder.arguments import axis_numbers, one_of, valid_name, whole_number
 from .builder.dtypes import FLOAT64, Type, as_dtype, kind, rounded
 from .builder.errors import UnknownNameError, WrongTypeError, WrongValueError, user_line
@@ -38,6 +38,7 @@ class Machine:
         self._owner = Owner(valid_name(name, "a machine"), ndim)
         self._statics: dict[str, Static] = {}
         self._routines: dict[str, Routine] = {}
+        self._calls: dict[Routine, int] = {}  # how many kernels a sequence or a loop expands to
 
     @property
     def name(self) -> str:
@@ -122,7 +123,7 @@ class Machine:
         """Declares a kernel that means calling these, in turn."""
         name = _unused(name, "kernel", self._routines)
         sequence = Sequence(self._owner, name, user_line(), tuple(map(self._routine, kernels)))
-        self._routines[name] = sequence
+        self._add_caller(sequence)
         return sequence
 
     def loop(
@@ -134,8 +135,13 @@ class Machine:
             raise WrongValueError(f"a loop cannot make {steps} steps.", "stay below 2**63.")
         flag = None if until is None else as_flag(find_static(until, self._statics, self._owner))
         loop = Loop(self._owner, name, user_line(), (body,), int(steps), flag)
-        self._routines[name] = loop
+        self._add_caller(loop)
         return loop
+
+    def _add_caller(self, routine: Sequence | Loop) -> None:
+        count = sum(self._calls.get(call, 1) for call in routine.calls)
+        limits.check(count, limits.CALLS, "the sequence makes # calls", "repeat with m.loop.")
+        self._calls[routine], self._routines[routine.name] = count, routine
 
     def build(
         self,
@@ -283,6 +289,11 @@ class Machine:
             f"<machine {self.name!r} in {self.ndim} dimension(s), "
             f"statics {list(self._statics)}, kernels {list(self._routines)}>"
         )
+
+    def _repr_html_(self) -> str:
+        from .runtime.seeing.displays import machine_html
+
+        return machine_html(self._program())
 
 
 def _unused(name: object, what: str, taken: Mapping[str, Static | Routine]) -> str:

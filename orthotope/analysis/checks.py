@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..builder import limits
 from ..builder.dtypes import DType, fits, kind
 from ..builder.errors import Location, WrongTypeError, WrongValueError, warn
 from ..builder.graph import Fill, Length, Load, Reduce
@@ -61,6 +62,10 @@ def check(program: Program, grid: Grid) -> None:
             if isinstance(node.op, Reduce) and node.op.level is not None:
                 grid.level(node)
         for node, reach in needs(kernel.graph, grid.axes("filled"), grid.axes("open")).items():
+            farthest = max(abs(n) for ends in reach for n in ends)
+            fix = "shift less far, or make the axis cyclic."
+            what = "the kernel reaches # cells past the end of an axis"
+            limits.check(farthest, limits.REACH, what, fix, kernel.at)
             for part in node.parts if isinstance(node.op, Load | Fill) else ():
                 if isinstance(node.op, Fill) and isinstance(node.op.rules, Static):
                     check_owner(node.op.rules.owner, program.owner, "the static in om.fill")

@@ -8,9 +8,10 @@ from operator import mod
 from typing import TypeAlias
 
 from ..builder.graph import Apply
+from ..builder.kernels import Routine, loops_in
 from .boxes import shape_of
 from .placement import operation_cost
-from .plan import KernelPlan
+from .plan import KernelPlan, Plan
 from .stages import Group, Stage
 from .terms import Buffer, Lane, Part, Read
 
@@ -80,3 +81,18 @@ def cell_count(stage: Stage, extents: Sequence[int]) -> int:
         return stage.entries.length
     skipped = math.prod(stride.step for stride in stage.lattice if stride)
     return -(-math.prod(shape_of(stage.domain, extents)) // skipped)
+
+
+def most_work(plan: Plan, routine: Routine, overhead: int = 1000) -> int:
+    """The operations in one call, at most. Each turn of a loop costs `overhead` besides."""
+    stages = [stage for _, stage in plan.stages_of(routine)]
+    work = overhead + sum(
+        operations(stage) * cell_count(stage, plan.grid.extents) for stage in stages
+    )
+    return work * math.prod(max(loop.steps, 1) for loop in loops_in(routine))
+
+
+def long_routines(plan: Plan, work: int, overhead: int = 1000) -> frozenset[Routine]:
+    """Those with loops that can make one call take more operations than this."""
+    looping = (routine for routine in plan.program.routines if loops_in(routine))
+    return frozenset(routine for routine in looping if most_work(plan, routine, overhead) > work)

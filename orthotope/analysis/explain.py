@@ -35,7 +35,7 @@ def _result(output: Output) -> str:
 
 
 def explain_cpu(plan: Plan, schedule_of: Callable[[Routine], str], scratch: int) -> str:
-    note = f"rings and other scratch memory: {_bytes(scratch)} for each thread"
+    note = f"rings and other scratch memory: {in_bytes(scratch)} for each thread"
     return _explain(plan, schedule_of, note * bool(scratch))
 
 
@@ -46,7 +46,7 @@ def explain_gpu(plan: GpuPlan) -> str:
         return f"{steps}, {32 if plan.short_indices else 64}-bit indices"
 
     size = 8 * plan.column_words
-    return _explain(plan, schedule, f"columns in progress: {_bytes(size)}" * bool(size))
+    return _explain(plan, schedule, f"columns in progress: {in_bytes(size)}" * bool(size))
 
 
 def _explain(plan: Plan, schedule_of: Callable[[Routine], str], scratch: str) -> str:
@@ -85,11 +85,11 @@ def _buffers(plan: Plan) -> Iterator[str]:
     used, extents = uses(plan.program, grid), plan.grid.extents
     line, unit = (SECTOR, "transactions") if isinstance(plan, GpuPlan) else (LINE, "cache lines")
     sizes = {b: math.prod(b.shape(extents)) * b.form.dtype.itemsize for b in plan.buffers}
-    yield f"buffers: {_bytes(sum(sizes.values()))}"
+    yield f"buffers: {in_bytes(sum(sizes.values()))}"
     for buffer, size in sizes.items():
         static = statics[buffer.name] if buffer.role == "state" else None
         shape = list(grid.allocation(static) if static else buffer.shape(extents)) or ""
-        yield f"  {buffer.name}: {buffer.form.dtype}{shape}, {_bytes(size)}"
+        yield f"  {buffer.name}: {buffer.form.dtype}{shape}, {in_bytes(size)}"
         if static and static.axes:
             layout = grid.layouts.get(static, IndexMap()).describe(static.axes)
             is_plain = grid.layouts.get(static, IndexMap())[1:] == IndexMap()[1:]
@@ -156,7 +156,7 @@ def _home(buffer: Buffer, kernel: KernelPlan) -> str:
     return " in place" if home.name == buffer.name else f" over {home.name}"
 
 
-def _bytes(count: float) -> str:
+def in_bytes(count: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB"):
         if count < 1024:
             return f"{count:.4g} {unit}"

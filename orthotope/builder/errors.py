@@ -22,6 +22,8 @@ class Location(NamedTuple):
 
 
 def _is_ours(frame: FrameType) -> bool:
+    if frame.f_globals.get("__name__") == "contextlib":  # which runs our context managers
+        return True
     return str(frame.f_globals.get("__package__")).partition(".")[0] == "orthotope"
 
 
@@ -89,6 +91,14 @@ class NoSuchAttributeError(OrthotopeError, AttributeError):
 
 class ZeroPivotError(OrthotopeError, ZeroDivisionError):
     """`check=True` has found a tridiagonal system that cannot be solved without pivoting."""
+
+
+class NotFiniteError(OrthotopeError, FloatingPointError):
+    """`check=True` has found a kernel that makes a NaN or an infinity."""
+
+
+class TooLargeError(WrongValueError):
+    """A program is past one of the compiler's limits."""
 
 
 class BackendError(OrthotopeError, RuntimeError):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
@@ -13,7 +13,7 @@ from .arguments import axis_number, axis_numbers
 from .dtypes import DType, Number, Type
 from .errors import Location, WrongValueError
 from .rules import AxisRule, Boundary
-from .statics import Owner, Static
+from .statics import Components, Owner, Static
 
 Offset: TypeAlias = tuple[int, ...]
 Region: TypeAlias = tuple[int | slice, ...]  # one entry for each axis of the static
@@ -254,6 +254,8 @@ def operands_first(
 class Graph:
     ndim: int
     stores: tuple[Store, ...]
+    # Values that can be read back. They are no part of what the kernel computes.
+    named: Mapping[str, tuple[tuple[Node, ...], Components | None]] = field(default_factory=dict)
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:

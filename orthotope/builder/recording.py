@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from . import nodes, randomness, tables
-from .arguments import axis_number, whole_number
+from . import limits, nodes, randomness, tables
+from .arguments import axis_number, valid_name, whole_number
 from .box import Box, slices_of
 from .dtypes import FLOAT32, FLOAT64, INT64, Type, kind
 from .errors import OutOfRangeError, WrongTypeError, WrongValueError, user_line, warn
 from .graph import Graph, Index, Load, Node, Region, Size, Store
-from .statics import Owner, Static, check_owner
+from .statics import Components, Owner, Static, check_owner
 from .values import Value, as_operand, components_of, nodes_of, note_names, wrap
 
 
@@ -21,6 +21,7 @@ class Builder:
     def __init__(self, owner: Owner) -> None:
         self._owner = owner
         self._stores: list[Store] | None = []
+        self._named: dict[str, tuple[tuple[Node, ...], Components | None]] = {}
 
     @property
     def ndim(self) -> int:
@@ -89,6 +90,23 @@ class Builder:
             )
         self._stores.append(Store(static, values, where, user_line(), index))
 
+    def name(self, value: Any, name: str) -> Any:
+        """Returns `value`, which `sim.peek` can now read back by this name. It costs nothing."""
+        operand = as_operand(value)
+        if valid_name(name, "a value") in self._named:
+            raise WrongValueError(
+                f"this kernel already has a value {name!r}.", "choose another name."
+            )
+        for node in nodes_of(operand):
+            check_owner(node.owner, self._owner, "the named value")
+            if node.carried:
+                raise WrongValueError(
+                    "the value exists only inside the body of a scan.", "name what om.scan returns."
+                )
+            node.origin.name = node.origin.name or name
+        self._named[name] = tuple(map(nodes.settled, nodes_of(operand))), components_of(operand)
+        return value
+
     def _index(self, static: Static, at: Any, value: Node) -> tuple[Node, ...]:
         given = () if at is None else at if isinstance(at, tuple | list) else (at,)
         if any(components_of(as_operand(each)) for each in given):
@@ -154,9 +172,11 @@ def record(owner: Owner, function: Callable[[Builder], object]) -> Graph:
     builder = Builder(owner)
     try:
         function(builder)
-        graph = Graph(owner.ndim, tuple(builder._stores or ()))
+        graph = Graph(owner.ndim, tuple(builder._stores or ()), dict(builder._named))
     finally:
         builder._stores = None
+    fix = "split it into several, or let m.loop or a vector's components do the repeating."
+    limits.check(len(graph.nodes), limits.OPERATIONS, "the kernel has # operations", fix)
     graph.verify()
     return graph
 

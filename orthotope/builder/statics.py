@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+from . import limits
 from .arguments import is_sequence, valid_name, whole_number
 from .dtypes import BOOL, DType, Number, Type
 from .errors import Location, OutOfRangeError, UnknownNameError, WrongTypeError, WrongValueError
@@ -25,6 +26,10 @@ class Components:
 
     count: int
     names: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        fix = "give the machine one more axis for them."
+        limits.check(self.count, limits.COMPONENTS, "the vector has # components", fix)
 
     @classmethod
     def parse(cls, components: Any) -> Components:

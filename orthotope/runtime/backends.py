@@ -9,18 +9,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..analysis.demands import check_demands
+from ..analysis.explain import in_bytes
 from ..analysis.gpu_plan import GpuPlan, make_gpu_plan
 from ..analysis.grid import Grid
 from ..analysis.locality import with_layouts
 from ..analysis.plan import Plan, make_plan
 from ..analysis.schedule import Schedule
 from ..analysis.targets import Gpu, Target
+from ..builder import limits
 from ..builder.errors import BackendError, OutOfMemoryError, WrongTypeError, WrongValueError, warn
 from ..builder.kernels import Program
 from ..emit.export.bindings import binding_files
 from ..emit.export.classes import class_files
 from ..emit.export.interface import describe
-from . import knowledge
+from . import host, knowledge
 from .checked import Checked
 from .compiler import INSTALL_OPENMP, Compiler, NoCompilerError
 from .cuda import Cuda
@@ -30,6 +32,8 @@ from .native import Native
 from .recall import Case
 from .reference import Reference
 from .simulation import Simulation
+
+_ALWAYS_FITS = 2**24  # bytes
 
 
 class Options(NamedTuple):
@@ -42,17 +46,13 @@ class Options(NamedTuple):
 
 
 def simulate(program: Program, grid: Grid, options: Options, check: bool = False) -> Simulation:
+    _check_size(program, grid)
     try:
-        if _exceeds_any_memory(program, grid):
-            raise MemoryError("no address space is that large.")
         grid, engine = _start(program, grid, options)
     except MemoryError as error:
         if isinstance(error, OutOfMemoryError):
             raise
-        raise OutOfMemoryError(
-            f"the state on {grid.shape} cells does not fit in memory: {error}",
-            "use a smaller grid, or narrower types.",
-        ) from None
+        raise _no_room(grid, _bytes(program, grid), str(error)) from None
     return Simulation(program, grid, Checked(program, grid, engine) if check else engine)
 
 
@@ -76,14 +76,41 @@ def distribute(
     return Distributed(program, grid, options, comm)
 
 
-def _exceeds_any_memory(program: Program, grid: Grid) -> bool:
-    return any(math.prod(grid.allocation(static)) >= 2**56 for static in program.statics)
+def _bytes(program: Program, grid: Grid) -> int:
+    return sum(math.prod(grid.allocation(each)) * each.dtype.itemsize for each in program.statics)
+
+
+def _check_size(program: Program, grid: Grid) -> None:
+    if _most_cells(program, grid) > limits.CELLS:
+        raise _no_room(grid, _bytes(program, grid), "no address space is that large")
+
+
+def _most_cells(program: Program, grid: Grid) -> int:
+    return max((math.prod(grid.allocation(each)) for each in program.statics), default=0)
+
+
+def _check_room(grid: Grid, needed: int) -> None:
+    """The system grants memory that it lacks, and kills the process when it comes to use it."""
+    if needed > _ALWAYS_FITS and needed > (available := host.available_memory()):
+        raise _no_room(grid, needed, f"{in_bytes(available)} is available")
+
+
+def _no_room(grid: Grid, needed: int, reason: str) -> OutOfMemoryError:
+    return OutOfMemoryError(
+        f"the state on {grid.shape} cells does not fit in memory. It needs at least "
+        f"{in_bytes(needed)}: {reason.rstrip('.')}.",
+        "use a smaller grid, narrower types, or more ranks on more computers.",
+    )
 
 
 def export(program: Program, grid: Grid, options: Options, directory: object) -> Path:
     """Other programs see its memory, so it takes no layout or schedule that was not asked for."""
-    if _exceeds_any_memory(program, grid):
-        raise WrongValueError(f"no memory can hold {grid.shape} cells.", "use a smaller shape.")
+    limits.check(
+        _most_cells(program, grid),
+        limits.CELLS,
+        "no memory can hold # cells",
+        "use a smaller shape.",
+    )
     schedule = options.schedule or Schedule()
     grid = with_layouts(program, replace(grid, resizable=True), options.layout, schedule, None)
     target: Target
@@ -143,6 +170,8 @@ def _start(program: Program, grid: Grid, options: Options) -> tuple[Grid, Engine
             raise
         warn(f"{error.cause} Kernels will run in NumPy, many times slower.", error.fix)
         backend = "numpy"
+    if backend != "cuda":
+        _check_room(grid, _bytes(program, grid))
     if backend == "numpy":
         grid = with_layouts(program, grid, options.layout, options.schedule or Schedule(), None)
         return grid, Reference(program, grid)
@@ -156,4 +185,6 @@ def _start(program: Program, grid: Grid, options: Options) -> tuple[Grid, Engine
     if isinstance(plan, GpuPlan):
         return grid, Cuda(plan)
     assert compiler
+    sizes = (math.prod(b.shape(plan.grid.extents)) * b.form.dtype.itemsize for b in plan.buffers)
+    _check_room(grid, sum(sizes))
     return grid, Native(plan, compiler)

@@ -2,25 +2,38 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..analysis.grid import Grid
-from ..builder.errors import OutOfRangeError, ZeroPivotError
+from ..builder.errors import NotFiniteError, OrthotopeError, OutOfRangeError, ZeroPivotError
 from ..builder.graph import Node, Solve, Store, Take
 from ..builder.kernels import Program, Routine
 from ..builder.operations import Array
 from ..builder.statics import Static
+from .blame import Fault, Tracer
 from .engine import Engine
-from .reference import Interpreter, after_call
+from .reference import Interpreter, State, after_call
 
 _UNCHANGED = "The state is as it was before this call."
+_FINITE = (
+    "look at the state and at sim.peek; guard the operation with om.where, or take smaller steps."
+)
 _FIX = "keep it in range, for example with om.minimum and om.maximum, or make more room."
 
 
 class _Inspector(Interpreter):
+    def call(self, state: State) -> State:
+        after = super().call(state)
+        results = (after[store.static] for store in self.graph.stores)
+        is_finite = all(np.isfinite(each).all() for each in results)
+        if not is_finite and (fault := Tracer(self.graph, self.grid).fault(state)):
+            raise NotFiniteError(f"{_story(fault)}. {_UNCHANGED}", _FINITE, fault.node.origin.at)
+        return after
+
     def check_indices(self, node: Node, indices: Sequence[Array], sizes: Sequence[int]) -> None:
         indices = np.broadcast_arrays(*indices)
         outside = np.any([(x < 0) | (x >= n) for x, n in zip(indices, sizes, strict=True)], axis=0)
@@ -66,24 +79,45 @@ class _Inspector(Interpreter):
                 )
 
 
+def _story(fault: Fault) -> str:
+    node, name = fault.node, getattr(fault.node.op, "name", type(fault.node.op).__name__.lower())
+    story = f"{name}({', '.join(map(str, fault.operands))})" if fault.operands else f"the {name}"
+    story += f" gives {fault.number}"
+    if node.width or node.row:
+        story += f" in {'entry' if node.row else 'component'} {fault.component}"
+    if node.axes:
+        story += f" in the cell ({', '.join(':' if n is None else str(n) for n in fault.cell)})"
+    return f"{story}, and that reaches {fault.static.name!r}"
+
+
 class Checked(Engine):
     def __init__(self, program: Program, grid: Grid, engine: Engine) -> None:
         self._engine, self._statics = engine, program.statics
         self._inspectors = {kernel: _Inspector(kernel.graph, grid) for kernel in program.kernels}
         self.name, self.source, self.xp = engine.name, engine.source, engine.xp
         self.plan = engine.plan
+        self._calls: Counter[Routine] = Counter()
 
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:
         for done in range(steps):
             state = {static: self.to_host(self.storage(static)) for static in self._statics}
-            after_call(routine, self._inspectors, state)
+            try:
+                after_call(routine, self._inspectors, state)
+            except OrthotopeError as error:
+                step = f"in step {self._calls[routine] + 1} of {routine.name!r}"
+                raise type(error)(f"{step}, {error.cause}", error.fix, error.at) from None
             self._engine.run(routine, 1, None)
+            self._calls[routine] += 1
             if until is not None and self.storage(until):
                 return done + 1
         return steps
 
     def storage(self, static: Static) -> Any:
         return self._engine.storage(static)
+
+    @property
+    def unchecked(self) -> Engine:
+        return self._engine
 
     def explain(self) -> str:
         return self._engine.explain()

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..analysis.costs import long_routines
 from ..analysis.explain import explain_gpu
 from ..analysis.gpu_plan import GpuPlan
+from ..analysis.stages import Stage
 from ..analysis.terms import Buffer
 from ..builder.errors import OutOfMemoryError
 from ..builder.kernels import Kernel, Loop, Routine, kernel_calls, loops_in
@@ -25,6 +29,7 @@ from .interrupts import interrupts_deferred
 _CALLS, _STOPPED = 0, 1  # the first two words of the generated `Scalars`
 _DLPACK_ON_DEVICE = (2, 13)  # plain and managed CUDA memory
 _BATCH = 32  # launches between two looks at a flag
+_LONG_WORK, _LAUNCH_WORK = 3 * 10**11, 10**7  # operations that take about 0.3 s, and 10 µs
 _GRAPH_SIZES = (64, 32, 16, 8, 4)  # repeats
 
 
@@ -64,6 +69,7 @@ class Cuda(Engine):
         launches = [x for each in code.launches.values() for x in each.before + each.after]
         self._prepared = {launch: self._prepare(launch) for launch in launches}
         self._count = self._module.get_function("om_count_call")
+        self.long = long_routines(plan, _LONG_WORK, _LAUNCH_WORK)
         self._lent: dict[Buffer, Any] = {}
         self._borrowed: list[tuple[Any, Any]] = []  # arrays, and the events that release them
         self._recorder = cupy.cuda.Stream(non_blocking=True)  # the default one cannot be captured
@@ -248,6 +254,24 @@ class Cuda(Engine):
         arrays = self._arrays
         for one, other in launches.swaps:
             arrays[one], arrays[other] = arrays[other], arrays[one]
+
+    def time_stages(self, kernel: Kernel) -> dict[Stage, float]:
+        launches = self._code.launches[self.plan.kernels[kernel]]
+        seconds: dict[Stage, float] = defaultdict(float)
+
+        def timed(some: list[Launch]) -> None:
+            for launch in some:
+                self.wait()
+                start = time.perf_counter()
+                self._launch([launch])
+                self.wait()
+                seconds[launch.stage] += time.perf_counter() - start
+
+        with self._on_device(), interrupts_deferred():
+            timed(launches.before)
+            self._swap(launches)
+            timed(launches.after)
+        return seconds
 
     def batch(self, routine: Routine) -> int:
         fused = self.plan.passes.get(routine)

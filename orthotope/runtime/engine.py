@@ -8,7 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..analysis.plan import Plan
-from ..builder.kernels import Routine
+from ..analysis.stages import Stage
+from ..builder.kernels import Kernel, Routine
 from ..builder.operations import Array
 from ..builder.statics import Static
 from .folding import Folded
@@ -30,6 +31,7 @@ class Engine(ABC):
     name: str
     source: str
     plan: Plan | None = None  # of one that compiles
+    long: frozenset[Routine] = frozenset()  # a call of these could keep Ctrl-C waiting
     xp: Any = np  # the library that its arrays belong to
 
     @abstractmethod
@@ -50,9 +52,17 @@ class Engine(ABC):
     @abstractmethod
     def explain(self) -> str: ...
 
+    @property
+    def unchecked(self) -> Engine:
+        return self
+
     def batch(self, routine: Routine) -> int:
         """A number of calls that ends soon, and that loses no speed by running on its own."""
         return 1
+
+    def time_stages(self, kernel: Kernel) -> dict[Stage, float]:
+        """Makes one call, in which each stage on the grid runs alone, and gives their seconds."""
+        raise NotImplementedError
 
     def to_host(self, stored: Any) -> Array:
         """A NumPy copy of some storage."""

@@ -73,7 +73,7 @@ def usable_threads() -> int:
 def _quotas() -> list[int]:
     """In whole threads, rounded up: those of this process's control groups and their parents."""
     quotas = []
-    for folder in _control_groups():
+    for folder in _control_groups("cpu"):
         version_1 = (_read(f"{folder}/cpu.cfs_{name}_us") for name in ("quota", "period"))
         match [_number(word) for word in _read(f"{folder}/cpu.max").split() or version_1]:
             case [quota, period] if quota and period:  # "max" and -1 mean no limit
@@ -81,11 +81,27 @@ def _quotas() -> list[int]:
     return quotas
 
 
-def _control_groups() -> Iterator[Path]:
+def available_memory() -> float:
+    """The bytes that this process can still get, from the system and from its control groups."""
+    told = dict(re.findall(r"^(\w+):\s*(\d+) kB", _read("proc/meminfo"), re.M))
+    free = 1024 * (int(told.get("MemAvailable", 0)) + int(told.get("SwapFree", 0)))
+    rooms = [free or probe().memory or math.inf]
+    for folder in _control_groups("memory"):
+        for limit, usage in (("max", "current"), ("limit_in_bytes", "usage_in_bytes")):
+            if most := _number(_read(folder / f"memory.{limit}")):
+                files = re.findall(
+                    r"^(?:total_)?(?:in)?active_file (\d+)", _read(folder / "memory.stat"), re.M
+                )
+                cached = sum(map(int, files[-2:]))  # which gives way
+                rooms.append(max(most - _number(_read(folder / f"memory.{usage}")) + cached, 0))
+    return min(rooms)
+
+
+def _control_groups(controller: str) -> Iterator[Path]:
     # A container may see its own group as the root, while it is told the path from the host's.
     for controllers, path in re.findall(r"^\d+:(.*?):/(.*)$", _read("proc/self/cgroup"), re.M):
-        if not controllers or "cpu" in controllers.split(","):
-            for mount in {controllers, controllers and "cpu"}:
+        if not controllers or controller in controllers.split(","):
+            for mount in {controllers, controllers and controller}:
                 for group in (Path(path), *Path(path).parents):
                     yield "sys/fs/cgroup" / Path(mount) / group
 

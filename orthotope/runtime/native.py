@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..analysis.costs import cell_count, operations
+from ..analysis.costs import long_routines, most_work
 from ..analysis.explain import explain_cpu
 from ..analysis.plan import Plan
+from ..analysis.stages import Stage
 from ..analysis.targets import Cpu
 from ..analysis.terms import Buffer
 from ..analysis.tiling import Tiling, choose_tilings
 from ..builder.errors import OutOfMemoryError
-from ..builder.kernels import Routine, loops_in
+from ..builder.kernels import Kernel, Routine, loops_in
 from ..builder.operations import Array
 from ..builder.statics import Static
 from ..emit.cpp import emit_cpp
@@ -32,6 +33,7 @@ from .interrupts import interrupts_deferred
 _BATCH_WORK = 10**9  # operations that take a few hundredths of a second
 _SOFT_PAUSE = 1
 _PAUSED_RUNTIMES: set[int | None] = set()
+_Lap = ctypes.CFUNCTYPE(None)
 _Receive = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int64)
 
 
@@ -63,7 +65,7 @@ class Native(Engine):
         self._state = self._initial_state(arrays, code.scalars)
 
         library = compiler.library(code.text, plan.math)
-        _survive_forks(library)
+        is_kept = _survive_forks(library)
         touch = _typed(library.om_touch, None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
         for buffer, array in arrays.items():
             for part in array if buffer.has_planes and buffer.axes else [array]:
@@ -74,11 +76,14 @@ class Native(Engine):
         if self._pipeline is None:
             raise OutOfMemoryError("the threads' tiles do not fit in memory.", "use fewer threads.")
         destroy = _typed(library.om_destroy, None, ctypes.c_void_p)
-        weakref.finalize(self, destroy, self._pipeline).atexit = False
+        unloaded = None if is_kept else library
+        weakref.finalize(self, _release, destroy, self._pipeline, unloaded).atexit = False
         self._entries = {
             routine: self._entry(routine, library[name]) for routine, name in code.entries.items()
         }
         self._expect = _typed(library.om_expect, None, ctypes.c_void_p, ctypes.c_void_p)
+        self._set_lap = _typed(library.om_set_lap, None, ctypes.c_void_p, ctypes.c_void_p)
+        self.long = long_routines(plan, 5 * _BATCH_WORK)
         self._lent: dict[Buffer, int] = {}  # the addresses of the caller's arrays
         self._running = threading.Lock()
 
@@ -99,13 +104,17 @@ class Native(Engine):
 
     def _entry(self, routine: Routine, function: Any) -> _Entry:
         single, many = choose_tilings(self.plan, routine)
-        tilings = [n for *numbers, tile in (single, many) for n in (*numbers, *tile)]
-        run = np.array([self._state.ctypes.data, self._pipeline, *tilings], np.int64)
+        run = self._run_record(single, many)
         typed = _typed(function, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
-        batch = self._batch_size(routine, many.steps)
+        per_pass = 1 if loops_in(routine) else many.steps
+        batch = per_pass * -(-_BATCH_WORK // (most_work(self.plan, routine) * per_pass))
         stages = [stage for _, stage in self.plan.stages_of(routine) if stage.axes]
         count = 0 if any(stage.entries for stage in stages) else len(stages)
         return _Entry(typed, run, ctypes.c_void_p(run.ctypes.data), single, many, batch, count)
+
+    def _run_record(self, single: Tiling, many: Tiling) -> Array:
+        tilings = [n for *numbers, tile in (single, many) for n in (*numbers, *tile)]
+        return np.array([self._state.ctypes.data, self._pipeline, *tilings], np.int64)
 
     def storage(self, static: Static) -> Any:
         field: Array = self._state[self._fields[Buffer.on(self.plan.grid, static)]]
@@ -176,13 +185,17 @@ class Native(Engine):
     def batch(self, routine: Routine) -> int:
         return self._entries[routine].batch
 
-    def _batch_size(self, routine: Routine, per_pass: int) -> int:
-        extents = self.plan.grid.extents
-        stages = [stage for _, stage in self.plan.stages_of(routine)]
-        work = 1000 + sum(operations(stage) * cell_count(stage, extents) for stage in stages)
-        work *= math.prod(max(loop.steps, 1) for loop in loops_in(routine))
-        per_pass = 1 if loops_in(routine) else per_pass
-        return per_pass * math.ceil(_BATCH_WORK / (work * per_pass))
+    def time_stages(self, kernel: Kernel) -> dict[Stage, float]:
+        entry, times = self._entries[kernel], []
+        run = self._run_record(*[entry.single._replace(steps=1, depth=1)] * 2)
+        lap = _Lap(lambda: times.append(time.perf_counter()))
+        with self._running, interrupts_deferred():
+            self._set_lap(self._pipeline, lap)
+            lap()
+            entry.function(ctypes.c_void_p(run.ctypes.data), 1, None)
+            self._set_lap(self._pipeline, None)
+        stages = (stage for stage in self.plan.kernels[kernel].stages if stage.axes)
+        return dict(zip(stages, np.diff(times).tolist(), strict=True))
 
     def explain(self) -> str:
         def schedule(routine: Routine) -> str:
@@ -203,9 +216,22 @@ def _typed(function: Any, result: Any, *arguments: Any) -> Any:
     return function
 
 
-def _survive_forks(library: ctypes.CDLL) -> None:
-    """A forked child would wait for OpenMP's threads, which it lacks. So they end before a fork."""
+def _release(destroy: Callable[[int], None], pipeline: int, library: ctypes.CDLL | None) -> None:
+    destroy(pipeline)
+    if library:
+        _typed(ctypes.CDLL(None).dlclose, ctypes.c_int, ctypes.c_void_p)(library._handle)
+
+
+def _survive_forks(library: ctypes.CDLL) -> bool:
+    """A forked child would wait for OpenMP's threads, which it lacks. So they end before a fork.
+
+    Tells whether this library must stay loaded, being the one that keeps its OpenMP alive.
+    """
     pause = getattr(library, "omp_pause_resource_all", None)
-    if pause and (address := ctypes.cast(pause, ctypes.c_void_p).value) not in _PAUSED_RUNTIMES:
-        _PAUSED_RUNTIMES.add(address)
-        os.register_at_fork(before=lambda: pause(_SOFT_PAUSE))
+    if not pause:
+        return hasattr(library, "omp_get_max_threads")
+    if (address := ctypes.cast(pause, ctypes.c_void_p).value) in _PAUSED_RUNTIMES:
+        return False
+    _PAUSED_RUNTIMES.add(address)
+    os.register_at_fork(before=lambda: pause(_SOFT_PAUSE))
+    return True

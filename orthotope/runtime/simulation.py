@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-import sys
-import time
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,9 +19,10 @@ from .binding import Bindings
 from .engine import Engine
 from .files import datasets, reading, writing
 from .folding import Folded
+from .pacing import run_in_batches
+from .peeking import peek
+from .profiling import profile
 from .state import State
-
-_BATCH_SECONDS = 0.1  # how long Ctrl-C and the progress bar may have to wait
 
 
 class Simulation:
@@ -94,26 +94,14 @@ class Simulation:
                 return self._run_in_batches(routine, steps, flag, bar)
 
     def _call(self, routine: Routine) -> int:
+        if routine in self._engine.long:
+            return self._run_in_batches(routine, 1, None, None)
         return self._engine.run(routine, 1, None)
 
     def _run_in_batches(
         self, routine: Routine, steps: int | None, flag: Static | None, bar: Any
     ) -> int:
-        """Native code comes back now and then, with a whole state, so that Ctrl-C is heard."""
-        limit = sys.maxsize if steps is None else steps
-        done, batch = 0, self._engine.batch(routine)
-        while done < limit:
-            start = time.perf_counter()
-            calls = self._engine.run(routine, min(batch, limit - done), flag)
-            done += calls
-            if bar is not None:
-                self._engine.wait()
-                bar.update(calls)
-            if flag is not None and self._engine.storage(flag):
-                break
-            if time.perf_counter() - start < _BATCH_SECONDS / 2:
-                batch *= 2
-        return done
+        return run_in_batches(self._engine, routine, steps, flag, bar)
 
     def read(self, name: str | Static, margins: bool = False) -> Any:
         """A read-only NumPy copy of the interior, or of the whole allocation; components first."""
@@ -172,6 +160,52 @@ class Simulation:
     def to_xarray(self) -> Any:
         """A copy of every static's interior, as an `xarray.Dataset`."""
         return datasets.to_xarray(self._state, self.read)
+
+    def peek(self, kernel: str | Routine, name: str) -> Any:
+        """The interior of a value from `b.name`, as the kernel's next call would compute it."""
+        read = partial(self.read, margins=True)
+        return peek(self._program, self._grid, self._routine(kernel), name, read)
+
+    def profile(self, kernel: str | Routine) -> str:
+        """The time and the bandwidth of each stage. It runs them, and puts the state back."""
+        with self._bindings.running(routine := self._routine(kernel)):
+            return profile(self._engine.unchecked, routine)
+
+    def plot(
+        self, name: Any, path: Any = None, *, at: Any = None, ax: Any = None, **style: Any
+    ) -> Any:
+        """A matplotlib figure of a static or `(name, component)`: a line, an image or a slice."""
+        from .seeing import fields
+
+        return fields.plot(self, name, path, at, ax, style)
+
+    def animate(
+        self,
+        kernel: str | Routine,
+        name: Any,
+        path: Any = None,
+        *,
+        frames: int = 50,
+        steps: int = 1,
+        at: Any = None,
+        fps: float = 15,
+        **style: Any,
+    ) -> Any:
+        """Films a static as `plot` shows it, with `steps` calls of a kernel between frames."""
+        from .seeing import fields
+
+        return fields.animate(self, kernel, name, path, frames, steps, at, fps, style)
+
+    def draw(self, kernel: str | Routine, path: Any = None) -> Any:
+        """A matplotlib figure of a kernel's dataflow graph, with its stages."""
+        from .seeing import graphs
+
+        return graphs.draw(self, kernel, path)
+
+    def _repr_html_(self) -> str:
+        from .seeing import displays
+
+        return displays.simulation_html(self)
 
     def __getitem__(self, name: str | Static) -> Any:
         return self.read(name)

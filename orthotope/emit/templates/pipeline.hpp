@@ -103,6 +103,7 @@ class Pipeline {
 
   Tiling<D> tiling{};
   Delivery<D> delivery{};
+  void (*lap)() = nullptr;  // a profiler's, for the end of each stage that runs alone
   const Workers workers;
 
   Pipeline(Index threads, Index column_bytes) : workers{new Worker[size_t(threads)](), threads} {
@@ -123,6 +124,7 @@ class Pipeline {
 
   // A stage that reads the grid at a few points. If it `rides`, it shares the next one's tiles.
   OM_INLINE void sample(const Stage& stage, const State& state, bool rides) {
+    const AtEnd timed{lap};
     if (count_ + 1 == deepest || (count_ == 0 && delivery.receive)) finish();
     if (count_ == 0) return stage.run(state, stage.domain, *workers.first);
     jobs_[count_++] = {stage, state, rides ? depth_ : depth_++};
@@ -130,6 +132,7 @@ class Pipeline {
 
   // `undivided` has a bit for each axis that threads must not share.
   OM_INLINE void run_alone(const Stage& stage, const State& state, unsigned undivided) {
+    const AtEnd timed{lap};
     finish();
     const Index amount = work(stage);
     if (amount == 0) return;
@@ -151,6 +154,11 @@ class Pipeline {
     Stage stage;
     State state;  // the pointers and scalars of the moment when it was submitted
     Index level;  // how many times its tiles lean back
+  };
+
+  struct AtEnd {
+    void (*const call)();
+    OM_INLINE ~AtEnd() { if (call) call(); }
   };
 
   struct alignas(64) Line {

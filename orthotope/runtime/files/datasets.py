@@ -16,7 +16,9 @@ def to_xarray(state: State, read: Callable[[Static], Any]) -> Any:
     import xarray
 
     schema = Schema(state.program, state.grid, state.program.statics, "snapshot")
-    coordinates: dict[str, Any] = dict(schema.coordinates)
+    coordinates: dict[str, Any] = {
+        name: np.arange(len(x)) for name, x in schema.coordinates.items()
+    }
     for each in schema.variables:
         if each.static.components and each.static.components.names:
             coordinates[each.dimensions[0]] = list(each.static.components.names)

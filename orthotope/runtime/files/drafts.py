@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import fcntl
 import glob
 import io
 import os
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ...builder.errors import FileError, WrongTypeError
+from ..locks import lock
 
 
 def as_path(path: object) -> Path:
@@ -118,7 +118,7 @@ def replacing(path: Path) -> Iterator[Path]:
         new = target.with_name(f"{prefix}{uuid.uuid4().hex}.part")
         try:
             with open(new, "xb") as file:
-                _lock(file.fileno(), wait=True)
+                lock(file.fileno(), wait=True)
                 if target.exists():
                     shutil.copymode(target, new)
                 yield new
@@ -140,17 +140,8 @@ def _remove_abandoned(folder: Path, prefix: str) -> None:
     """What a killed process left. A living one holds a lock on its file."""
     for old in folder.glob(f"{glob.escape(prefix)}{'[0-9a-f]' * 32}.part"):
         with suppress(OSError), open(old, "r+b") as file:
-            if _lock(file.fileno(), wait=False) and old.stat().st_size:
+            if lock(file.fileno(), wait=False) and old.stat().st_size:
                 old.unlink()
-
-
-def _lock(descriptor: int, wait: bool) -> bool:
-    """Some parallel file systems have no locks."""
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-    except OSError:
-        return False
-    return True
 
 
 @contextmanager

@@ -15,9 +15,10 @@ from ...builder.errors import BadFileError, FileError, MissingFileError, Orthoto
 from ..interrupts import interrupts_deferred
 from ..state import Block, State
 from .drafts import as_path
-from .schema import FORMAT, Schema, Variable
+from .schema import CHECKSUM, FORMAT, Schema, Variable, checksum
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
+_HEADER = 96  # bytes, which tell the length of the whole
 _KINDS = {"checkpoint": "a checkpoint", "series": "a series of snapshots"}
 _BY_HAND = (
     'To take single arrays from it, assign them, as in sim["u"] = xarray.open_dataset(path)["u"].'
@@ -64,7 +65,7 @@ def opened(path: Path) -> Iterator[Any]:
                 f"{path} is not a NetCDF-4 file, so Orthotope did not write it.",
                 "name a file from sim.save.",
             )
-        with _damage(path, is_cut=start != _HDF5):
+        with _damage(path, is_cut=stream.seek(0, 2) < _HEADER):
             file = stack.enter_context(h5netcdf.File(stream, "r"))
         yield file
 
@@ -137,7 +138,10 @@ def _verified(file: Any, schema: Schema, path: Path) -> dict[str, Any]:
 
 def _read(stored: Any, variable: Variable, place: Block, path: Path) -> Any:
     with _damage(path):
-        return np.asarray(stored[place], variable.static.dtype)
+        data = np.asarray(stored[place])
+        if not place and stored.attrs.get(CHECKSUM, checksum(data)) != checksum(data):
+            raise ValueError(f"{variable.static.name!r} does not have its checksum")
+        return data.astype(variable.static.dtype, copy=False)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import unicodedata
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +20,7 @@ from ...builder.statics import Static
 from ..state import Block
 
 FORMAT = 1
-TIME = "time"
+TIME, CHECKSUM = "time", "crc32"
 _BLOCK_BYTES = 2**22
 _LONGEST_NAME = 50  # characters; NetCDF allows 256 bytes
 
@@ -75,7 +76,7 @@ class Schema:
             for axis, extent in enumerate(grid.extents)
         ]
         self.coordinates = {
-            f"axis{axis}": np.arange(cells.start - lower, cells.stop - lower)
+            f"axis{axis}": range(cells.start - lower, cells.stop - lower)
             for axis, (cells, (lower, _)) in enumerate(zip(self._cells, grid.margins, strict=True))
         }
         self._taken = {*self.coordinates, *[TIME] * (kind == "series")}
@@ -103,6 +104,11 @@ class Schema:
         spellings = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(2)))
         self._taken.add(found := next(each for each in spellings if each not in self._taken))
         return found
+
+
+def checksum(number: Any) -> int:
+    """For a scalar, which has no chunk to carry one."""
+    return zlib.crc32(number.astype(number.dtype.newbyteorder("<")).tobytes())
 
 
 def _legal(name: str) -> str:

@@ -17,7 +17,7 @@ from ...builder.statics import Static
 from ..interrupts import interrupts_deferred
 from ..state import State
 from . import drafts, reading
-from .schema import TIME, Schema, Variable
+from .schema import CHECKSUM, TIME, Schema, Variable, checksum
 
 Opening = Callable[[], AbstractContextManager["_Writer"]]
 
@@ -78,7 +78,10 @@ class _Writer:
         self.record: tuple[int, ...] = ()
 
     def put(self, variable: Variable, place: tuple[slice, ...], data: Any) -> None:
-        self.file[variable.name][(*self.record, *place)] = data.astype(variable.dtype, copy=False)
+        stored, data = self.file[variable.name], data.astype(variable.dtype, copy=False)
+        stored[(*self.record, *place)] = data
+        if not stored.dimensions:
+            stored.attrs[CHECKSUM] = checksum(data)
         self._draft.check()
 
 
@@ -113,9 +116,11 @@ def _new_file(path: Path, schema: Schema, outer: tuple[str, ...]) -> Iterator[_W
         for name in outer:
             _describe(file.create_variable(name, outer, float, chunks=(512,)), {"axis": "T"})
         for name, values in schema.coordinates.items():
-            file.create_variable(name, (name,), data=values)
+            if values.start:  # or else readers count the same way
+                file.create_variable(name, (name,), data=np.arange(values.start, values.stop))
         for each in schema.variables:
-            storage = _checksummed((1,) * len(outer) + each.chunk)
+            chunk = (1,) * len(outer) + each.chunk
+            storage = {"chunks": chunk, "fletcher32": True} if chunk else {}
             dimensions = (*outer, *each.dimensions)
             _describe(
                 file.create_variable(each.name, dimensions, each.dtype, **storage), each.attributes
@@ -129,17 +134,6 @@ def _old_file(path: Path) -> Iterator[_Writer]:
 
     with drafts.amending(path) as draft, h5netcdf.File(draft, "r+") as file:
         yield _Writer(file, draft)
-
-
-def _checksummed(chunk: tuple[int, ...]) -> dict[str, Any]:
-    """One number has no chunks. It lies in its header, which has a checksum of its own."""
-    from h5py import h5d, h5p
-
-    if chunk:
-        return {"chunks": chunk, "fletcher32": True}
-    properties = h5p.create(h5p.DATASET_CREATE)
-    properties.set_layout(h5d.COMPACT)
-    return {"dcpl": properties}
 
 
 def _describe(target: Any, attributes: Mapping[str, Any]) -> None:

@@ -108,6 +108,11 @@ class Distributed(Simulation):
         self._local.view(static := self._static(name))  # which unfolds it, or says why it cannot
         return self._cells(static, margins=False)
 
+    def profile(self, kernel: str | Routine) -> str:
+        raise WrongValueError(
+            "stages cannot be timed with comm=.", "profile one process, on the size of a share."
+        )
+
     def bind(self, name: str | Static, array: Any) -> None:
         raise WrongValueError(
             "a rank's storage has halos, so no array can be bound with comm=.",

@@ -1,0 +1,43 @@
+"""Cuts a run into batches. Native code comes back after each, so that Ctrl-C is heard."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import Any
+
+from ..builder.kernels import Kernel, Loop, Routine
+from ..builder.statics import Static
+from .engine import Engine
+
+_BATCH_SECONDS = 0.1  # how long Ctrl-C and the progress bar may have to wait
+
+
+def run_in_batches(
+    engine: Engine, routine: Routine, steps: int | None, flag: Static | None, bar: Any = None
+) -> int:
+    limit = sys.maxsize if steps is None else steps
+    done, batch = 0, engine.batch(routine)
+    while done < limit:
+        start = time.perf_counter()
+        if routine in engine.long:
+            calls = _call_in_pieces(engine, routine)
+        else:
+            calls = engine.run(routine, min(batch, limit - done), flag)
+        done += calls
+        if bar is not None:
+            engine.wait()
+            bar.update(calls)
+        if flag is not None and engine.storage(flag):
+            break
+        if routine not in engine.long and time.perf_counter() - start < _BATCH_SECONDS / 2:
+            batch *= 2
+    return done
+
+
+def _call_in_pieces(engine: Engine, routine: Routine) -> int:
+    assert not isinstance(routine, Kernel)
+    steps, flag = (routine.steps, routine.until) if isinstance(routine, Loop) else (1, None)
+    for call in routine.calls:
+        run_in_batches(engine, call, steps, flag)
+    return 1
