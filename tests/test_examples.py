@@ -8,6 +8,8 @@ import table_maker
 import wave_equation
 from numpy.testing import assert_allclose, assert_array_equal
 
+from orthotope.cli import read_rle
+
 GLIDER = np.array([[0, 1, 0], [0, 0, 1], [1, 1, 1]], bool)
 GLIDER_TEXT = "#N Glider\nx = 3, y = 3, rule = B3/S23\nbo$2bo$3o!\n"
 
@@ -22,8 +24,17 @@ def test_table_maker(backend, boundary, first, last, total):
     assert sim["total"] == total
 
 
+@pytest.fixture
+def parse_rle(tmp_path):
+    def parse(text):
+        (tmp_path / "pattern.rle").write_bytes(text.encode())
+        return read_rle(tmp_path / "pattern.rle")
+
+    return parse
+
+
 def test_a_glider_is_first_home_after_140_steps():
-    sim = life.start(life.read_rle(life.GLIDER), (5, 7), "cpp")
+    sim = life.start(read_rle(life.GLIDER), (5, 7), "cpp")
     home, returns = sim["cells"], []
     for generation in range(1, 141):
         sim.run("step")
@@ -65,21 +76,21 @@ def test_life_follows_conways_rule(backend):
         "#R -1 -1\n#r 23/3\nbo$2bo$3o!",
     ],
 )
-def test_rle_is_read_as_people_type_it(text):
-    assert_array_equal(life.parse_rle(text), GLIDER)
+def test_rle_is_read_as_people_type_it(parse_rle, text):
+    assert_array_equal(parse_rle(text), GLIDER)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_rle_is_read_as_editors_save_it(tmp_path, encoding):
     path = tmp_path / "glider.rle"
     path.write_text("#O Zoë\n" + GLIDER_TEXT, encoding)
-    assert_array_equal(life.read_rle(path), GLIDER)
+    assert_array_equal(read_rle(path), GLIDER)
 
 
-def test_rle_counts_span_lines_and_the_header_keeps_empty_cells():
+def test_rle_counts_span_lines_and_the_header_keeps_empty_cells(parse_rle):
     expected = np.zeros((5, 14), bool)
     expected[0, :12] = expected[3, 1] = True
-    assert_array_equal(life.parse_rle("x = 14, y = 5\n1\n2o3$bo!"), expected)
+    assert_array_equal(parse_rle("x = 14, y = 5\n1\n2o3$bo!"), expected)
 
 
 @pytest.mark.parametrize(
@@ -100,9 +111,9 @@ def test_rle_counts_span_lines_and_the_header_keeps_empty_cells():
         ("99999999999o!", "cells across"),
     ],
 )
-def test_bad_rle_is_refused(text, message):
+def test_bad_rle_is_refused(parse_rle, text, message):
     with pytest.raises(ValueError, match=message):
-        life.parse_rle(text)
+        parse_rle(text)
 
 
 def test_life_prints_the_grid(capsys):

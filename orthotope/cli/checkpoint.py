@@ -1,0 +1,59 @@
+"""A checkpoint that knows its step, and the options that defined its run."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from ..builder.errors import BadFileError, FileInTheWayError, WrongValueError
+from ..builder.kernels import Routine
+from ..runtime.files import reading, writing
+from ..runtime.simulation import Simulation
+from .problem import Problem
+from .start import Start
+
+_ONLY_AT_THE_START = ("--set", "--setup")
+
+
+class Checkpoint:
+    def __init__(self, path: Path, problem: Problem, start: Start, routine: Routine) -> None:
+        self.path = path
+        self._options = {
+            "--boundary": [", ".join(map(str, problem.boundary))],
+            "--override": sorted(
+                f"{key}={', '.join(map(str, rules))}" for key, rules in problem.overrides.items()
+            ),
+            "--kernel": [routine.name],
+            "--set": sorted(f"{part}={text}" for part, text in start.values),
+            "--setup": start.setup,
+        }
+
+    def earlier_step(self, resume: bool) -> int | None:
+        """Where the run that wrote the file had got to, or None if there is no file."""
+        if not self.path.exists():
+            return None
+        if not resume:
+            raise FileInTheWayError(
+                f"the checkpoint {self.path} exists, and a new run would overwrite it.",
+                "pass --resume to go on from it, or delete it to start again.",
+            )
+        notes = reading.notes(self.path)
+        if "run_step" not in notes:
+            raise BadFileError(
+                f"{self.path} is not a checkpoint of `orthotope run`, so its step is unknown.",
+                f"name another, and take arrays from this one with --set NAME={self.path}.",
+            )
+        earlier = json.loads(notes["run_options"])
+        for option, ours in self._options.items():
+            if ours != earlier[option] and (ours or option not in _ONLY_AT_THE_START):
+                was, now = ("; ".join(each) or "none" for each in (earlier[option], ours))
+                raise WrongValueError(
+                    f"{self.path} is from a run whose {option} was {was}, not {now}.",
+                    "resume with the same options, or start a new run with another checkpoint.",
+                )
+        self._options = earlier
+        return int(notes["run_step"])
+
+    def save(self, sim: Simulation, step: int) -> None:
+        notes = {"run_step": step, "run_options": json.dumps(self._options)}
+        writing.save(sim._state, self.path, notes)

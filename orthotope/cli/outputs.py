@@ -1,0 +1,64 @@
+"""The snapshots and pictures of a run, and the checks of where it may write."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..builder.errors import FileError, FileInTheWayError, WrongValueError
+from ..builder.kernels import Routine, stored_by
+from ..runtime.files import reading
+from ..runtime.files.schema import TIME
+from ..runtime.simulation import Simulation
+from . import spelling
+from .problem import Problem
+from .spelling import Part
+
+
+def check_destinations(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    taken = {os.path.realpath(path) for path in inputs}
+    for path in outputs:
+        if (real := os.path.realpath(path)) in taken:
+            raise FileInTheWayError(
+                f"{path} is named twice, so the run would overwrite its own data.",
+                "give each output a file of its own.",
+            )
+        taken.add(real)
+        folder = os.path.dirname(real)
+        if os.path.isdir(real) or not os.path.isdir(folder) or not os.access(folder, os.W_OK):
+            raise FileError(
+                f"{path} cannot be written.",
+                "name a file in a folder that exists, and that you may write to.",
+            )
+
+
+class Picture:
+    def __init__(self, problem: Problem, text: str) -> None:
+        from matplotlib.backend_bases import FigureCanvasBase
+
+        name, path = spelling.pair(text, "--picture", "u=u.png")
+        self._part, self.path = Part.parse(name, problem.arrays, "array"), Path(path).expanduser()
+        if self.path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+            raise WrongValueError(
+                f"{path} is not the name of a picture.", "end it with .png, .svg, .pdf or .jpg."
+            )
+
+    def draw(self, sim: Simulation, step: int) -> None:
+        name = self.path.name.replace("{step}", f"{step:08}")
+        sim.plot(self._part.key, self.path.with_name(name))
+
+
+class Snapshots:
+    def __init__(
+        self, sim: Simulation, path: Path, names: list[str], routine: Routine, resume: bool
+    ) -> None:
+        self._series = sim.series(path, *names, resume=resume)
+        # A resumed series finds its place by the time, so a time that stands still is no use.
+        self._has_clock = any(x.name == TIME and x.is_scalar for x in stored_by(routine))
+        if resume and path.exists():
+            with reading.opened(path) as file:
+                reading.check(file, self._series._schema, path)
+
+    def append(self, step: int) -> None:
+        self._series.append(None if self._has_clock else step)

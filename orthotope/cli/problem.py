@@ -1,0 +1,81 @@
+"""A machine on a grid, from the options that several commands share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from ..builder.errors import WrongValueError
+from ..builder.kernels import Routine
+from . import spelling
+from .boundaries import parse_boundary
+from .loading import load_machine
+from .spelling import Part
+
+
+class Problem:
+    def __init__(
+        self,
+        file: Path,
+        machine: str | None,
+        shape: str,
+        boundary: str,
+        overrides: list[str] | None,
+        sizes: list[str] | None,
+    ) -> None:
+        self.shape = spelling.shape(shape, "--shape")
+        self.machine = load_machine(file.expanduser(), machine)
+        program, ndim = self.machine._program(), self.machine.ndim
+        self.statics = {static.name: static for static in program.statics}
+        self.arrays = {name: static for name, static in self.statics.items() if static.axes}
+        self._routines = {routine.name: routine for routine in program.routines}
+        self.boundary = parse_boundary(boundary, ndim, self.statics)
+        pairs = (spelling.pair(text, "--override", "u=clamp") for text in overrides or ())
+        self.overrides = {
+            Part.parse(name, self.arrays, "array").key: parse_boundary(rules, ndim, self.statics)
+            for name, rules in pairs
+        }
+        self._sizes = self._table_sizes(sizes or [])
+
+    @property
+    def grid(self) -> dict[str, Any]:
+        """As arguments for `build`, `export` and `tune`."""
+        return {
+            "shape": self.shape,
+            "boundary": self.boundary,
+            "override": self.overrides,
+            "sizes": self._sizes,
+        }
+
+    def kernels(self, texts: list[str] | None) -> list[str]:
+        return spelling.names_among(texts or (), self._routines, "kernel")
+
+    def step(self, texts: list[str] | None) -> Routine:
+        """These kernels in turn; by default the only one, or else the one called "step"."""
+        names = self.kernels(texts) or [name for name in self._routines if name == "step"]
+        if not names and len(self._routines) != 1:
+            raise WrongValueError(
+                f"the machine has {len(self._routines)} kernels, and none is called 'step'.",
+                f"choose with --kernel among {', '.join(self._routines)}."
+                if self._routines
+                else "declare one with @m.kernel.",
+            )
+        names = names or list(self._routines)
+        if len(names) > 1:
+            return self.machine.sequence(", ".join(names), *names)
+        return self._routines[names[0]]
+
+    def _table_sizes(self, texts: list[str]) -> dict[str, tuple[int, ...]]:
+        tables = {name: static.table for name, static in self.statics.items() if static.table}
+        sizes = {
+            spelling.name_among(name, tables, "table"): spelling.shape(shape, "--size")
+            for name, shape in (spelling.pair(text, "--size", "trace=1000x8") for text in texts)
+        }
+        for name, declared in tables.items():
+            if None in declared and name not in sizes:
+                example = "x".join(str(size or "N") for size in declared)
+                raise WrongValueError(
+                    f"the table {name!r} has the shape {declared}, which is not complete.",
+                    f"pass --size {name}={example}, with a number for N.",
+                )
+        return sizes

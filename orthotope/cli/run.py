@@ -1,0 +1,166 @@
+"""`orthotope run`."""
+
+from math import prod
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..builder.errors import FileInTheWayError, WrongValueError
+from ..builder.kernels import Routine, stored_by
+from ..builder.statics import Static, as_flag
+from . import options, spelling
+from .checkpoint import Checkpoint
+from .options import BUILDING, RUNNING, WRITING, Texts, option
+from .outputs import Picture, Snapshots, check_destinations
+from .problem import Problem
+from .progress import showing_progress
+from .reports import say
+from .start import Start
+from .stepping import Stepper, noting_signals
+
+Check = Annotated[
+    bool, option("--check", "", "Stop at the first bad number, and name its line. Slow.", BUILDING)
+]
+Steps = Annotated[str | None, option("--steps", "N", "The steps in all: 1000, 1e6.", RUNNING)]
+Until = Annotated[
+    str | None, option("--until", "SCALAR", "Stop when a step leaves this bool true.", RUNNING)
+]
+Series = Annotated[Path | None, option("--series", "FILE", "A NetCDF file of snapshots.", WRITING)]
+Record = Annotated[
+    Texts, option("--record", "NAME", "What a snapshot holds, if not all. Repeatable.", WRITING)
+]
+Pictures = Annotated[
+    Texts,
+    option("--picture", "ARRAY=FILE", "A picture, such as u=u-{step}.png. Repeatable.", WRITING),
+]
+Every = Annotated[
+    str | None,
+    option("--every", "N", "The steps between outputs, besides the first and the last.", WRITING),
+]
+CheckpointFile = Annotated[
+    Path | None,
+    option("--checkpoint", "FILE", "The whole state, also saved on Ctrl-C and SIGTERM.", WRITING),
+]
+CheckpointEvery = Annotated[
+    str | None,
+    option("--checkpoint-every", "N", "The steps between checkpoints, if not --every.", WRITING),
+]
+Resume = Annotated[
+    bool, option("--resume", "", "Go on from the checkpoint, if there is one.", WRITING)
+]
+
+
+def run(
+    file: options.File,
+    shape: options.Shape,
+    boundary: options.Boundary,
+    machine: options.MachineName = None,
+    overrides: options.Overrides = None,
+    sizes: options.Sizes = None,
+    backend: options.Backend = "auto",
+    math: options.Math = "fused",
+    threads: options.Threads = None,
+    check: Check = False,
+    values: options.Values = None,
+    setup: options.Setup = None,
+    kernels: options.Kernels = None,
+    steps: Steps = None,
+    until: Until = None,
+    series: Series = None,
+    record: Record = None,
+    picture: Pictures = None,
+    every: Every = None,
+    checkpoint: CheckpointFile = None,
+    checkpoint_every: CheckpointEvery = None,
+    resume: Resume = False,
+) -> None:
+    """Run a machine, and print its final scalars."""
+    total, period = spelling.count(steps, "--steps", 0), spelling.count(every, "--every", 1)
+    saving_period = spelling.count(checkpoint_every, "--checkpoint-every", 1) or period
+    _needs("a run", True, "--steps or --until", steps or until)
+    _needs("--record", record, "--series", series)
+    _needs("--every", every, "--series, --picture or --checkpoint", series or picture or checkpoint)
+    _needs("--checkpoint-every", checkpoint_every, "--checkpoint", checkpoint)
+    _needs("--resume", resume, "--checkpoint", checkpoint)
+    series, checkpoint = (path and path.expanduser() for path in (series, checkpoint))
+
+    problem = Problem(file, machine, shape, boundary, overrides, sizes)
+    start, routine = Start(problem, values, setup), problem.step(kernels)
+    flag = None if until is None else _flag(problem, until, routine)
+    recorded = spelling.names_among(record or (), problem.statics, "static")
+    pictures = [Picture(problem, text) for text in picture or ()]
+    outputs = [series, checkpoint, *(each.path for each in pictures)]
+    check_destinations(filter(None, outputs), [file, *start.files])
+    saved = Checkpoint(checkpoint, problem, start, routine) if checkpoint else None
+    earlier = saved.earlier_step(resume) if saved else None
+    if resume:
+        _check_resumable(earlier, total, series)
+
+    sim = problem.machine.build(
+        **problem.grid, backend=backend, math=math, threads=threads, check=check
+    )
+    if saved and earlier is not None:
+        sim.restore(saved.path)
+        say(f"Resuming from step {earlier}.")
+    else:
+        start.apply(sim)
+    snapshots = Snapshots(sim, series, recorded, routine, resume) if series else None
+    stepper = Stepper(sim, routine, earlier or 0, total, flag)
+
+    def is_due(period: int | None) -> bool:
+        return stepper.finished or (stepper.step % period if period else stepper.step) == 0
+
+    with noting_signals() as heard, showing_progress(stepper, prod(sim.shape)) as update:
+        while True:
+            stopping = bool(heard)
+            # The checkpoint goes first, and a run that resumes from it repeats this step's outputs.
+            if saved and stepper.step != earlier and (stopping or is_due(saving_period)):
+                saved.save(sim, stepper.step)
+            if is_due(period):
+                if snapshots:
+                    snapshots.append(stepper.step)
+                for each in pictures:
+                    each.draw(sim, stepper.step)
+            if stopping or stepper.finished:
+                break
+            stepper.advance([each for each in (period, saving_period) if each])
+            update()
+
+    if not stepper.finished:
+        advice = "Add --resume to go on." if saved else "Without --checkpoint, the state is lost."
+        say(f"Interrupted after step {stepper.step}. {advice}")
+        raise typer.Exit(128 + heard[0])
+    for name, static in problem.statics.items():
+        if static.is_scalar:
+            print(f"{name} = {str(sim[name]).lower()}")
+
+
+def _needs(what: str, given: object, other: str, present: object) -> None:
+    if given and not present:
+        raise WrongValueError(f"{what} needs {other}.", f"add {other}.")
+
+
+def _flag(problem: Problem, until: str, routine: Routine) -> Static:
+    flag = as_flag(problem.statics[spelling.name_among(until, problem.statics, "scalar")])
+    if flag not in stored_by(routine):
+        raise WrongValueError(
+            f"{routine.name!r} never stores {flag.name!r}, so --until would wait in vain.",
+            "add the kernel that does with --kernel.",
+        )
+    return flag
+
+
+def _check_resumable(earlier: int | None, total: int | None, series: Path | None) -> None:
+    if earlier is None and series and series.exists():
+        raise FileInTheWayError(
+            f"there is no checkpoint to resume from, and a new run would overwrite {series}.",
+            "check the checkpoint's path, or leave out --resume to start again.",
+        )
+    if earlier is None:
+        say("There is no checkpoint yet, so the run starts at step 0.")
+    elif total is not None and earlier > total:
+        raise WrongValueError(
+            f"the checkpoint is at step {earlier}, which is past --steps {total}.",
+            "--steps counts from the start of the first run.",
+        )
