@@ -92,7 +92,7 @@ class Chart:
             if low > high:
                 raise ValueError("vmin is more than vmax")
             with image.norm.callbacks.blocked():  # a colour bar would widen half-set limits
-                image.norm.vmin, image.norm.vmax = low, high
+                image.set_clim(low, high)
             image.changed()
 
     def _new_panels(self, count: int, on_screen: bool) -> list[Axes]:
@@ -138,7 +138,9 @@ class Chart:
     def _draw_images(self, data: Array) -> None:
         section, (height, width) = self._section, self._section.shape
         cmap = self._style.get("cmap") or (
-            ListedColormap(["#f0f0f0", "#08306b"]) if self._is_bool else None
+            ListedColormap(["#f0f0f0", "#08306b"])
+            if self._is_bool
+            else matplotlib.rcParams["image.cmap"]
         )
         colours = matplotlib.colormaps.get_cmap(cmap)
         if not colours.get_bad()[3]:

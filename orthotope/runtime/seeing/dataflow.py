@@ -19,9 +19,19 @@ from .layers import Key, in_order
 
 _MOST_OPERATIONS, _MOST_LINES, _WIDEST = 20, 36, 30
 _SYMBOLS = {
-    **{"add": "+", "subtract": "−", "multiply": "×", "divide": "/", "power": "**"},
-    **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
-    **{"equal": "==", "not_equal": "!=", "bitwise_and": "&", "bitwise_or": "|"},
+    "add": "+",
+    "subtract": "−",
+    "multiply": "×",
+    "divide": "/",
+    "power": "**",
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "equal": "==",
+    "not_equal": "!=",
+    "bitwise_and": "&",
+    "bitwise_or": "|",
 }
 _REDUCTIONS = {"add": "sum", "minimum": "min", "maximum": "max"}
 
@@ -138,10 +148,8 @@ class _Words:
 
     def _memory(self, ports: Sequence[Port]) -> Box:
         (buffer, part, written), stage = ports[0], self.stage
-        title = buffer.name
-        if buffer.role != "kept" and len(ports) == 1 and isinstance(part, int):
-            statics = (each for each in self.program.statics if each.name == buffer.name)
-            title = next((each.label(part) for each in statics), title)
+        component = self._component(buffer, part) if len(ports) == 1 else ""
+        title = buffer.name + f"[{component}]" * bool(component)
         notes = []
         if written:
             output = next(o for g in stage.groups for o in g.outputs if o.buffer == buffer)
@@ -178,12 +186,21 @@ class _Words:
             notes.append(f"{each} of {deep} plane{'s' * (deep != '1')}")
         return Box("ring" if rings else "computed", _cut(title), tuple(notes))
 
+    def _component(self, buffer: Buffer, part: Part) -> str:
+        statics = (each for each in self.program.statics if each.name == buffer.name)
+        parts = None if buffer.role == "kept" else next(statics).components
+        return parts.label(part) if parts and isinstance(part, int) else ""
+
     def _operand(self, ref: Ref) -> str:
         """A constant or a name; a square stands for a value that has none."""
         op = ref.term.op
         if isinstance(op, Const):
             return _number(op)
-        name = op.buffer.name if isinstance(op, Read) and op.part is None else ref.term.origin.name
+        name = ref.term.origin.name
+        if isinstance(op, Read):
+            component = self._component(op.buffer, op.part)
+            name = op.buffer.name + f"[{component}]" * bool(component)
+            name = component if component.isidentifier() else name
         return (name or "□") + spans([ref.offset], self.grid)
 
     def _operation(self, term: Term) -> str:

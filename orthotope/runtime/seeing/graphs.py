@@ -27,7 +27,7 @@ from .figures import checked_path, new_figure, write
 from .layers import Layout, Point, lay_out
 
 _HEADING, _TITLE, _NOTE = 11, 9, 7  # sizes of type, in points
-_MARGIN, _HEADER, _ARROW, _WIDEST, _MOST_PIXELS = 0.2, 0.55, 0.07, 16, 4e7
+_MARGIN, _HEADER, _ARROW, _WIDEST, _MOST_PIXELS = 0.2, 0.55, 0.07, 20, 4e7
 _INK, _FAINT, _SHIFTED, _PAPER = "#222222", "#666666", "#b2182b", "#f5f5f2"
 _ROLES: dict[Role, tuple[str, str, str]] = {  # fill, outline and meaning
     "static": ("#d6e6f5", "#4a86b8", "static"),

@@ -19,8 +19,7 @@ _BESIDE, _BETWEEN, _SWEEPS = 0.12, 0.34, 12
 class _Bend(NamedTuple):
     """Where long edges cross a layer. Those from one node share a trunk."""
 
-    upper: Hashable
-    upwards: bool
+    tail: Hashable
     layer: int
 
 
@@ -33,14 +32,15 @@ class Layout(Generic[Key]):
 
 
 def in_order(graph: nx.DiGraph[Key]) -> list[Key]:
-    """Tails before heads. A cycle is broken at the node that waits for the fewest others."""
+    """Tails before heads. A cycle is entered where the fewest edges must point back."""
     added = {node: number for number, node in enumerate(graph)}
     waiting = {node: graph.in_degree(node) for node in graph}
     cycles, order = nx.condensation(graph), []
     members = {k: sorted(cycles.nodes[k]["members"], key=added.__getitem__) for k in cycles}
     for k in nx.lexicographical_topological_sort(cycles, key=lambda k: added[members[k][0]]):
         while members[k]:
-            members[k].remove(node := min(members[k], key=waiting.__getitem__))
+            reached = [node for node in members[k] if waiting[node] < graph.in_degree(node)]
+            members[k].remove(node := min(reached or members[k], key=waiting.__getitem__))
             order.append(node)
             for head in graph.succ[node]:
                 waiting[head] -= 1
@@ -58,7 +58,7 @@ def lay_out(graph: nx.DiGraph[Key], sizes: Mapping[Key, Point]) -> Layout[Key]:
     for tail, head in graph.edges:
         upper, lower = sorted((tail, head), key=level.__getitem__)
         between = range(level[upper] + 1, level[lower])
-        bends[tail, head] = [_Bend(upper, upper == head, number) for number in between]
+        bends[tail, head] = [_Bend(tail, number) for number in between]
         for bend in bends[tail, head]:
             rows[bend.layer] += [bend] * (bend not in links)
         nx.add_path(links, [upper, *bends[tail, head], lower])
@@ -97,11 +97,9 @@ def _levels(graph: nx.DiGraph[Key]) -> dict[Key, int]:
         level[node] = 1 + max(
             (level[n] for n in nx.all_neighbors(graph, node) if n in level), default=-1
         )
-    for node in reversed(order):  # a node sinks to its readers, unless that lengthens more edges
-        around = [level[n] for n in nx.all_neighbors(graph, node)]
-        below = [number for number in around if number > level[node]]
-        if below and 2 * len(below) >= len(around):
-            level[node] = min(below) - 1
+    for node in reversed(order):  # each sinks to the first that needs it
+        below = (level[n] for n in nx.all_neighbors(graph, node) if level[n] > level[node])
+        level[node] = min(below, default=level[node] + 1) - 1
     used = sorted(set(level.values()))
     return {node: used.index(number) for node, number in level.items()}
 
