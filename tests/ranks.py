@@ -3,7 +3,9 @@
 import itertools
 import math
 import os
+import signal
 import sys
+import threading
 import tracemalloc
 from contextlib import nullcontext
 from dataclasses import replace
@@ -19,6 +21,7 @@ from conftest import cupy_with_gpu
 from mpi4py import MPI
 
 import orthotope as om
+from orthotope.runtime import host
 from orthotope.testing import randomize
 from orthotope.testing.comparison import differences, snapshot
 
@@ -85,7 +88,7 @@ def neighbours(xp, u, ndim):
 
 def heat(shape, comm, boundary="cyclic", backend="numpy", **options):
     m = om.Machine("Heat", ndim=len(shape))
-    u = m.array("u")
+    u, _ = m.array("u"), m.scalar("rate")
     m.kernel(lambda b: b.store(u, neighbours(om, b.load(u), b.ndim)), name="step")
     return m.build(shape, boundary, backend=backend, comm=comm, **options)
 
@@ -180,7 +183,7 @@ def files(folder):
     randomize(single, 0)
     if WORLD.rank == 0:
         single.save(path)
-    for size in (4, 3, 1, 2):
+    for number, size in enumerate((4, 3, 1, 2)):
         WORLD.Barrier()
         for comm in groups([size]):
             sim = m.build(single.shape, ["open", "cyclic"], backend="numpy", comm=comm)
@@ -192,7 +195,7 @@ def files(folder):
             sim.save(path)
             assert tracemalloc.get_traced_memory()[1] < single["q"].nbytes / 2
             tracemalloc.stop()
-            sim.series(Path(folder, "series.nc"), "q", resume=True).append()
+            sim.series(Path(folder, "series.nc"), "q", resume=True).append(number)
             with pytest.raises(FileNotFoundError, match="absent"):
                 sim.restore(Path(folder, "absent.nc"))
             with pytest.raises(OSError, match="cannot be written"):
@@ -207,8 +210,30 @@ def files(folder):
         print("ok")
 
 
+def interrupted():
+    """One rank hears Ctrl-C, and all stop at the same call, also in a loop that would never end."""
+    m = om.Machine("Counter", ndim=1)
+    u = m.array("u", "int64")
+    m.loop("forever", m.kernel(lambda b: b.store(u, b.load(u)[1] + 1), name="step"), 2**62)
+    sim = m.build(400, "cyclic", backend="numpy", comm=WORLD)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for name in ("step", "forever"):
+        sim["u"] = 0
+        with pytest.raises(KeyboardInterrupt):
+            if WORLD.rank == 1:
+                threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+            sim.run(name, 2**62)
+        assert len(set(sim["u"])) == 1 and sim["u"][0] > 0
+    print("ok\n" * (WORLD.rank == 0), end="")
+
+
 def compiling():
-    heat((16, 8), WORLD, backend="cpp").run("step")
+    """And ranks divide their cores, even where each has a simulation to itself."""
+    for comm in (WORLD, MPI.COMM_SELF):
+        sim = heat((16 if comm is WORLD else 6, 8), comm, backend="cpp")
+        assert f"up to {max(host.usable_threads() // WORLD.size, 1)} thread" in sim.explain()
+        if len(os.sched_getaffinity(0)) < os.cpu_count():
+            break  # such a set of cores is taken to be the rank's own
 
 
 def failure(how):
@@ -219,7 +244,12 @@ def failure(how):
         sys.exit("bad input")
     if WORLD.rank and how == "alone":
         print(sim["u"])
-    sim.run("step", 5)
+    if how == "scalar":
+        sim["rate"] = WORLD.rank
+    if how == "finalize":
+        MPI.Finalize() if WORLD.rank else sim["u"]
+    else:
+        sim.run("step", 5)
 
 
 if __name__ == "__main__":

@@ -127,7 +127,7 @@ def test_random_programs_equal_one_process(ranks, backend, first, count, sizes, 
 
 
 @pytest.mark.parametrize(
-    ("ranks", "case"), [(4, "parts"), (4, "examples"), (8, "counted_messages")]
+    ("ranks", "case"), [(4, "parts"), (4, "examples"), (3, "interrupted"), (8, "counted_messages")]
 )
 def test_on_several_ranks(ranks, case):
     assert output(ranks, case) == "ok\n"
@@ -157,6 +157,8 @@ def test_one_rank_compiles(tmp_path, monkeypatch):
         ("name", ["Rank 1 ends", "no static 'w'"]),
         ("shape", ["Rank 0 ends", "cannot be -8"]),
         ("exit", ["bad input", "out of step", "to exit"]),
+        ("scalar", ["out of step", "assign 0.0 to 'rate'", "assign 1.0 to 'rate'"]),
+        ("finalize", ["out of step", "to read 'u'", "to exit"]),
         ("alone", ["out of step", "to read 'u'", "to run 'step' for 5 step(s)"]),
     ],
 )

@@ -2,21 +2,22 @@
 
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 
 @contextmanager
-def interrupts_deferred() -> Iterator[None]:
-    """Holds Ctrl-C back until the block ends, so that it cannot land in the middle of a call."""
+def interrupts_deferred() -> Iterator[list[float]]:
+    """Holds Ctrl-C back until the block ends, and lists the moments at which it came."""
     on_main_thread = threading.current_thread() is threading.main_thread()
     if not on_main_thread or signal.getsignal(signal.SIGINT) is None:
-        yield
+        yield []
         return
-    heard = []
-    previous = signal.signal(signal.SIGINT, lambda number, _: heard.append(number))
+    heard: list[float] = []
+    previous = signal.signal(signal.SIGINT, lambda *_: heard.append(time.monotonic()))
     try:
-        yield
+        yield heard
     finally:
         signal.signal(signal.SIGINT, previous)
     if heard:

@@ -10,17 +10,31 @@ from functools import cache
 from io import StringIO
 from typing import Any
 
+import numpy as np
 from mpi4py import MPI
 
 from .. import device, host
 from ..backends import Options
+
+# The variables in which Open MPI, MPICH and Slurm tell a rank's number on its node, and the count.
+_LAUNCHERS = [
+    ("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+    ("SLURM_LOCALID", "SLURM_NTASKS_PER_NODE"),
+]
 
 
 def on_this_node(comm: Any, options: Options) -> Options:
     """Ranks that may run on the same cores divide them, and each takes a GPU in turn."""
     node = comm.Split_type(MPI.COMM_TYPE_SHARED)
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
-    rank, rivals = node.rank, sum(bool(cores & others) for others in node.allgather(cores))
+    rank, rivals = node.rank, _rivals(node, cores)
+    for rank_name, size_name in _LAUNCHERS if comm.size < MPI.COMM_WORLD.size else ():
+        if rank_name in os.environ:  # the node may have ranks that `comm` lacks
+            rank = int(os.environ[rank_name])
+            if len(cores) == os.cpu_count():  # they are not bound to cores of their own
+                rivals = max(rivals, int(os.environ.get(size_name, 1)))
+            break
     node.Free()
     if options.backend == "cuda":
         device.this_gpu()  # which explains if there is none
@@ -29,6 +43,14 @@ def on_this_node(comm: Any, options: Options) -> Options:
             runtime.setDevice(rank % count)
     share = max(host.usable_threads() // rivals, 1)
     return options._replace(threads=options.threads or host.requested_threads() or share)
+
+
+def _rivals(node: Any, cores: set[int]) -> int:
+    """The ranks that may use any of these cores, this one among them."""
+    node.Allreduce(MPI.IN_PLACE, highest := np.array([max(cores)]), MPI.MAX)
+    ours = np.isin(np.arange(highest[0] + 1), list(cores))
+    node.Allgather(ours, masks := np.empty((node.size, len(ours)), bool))
+    return int((masks & ours).any(axis=1).sum())
 
 
 @cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -17,6 +18,7 @@ from ...builder.kernels import Loop, Routine, Sequence, stored_by
 from ...builder.operations import OPERATIONS
 from ...builder.statics import Static
 from ..engine import Engine
+from .ballot import balloting
 from .exchange import Exchange
 from .team import Team, as_bytes
 
@@ -30,7 +32,7 @@ class Ranks:
         local: Local,
         engine: Engine,
     ) -> None:
-        self.window, self.halos = window, halos
+        self._comm, self.window, self.halos = team.comm, window, halos
         self._phases, self._engine = local.phases, engine
         self._statics = frozenset(local.program.statics)
         self._messages = cache(
@@ -48,18 +50,23 @@ class Ranks:
             for axes in dict.fromkeys(x.across for x in partials)
         }
 
-    def start(self, routine: Routine) -> None:
-        """Any array may have been assigned since the last run."""
+    def run(self, routine: Routine, steps: int | None, until: Static | None, bar: Any) -> int:
+        # Any array may have been assigned since the last run.
         self._changing, self._exchanged = self._stored(routine), set()
+        with balloting(self._comm) as self._ballot:
+            limit = sys.maxsize if steps is None else steps
+            return self._repeat(routine, limit, until, bar, in_loop=False)
 
-    def batch(self, routine: Routine) -> int:
-        """Calls between two updates of a progress bar, which not every rank need show."""
-        return len(self.halos[routine]) if routine in self.halos else 1
-
-    def run(self, routine: Routine, steps: int, until: Static | None) -> int:
+    def _repeat(
+        self, routine: Routine, steps: int, until: Static | None, bar: Any, in_loop: bool
+    ) -> int:
         done = 0
         while done < steps:
-            done += self._advance(routine, steps - done, until)
+            if done:
+                self._ballot.take(in_loop)
+            done += (calls := self._advance(routine, steps - done, until))
+            if bar is not None:
+                bar.update(calls)
             if until is not None and self._engine.storage(until):
                 break
         return done
@@ -76,7 +83,7 @@ class Ranks:
                     self._combine(each)
             return run(last.routine, calls, until)
         if isinstance(routine, Loop):
-            self.run(routine.calls[0], routine.steps, routine.until)
+            self._repeat(routine.calls[0], routine.steps, routine.until, None, in_loop=True)
         elif isinstance(routine, Sequence):
             for call in routine.calls:
                 self._advance(call, 1, None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import math
+import zlib
 from dataclasses import replace
 from typing import Any
 
@@ -35,6 +35,9 @@ class Distributed(Simulation):
         counts = tuple(comm.dims) if isinstance(comm, MPI.Cartcomm) else None
         cut = decompose(program, grid, comm.size, counts)
         deep = halos(program, cut, options.schedule or Schedule())
+        depths = [len(deep.get(routine, ())) for routine in program.routines]
+        sides = "; ".join(map(str, grid.boundary))
+        team.agree(f"cut {cut.counts}, with {depths} calls for each exchange, and {sides}")
         place = cut.place(comm.rank if cut.axes else 0)
         window = Window.of(program, cut, place, itertools.chain(*deep.values()))
         local = for_window(program, deep, window)
@@ -64,17 +67,7 @@ class Distributed(Simulation):
     ) -> int:
         until = f" until {flag.name!r}" if flag else ""
         self._team.agree(f"run {routine.name!r} for {steps} step(s){until}")
-        self._ranks.start(routine)
-        done, batch = 0, self._ranks.batch(routine)
-        while done != steps:
-            left = math.inf if steps is None else steps - done
-            calls = self._ranks.run(routine, int(min(batch, left)), flag)
-            done += calls
-            if bar is not None:
-                bar.update(calls)
-            if flag is not None and self._engine.storage(flag):
-                break
-        return done
+        return self._ranks.run(routine, steps, flag, bar)
 
     def read(self, name: str | Static, margins: bool = False) -> Any:
         if not (static := self._static(name)).axes:
@@ -95,7 +88,7 @@ class Distributed(Simulation):
         return whole
 
     def _assign(self, static: Static, data: Any, margins: bool) -> None:
-        self._team.agree(f"assign to {static.name!r}")
+        self._team.agree(f"assign {self._told(static, data)}to {static.name!r}")
         if static.axes:
             xp = np if isinstance(data, np.ndarray) else self._engine.xp
             piece = Piece(static, self._within(self._window.place, margins))
@@ -103,6 +96,13 @@ class Distributed(Simulation):
                 self._index(piece, margins)
             ]
         super()._assign(static, data, margins)
+
+    def _told(self, static: Static, data: Any) -> str:
+        """Every rank holds all of a scalar or a table, so they must be given the same."""
+        if static.axes:
+            return ""
+        data = data if isinstance(data, np.ndarray) else self._engine.to_host(data)
+        return f"{data} " if not data.ndim else f"data of checksum {zlib.crc32(data.tobytes())} "
 
     def view(self, name: str | Static) -> Any:
         self._local.view(static := self._static(name))  # which unfolds it, or says why it cannot

@@ -5,6 +5,8 @@ from __future__ import annotations
 import atexit
 import json
 import os
+import sys
+import time
 import zlib
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -14,10 +16,10 @@ from mpi4py import MPI
 
 from ...builder import errors
 from ...builder.operations import Array
-from . import job
 
 T = TypeVar("T")
 _LEAVING, _NOTE_BYTES = "exit", 200
+_PATIENCE = 60  # seconds
 _TEAMS: dict[tuple[int, ...], Team] = {}
 
 
@@ -41,21 +43,22 @@ class Team:
 
     def agree(self, call: str) -> None:
         """Each rank tells the next what it is about to do."""
-        self._hear(call, self._tell(call))
-
-    def _tell(self, call: str) -> Any:
-        return self._notes.Isend(_note(call), (self.rank + 1) % self.size)
-
-    def _hear(self, call: str, told: Any) -> None:
-        theirs, other = bytearray(_NOTE_BYTES), (self.rank - 1) % self.size
-        self._notes.Recv(theirs, other)
-        told.Wait()
+        theirs, requests = self._pass_on(call)
+        if not _done_within(_PATIENCE, requests):
+            waiting = f"Rank {self.rank} has waited {_PATIENCE} s for the others to {call}."
+            print(waiting, "Does every rank make this call?", file=sys.stderr, flush=True)
+            MPI.Request.Waitall(requests)
         if theirs != _note(call):
             raise errors.WrongValueError(
-                f"the ranks are out of step: rank {self.rank} has come to {call}, and rank {other} "
-                f"to {theirs[8:].decode(errors='replace').rstrip()}.",
+                f"the ranks are out of step: rank {self.rank} has come to {call}, and rank "
+                f"{(self.rank - 1) % self.size} to {theirs[8:].decode(errors='replace').rstrip()}.",
                 "make this call on every rank, with the same arguments; test the rank afterwards.",
             )
+
+    def _pass_on(self, call: str) -> tuple[bytearray, list[Any]]:
+        theirs = bytearray(_NOTE_BYTES)
+        heard = self._notes.Irecv(theirs, (self.rank - 1) % self.size)
+        return theirs, [heard, self._notes.Isend(_note(call), (self.rank + 1) % self.size)]
 
     def lead(self, action: Callable[[], T]) -> T | None:
         """The first rank acts for all. If it is refused, all get its error."""
@@ -83,16 +86,25 @@ def _note(call: str) -> bytes:
     return (b"%08x" % zlib.crc32(text) + text)[:_NOTE_BYTES].ljust(_NOTE_BYTES)
 
 
-@atexit.register
-def _leave() -> None:
-    """A rank that leaves early, as by `sys.exit`, is out of step too."""
+def _done_within(seconds: float, requests: list[Any]) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (done := MPI.Request.Testall(requests)) and time.monotonic() < deadline:
+        pass
+    return bool(done)
+
+
+def _leave(*_: object) -> None:
+    """A rank that leaves early is out of step too. It cannot wait: the others may never come."""
     teams = [team for team in _TEAMS.values() if team._process == os.getpid()]
-    if not MPI.Is_finalized():
-        try:
-            for team, told in [(team, team._tell(_LEAVING)) for team in teams]:
-                team._hear(_LEAVING, told)
-        except errors.OrthotopeError as error:
-            job.abort(f"{error.cause}\nFix: {error.fix}\n")
+    _TEAMS.clear()
+    for heard, told in [team._pass_on(_LEAVING)[1] for team in teams]:
+        if not _done_within(1, [heard, told]) and heard:
+            heard.Cancel()
+            heard.Wait()
+
+
+atexit.register(_leave)
+MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=_leave), None)  # for MPI.Finalize()
 
 
 def as_bytes(array: Array) -> Array:
