@@ -119,7 +119,7 @@ def _panels(plan: Plan, kernel: Kernel) -> Iterator[_Panel]:
 
 def _work(stage: Stage, kernel: KernelPlan, grid: Grid) -> str:
     if stage.entries:
-        return f"{stage.entries.length} {'points' if stage.axes else 'entries'}"
+        return f"{stage.entries.length} {'point(s)' if stage.axes else 'item(s) of a row'}"
     if not stage.axes:
         return "scalars"
     sweep = "" if stage.sweep is None else f", along axis {grid.numbers[stage.sweep]}"
