@@ -121,10 +121,10 @@ def diffused(u, steps, rate=0.125):
     return u
 
 
-def test_a_run_writes_snapshots_pictures_and_scalars():
+def test_a_run_writes_snapshots_and_scalars():
     result = succeeds(
         f"{RUN} --set u=start.npy --set ' RATE = 0.2' --steps 5 --every 2 --series run.nc "
-        "--record U,n --picture 'q.e=e-{step}.svg'"
+        "--record U,n"
     )
     assert result.stdout == "rate = 0.2\nwall = 0.0\ntotal = 0.0\nn = 5\ndone = false\n"
     assert re.fullmatch(r"step 5 of 5, [\d.e-]+ Mcell/s\n", result.stderr)
@@ -132,7 +132,11 @@ def test_a_run_writes_snapshots_pictures_and_scalars():
     assert set(run.data_vars) == {"u", "n"}
     assert run["time"].values.tolist() == run["n"].values.tolist() == [0, 2, 4, 5]
     assert_allclose(run["u"], [diffused(START, k, 0.2) for k in (0, 2, 4, 5)])
-    assert sorted(map(str, Path().glob("*.svg"))) == [f"e-0000000{k}.svg" for k in (0, 2, 4, 5)]
+
+
+def test_a_picture_is_numbered_by_its_step():
+    succeeds(f"{RUN} --steps 3 --picture 'q.e=e-{{step}}.svg'")
+    assert sorted(map(str, Path().glob("*.svg"))) == ["e-00000000.svg", "e-00000003.svg"]
 
 
 def test_a_log_gets_the_time_left(monkeypatch):
@@ -296,7 +300,7 @@ def test_bad_files_are_explained(text, message):
         ("--record u", "needs --series"),
         ("--series run.nc --record w", "no static 'w'"),
         ("--picture rate=a.png", "no array 'rate'"),
-        ("--picture u=a.txt", "not the name of a picture"),
+        ("--picture u=a.txt", "end it in one of .png"),
     ],
 )
 def test_bad_options_are_refused_before_anything_is_written(options, message):
@@ -331,7 +335,7 @@ def test_check_names_the_line():
 
 
 def test_a_checkpoint_is_continued_only_by_its_own_run():
-    line = f"{RUN} --checkpoint state.nc --series run.nc --every 2"
+    line = f"{RUN} --checkpoint state.nc --series run.nc --record u --every 2"
     assert "no checkpoint yet" in succeeds(f"{line} --set u=start.npy --steps 4 --resume").stderr
     before = Path("state.nc").read_bytes(), Path("run.nc").read_bytes()
     fails(f"{line} --steps 8", "pass --resume")
@@ -341,7 +345,7 @@ def test_a_checkpoint_is_continued_only_by_its_own_run():
     fails(f"{line} --steps 8 --kernel look", "--kernel was step")
     fails(f"{line} --steps 8 --set rate=1", "--set was u=start.npy")
     fails(f"{line} --steps 8 --shape 4x7", "shape")
-    fails(f"{line} --steps 8 --record u", "does not fit")
+    fails(f"{line} --steps 8 --record v", "does not fit")
     fails(f"{line} --steps 8 --checkpoint typo.nc", "would overwrite run.nc")
     fails(f"{RUN} --steps 8 --resume --checkpoint run.nc", "step is unknown")
     assert before == (Path("state.nc").read_bytes(), Path("run.nc").read_bytes())
@@ -354,7 +358,7 @@ def test_a_checkpoint_is_continued_only_by_its_own_run():
 
 
 def test_snapshots_from_after_the_checkpoint_are_not_repeated():
-    line = f"{RUN} --checkpoint state.nc --series run.nc --every 2 --resume"
+    line = f"{RUN} --checkpoint state.nc --series run.nc --record n --every 2 --resume"
     succeeds(f"{line} --steps 4")
     shutil.copy("state.nc", "early.nc")
     succeeds(f"{line} --steps 8")

@@ -20,7 +20,9 @@ _DEFINE = "assign one at the top level, or define machine(), with no arguments, 
 
 def load_machine(file: Path, name: str | None) -> Machine:
     if not file.is_file():
-        raise MissingFileError(f"there is no file {file}.", "name a Python file with a machine.")
+        raise MissingFileError(
+            f"{str(file)!r} is not a file.", "name a Python file with a machine."
+        )
     with _as_a_script(file):
         names = runpy.run_path(str(file), run_name="__orthotope__")
     chosen = _only(names, file) if name is None else _named(names, name)

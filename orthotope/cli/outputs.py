@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..builder.errors import FileError, FileInTheWayError, WrongValueError
+from ..builder.errors import FileError, FileInTheWayError
 from ..builder.kernels import Routine, stored_by
 from ..runtime.files import reading
 from ..runtime.files.schema import TIME
@@ -35,14 +35,10 @@ def check_destinations(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
 
 class Picture:
     def __init__(self, problem: Problem, text: str) -> None:
-        from matplotlib.backend_bases import FigureCanvasBase
+        from ..runtime.seeing.figures import checked_path  # and with it, matplotlib
 
         name, path = spelling.pair(text, "--picture", "u=u.png")
-        self._part, self.path = Part.parse(name, problem.arrays, "array"), Path(path).expanduser()
-        if self.path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-            raise WrongValueError(
-                f"{path} is not the name of a picture.", "end it with .png, .svg, .pdf or .jpg."
-            )
+        self._part, self.path = Part.parse(name, problem.arrays, "array"), checked_path(path)
 
     def draw(self, sim: Simulation, step: int) -> None:
         name = self.path.name.replace("{step}", f"{step:08}")

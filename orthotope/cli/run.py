@@ -114,14 +114,13 @@ def run(
     with noting_signals() as heard, showing_progress(stepper, prod(sim.shape)) as update:
         while True:
             stopping = bool(heard)
-            # The checkpoint goes first, and a run that resumes from it repeats this step's outputs.
+            for each in pictures if is_due(period) else ():
+                each.draw(sim, stepper.step)
+            # A run that resumes from this checkpoint writes the snapshot below, or replaces it.
             if saved and stepper.step != earlier and (stopping or is_due(saving_period)):
                 saved.save(sim, stepper.step)
-            if is_due(period):
-                if snapshots:
-                    snapshots.append(stepper.step)
-                for each in pictures:
-                    each.draw(sim, stepper.step)
+            if snapshots and is_due(period):
+                snapshots.append(stepper.step)
             if stopping or stepper.finished:
                 break
             stepper.advance([each for each in (period, saving_period) if each])

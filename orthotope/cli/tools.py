@@ -62,9 +62,8 @@ def explain(
     sim = problem.machine.build(**problem.grid, backend=backend, math=math, threads=threads)
     if routine and graph:
         sim.draw(routine, graph.expanduser())
-    print(sim.explain())
-    if routine and profile:
-        print(f"\n{sim.profile(routine)}")
+    timings = [sim.profile(routine)] if routine and profile else []
+    print(sim.explain(), *timings, sep="\n\n")
 
 
 def tune(
