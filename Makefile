@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 .PHONY: demo test lint soak bench bench-gpu sanitize-gpu has-gpu
 
-demo: .venv/.examples
+demo: .venv/.plain
 	$(BIN)/python examples/kelvin_helmholtz.py
 
 test: .venv/.dev
@@ -50,8 +50,8 @@ has-gpu:
 	@nvidia-smi -L 2>/dev/null || \
 		{ echo "This needs an NVIDIA GPU and its driver, and nvidia-smi finds none." >&2; exit 1; }
 
-# Installs the project with the extra of that name.
+# Installs the project with the extra of that name, or plain.
 .venv/.%: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(BIN)/pip install --quiet --editable '.$(filter-out [plain],[$*])'
 	touch $@

@@ -440,6 +440,12 @@ def test_the_manual_runs():
         assert Path(picture).read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_readmes_command_runs():
+    Path("examples").symlink_to(ROOT / "examples")
+    (command,) = re.findall(r"^orthotope (run .*)", (ROOT / "README.md").read_text(), re.M)
+    assert "population = 5" in succeeds(command).stdout  # a glider keeps its five cells
+
+
 def test_the_library_does_not_import_what_only_the_command_needs():
     heavy = {"typer", "rich", "xarray", "matplotlib"}
     code = f"import sys, orthotope.cli; sys.exit(sorted({heavy} & sys.modules.keys()) or 0)"

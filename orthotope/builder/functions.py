@@ -114,6 +114,11 @@ def _unary(name: str, operation: str | None = None) -> Callable[[Any], Any]:
     return function
 
 
+def atan2(y: Any, x: Any) -> Any:
+    """The angle of the point (x, y), in each cell."""
+    return elementwise("atan2", y, x)
+
+
 def _binary(name: str, operation: str | None = None) -> Callable[[Any, Any], Any]:
     def function(x: Any, y: Any) -> Any:
         return elementwise(operation or name, x, y)
@@ -125,7 +130,7 @@ def _binary(name: str, operation: str | None = None) -> Callable[[Any, Any], Any
 
 abs, pow = _unary("abs", "absolute"), _binary("pow", "power")
 minimum, maximum, fmin, fmax = map(_binary, ("minimum", "maximum", "fmin", "fmax"))
-atan2, hypot, fmod = map(_binary, ("atan2", "hypot", "fmod"))
+hypot, fmod = map(_binary, ("hypot", "fmod"))
 copysign, nextafter = map(_binary, ("copysign", "nextafter"))
 fabs, sqrt, cbrt = map(_unary, ("fabs", "sqrt", "cbrt"))
 exp, exp2, expm1 = map(_unary, ("exp", "exp2", "expm1"))
