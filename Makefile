@@ -19,6 +19,7 @@ lint: .venv/.dev
 RANKS := MPIR_CVAR_ENABLE_HEAVY_YIELD=1 $(BIN)/mpiexec -n 8 $(BIN)/python tests/ranks.py random_programs
 
 soak: .venv/.dev
+	SOAK=1 $(MAKE) test
 	$(BIN)/python tests/soak.py
 	$(BIN)/python tests/leaks.py 10000 1000000
 	$(RANKS) numpy 1000 300 1 2 3 4 6 8

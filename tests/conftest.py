@@ -4,6 +4,7 @@ import uuid
 
 import pytest
 import shim
+from effort import SOAK
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -71,5 +72,6 @@ def nvrtc():
 
 @pytest.fixture
 def unoptimised(monkeypatch):
-    """For large programs, where optimising would take most of the suite's time."""
-    monkeypatch.setenv("CXX", os.environ.get("CXX", "g++") + " -O0")
+    """Optimising would take most of the suite's time."""
+    if not SOAK:
+        monkeypatch.setenv("CXX", os.environ.get("CXX", "g++") + " -O0")

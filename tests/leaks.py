@@ -32,12 +32,13 @@ def held():
 
 
 def main(builds, steps):
-    for number in range(56):  # the analysis remembers a few dozen of its last answers
-        sim = build(number)
     m = om.Machine("Small", ndim=1)
     u = m.array("u")
     m.kernel(lambda b: b.store(u, b.load(u) + 1), name="step")
-    small, before = m.build(8, "cyclic", backend="cpp"), held()
+    small = m.build(8, "cyclic", backend="cpp")
+    for number in range(56):  # the analysis remembers a few dozen of its last answers
+        sim = build(number)
+    before = held()
     for number in range(builds):
         sim = build(number)
     for _ in range(steps):

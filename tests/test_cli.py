@@ -1,5 +1,6 @@
 """The `orthotope` command."""
 
+import json
 import os
 import re
 import shlex
@@ -11,6 +12,7 @@ import time
 import tomllib
 from pathlib import Path
 
+import netCDF4
 import numpy as np
 import pytest
 import xarray
@@ -209,6 +211,31 @@ def test_arrays_come_from_npy_and_netcdf():
     assert_array_equal(found["v"], -START)
     assert_array_equal(found["small"], whole)
     assert_array_equal(found["q"], [np.full((4, 6), 2), whole / 4])
+
+
+@pytest.mark.parametrize("form", ["CLASSIC", "64BIT_OFFSET", "64BIT_DATA"])
+def test_masked_cells_and_a_lost_end_are_not_taken_as_numbers(form):
+    for name, mask in (("masked.nc", START > 0.5), ("cut.nc", False)):
+        with netCDF4.Dataset(name, "w", format=f"NETCDF3_{form}") as file:
+            file.history = "é" * 300
+            axes = [file.createDimension(*each) for each in zip("yx", START.shape, strict=True)]
+            file.createVariable("u", "f8", axes)[:] = np.ma.masked_array(START, mask)
+    fails(f"{RUN} --steps 0 --set u=masked.nc", "missing value")
+    assert_array_equal(final(f"{RUN} --steps 0 --set u=cut.nc")["u"], START)
+    os.truncate("cut.nc", os.path.getsize("cut.nc") - 8)
+    fails(f"{RUN} --steps 0 --set u=cut.nc", "cut short")
+
+
+def test_the_options_in_a_checkpoint_keep_their_spelling():
+    rules = "--boundary 'sides(fixed(1.0), mirror(cell, -1)), neumann(0.5)'"
+    succeeds(f"{RUN} {rules} --steps 1 --set u=2 --checkpoint c.nc")
+    assert json.loads(xarray.load_dataset("c.nc").attrs["run_options"]) == {
+        "--boundary": ["Sides(Fixed(1), Mirror(about='cell', sign=-1)), Neumann(0.5)"],
+        "--override": [],
+        "--kernel": ["step"],
+        "--set": ["u=2"],
+        "--setup": [],
+    }
 
 
 def test_a_file_may_hold_the_margins():

@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import orthotope as om
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 RANDOM = np.random.default_rng(0)
 
 

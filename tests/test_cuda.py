@@ -11,6 +11,7 @@ import euler
 import numpy as np
 import pytest
 import shim
+from effort import some
 from numpy.testing import assert_array_equal
 from soak import draw_batch, merged
 
@@ -52,7 +53,8 @@ def test_nvrtc_compiles_the_euler_solver(nvrtc, uncompiled, sides, math, archite
 
 
 @pytest.mark.parametrize(
-    ("seed", "math"), [(0, "strict"), (1, "fast"), (3, "fused"), (6, "strict"), (13, "fast")]
+    ("seed", "math"),
+    some([(0, "strict"), (1, "fast"), (3, "fused"), (6, "strict"), (13, "fast")], 3),
 )
 def test_nvrtc_compiles_random_programs(nvrtc, uncompiled, seed, math):
     program = merged(draw_batch(seed, 4))

@@ -8,6 +8,8 @@ import pytest
 
 import orthotope as om
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def checked(update, data, boundary="cyclic", backend="numpy", **store):
     data = np.asarray(data, float)
@@ -42,6 +44,13 @@ def test_the_first_nan_names_its_step_cell_and_line(backend):
         (lambda u: 1 / u, [1, 0], "cyclic", r"divide\(1.0, 0.0\) gives inf in the cell \(1\)"),
         (lambda u: om.log(u)[-1], [1, 1], om.Fixed(0), r"gives -inf in the cell \(-1\)"),
         (lambda u: om.log(u)[1] + u[-2], [1, 1, 0, 1], "open", r"-inf in the cell \(2\)"),
+        (lambda u: om.at(om.sqrt(u), 1, axis=0), [1, -1, -2], "cyclic", r"cell \(1\)"),
+        (
+            lambda u: om.reduce(u, "sum", axis=0),
+            [[1e308, np.nan], [1e308, 1]],
+            "cyclic",
+            r"\(:, 0\)",
+        ),
         (lambda u: u - u, [1, np.inf], "cyclic", r"subtract\(inf, inf\) gives nan"),
         (lambda u: om.sqrt(u), [np.nan, 1, -1], "cyclic", r"in the cell \(2\)"),
         (lambda u: om.reduce(om.log(u), "sum"), [1, -1], "cyclic", r"log.* in the cell \(1\)"),
@@ -59,6 +68,7 @@ def test_what_a_kernel_makes_is_traced_to_its_source(update, data, boundary, mes
     ("update", "data", "store", "expected"),
     [
         (lambda u: om.where(u > 0, 1 / u, u), [0, 2, np.nan], {}, [0, 0.5, np.nan]),
+        (lambda u: u * (1 / om.where(u > 0, u, 0)), [2, np.nan], {}, [1, np.nan]),
         (lambda u: u[1] + 1, [np.nan, np.inf], {}, [np.inf, np.nan]),
         (lambda u: om.where(u > 0, 1 / u, np.inf), [0, 2], {}, [np.inf, 0.5]),
         (lambda u: om.exp(-1 / u), [0, np.nan], {}, [0, np.nan]),

@@ -29,7 +29,7 @@ def test_examples_are_found_at_their_own_lines():
     [page for page in PAGES if "```python" in page.read_text(encoding="utf-8")],
     ids=lambda page: page.name,
 )
-def test_the_examples_of_a_page_run(page, cuda, tmp_path, monkeypatch):
+def test_the_examples_of_a_page_run(page, cuda, unoptimised, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = page.read_text(encoding="utf-8")
     assert len(examples(text)) == text.count("```python"), "a block has a malformed fence"

@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import orthotope as om
 from orthotope.builder.operations import evaluate
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 RANDOM = np.random.default_rng(0)
 
 

@@ -151,7 +151,7 @@ def refused(path, message, sim=None):
     [
         ({"shape": (4, 6)}, r"shape is \(4, 5\), not \(4, 6\)"),
         ({"reach": 2}, "margins are"),
-        ({"name": "Other"}, 'from the machine "Mixed", not "Other"'),
+        ({"name": "Other"}, "from the machine 'Mixed', not 'Other'"),
         ({"dtype": "float64"}, "'q' is float32 .* not float64"),
         ({"colours": ("g", "r")}, r'\["r", "g"\], not .*\["g", "r"\]'),
         ({"more": ["p"]}, "lacks 'p'"),
@@ -159,6 +159,25 @@ def refused(path, message, sim=None):
 )
 def test_a_file_that_does_not_fit_is_refused(saved, change, message):
     refused(saved, message, started(seed=1, **change))
+
+
+def test_a_profile_along_another_axis_is_refused(tmp_path):
+    sims = []
+    for axis in (0, 1):
+        (m := om.Machine("Profile", 2)).array("p", axes=(axis,))
+        sims.append(m.build((3, 3), "cyclic", backend="numpy"))
+    sims[0].save(tmp_path / "state.nc")
+    refused(tmp_path / "state.nc", r"lies along \['axis0'\], not \['axis1'\]", sims[1])
+
+
+@pytest.mark.parametrize("times", [[0, 0, 0], [0, -1, -2]])
+def test_resuming_drops_nothing_if_the_times_do_not_increase(tmp_path, times):
+    series = started().series(tmp_path / "series.nc", "q")
+    for each in times:
+        series.append(each)
+    with pytest.raises(ValueError, match="do not increase"):
+        started().series(tmp_path / "series.nc", "q", resume=True).append(times[-1])
+    assert xarray.load_dataset(tmp_path / "series.nc")["time"].values.tolist() == times
 
 
 def test_foreign_files_are_refused_by_cause(saved, tmp_path):

@@ -8,6 +8,8 @@ import pytest
 
 import orthotope as om
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 CASES = json.loads((Path(__file__).parent / "golden.json").read_text())
 CALLS = {name: getattr(operator, name) for name in ("add", "sub", "mul", "lt", "le", "eq")}
 CALLS |= {"min": om.minimum, "max": om.maximum, "select": om.where}

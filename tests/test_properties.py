@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from effort import SOAK, some
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from naive import Naive
@@ -26,7 +27,10 @@ PLACED = ["scan", "points", "random"]  # what the rewriting below cannot mirror 
 def examples(count):
     checks = list(HealthCheck)
     return settings(
-        max_examples=count, derandomize=True, deadline=None, suppress_health_check=checks
+        max_examples=count if SOAK else count // 3,
+        derandomize=True,
+        deadline=None,
+        suppress_health_check=checks,
     )
 
 
@@ -410,7 +414,7 @@ def test_a_run_of_n_steps_equals_n_calls(program):
     assert_equals_its_calls(program, "numpy")
 
 
-def test_a_sequence_equals_its_calls(backend):
+def test_a_sequence_equals_its_calls(backend, unoptimised):
     programs = (seeded(seed, 2000) for seed in range(1000))
     with_sequences = (each for each in programs if len(each.kernels) > 1)
     for _ in range({"numpy": 30, "cpp": 3, "cuda": 1}[backend]):
@@ -436,7 +440,7 @@ def test_the_reference_agrees_with_the_naive_interpreter(program):
     assert_naive_agrees(program)
 
 
-@pytest.mark.parametrize("first", [0, 200])
+@pytest.mark.parametrize("first", some([0, 200], 1))
 def test_the_reference_agrees_with_the_naive_interpreter_on_larger_programs(first):
     for seed in range(first, first + 200):
         assert_naive_agrees(seeded(seed, 40, NOT_NAIVE))

@@ -9,6 +9,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from effort import SOAK, some
 from soak import check_batch
 
 import orthotope as om
@@ -100,9 +101,9 @@ def test_the_default_schedule_of_a_grid_beyond_the_caches(tiny_caches, shape, in
     assert "store past the caches" in sim.explain()
 
 
-@pytest.mark.parametrize("seed", [100, 102, 105, 111])
+@pytest.mark.parametrize("seed", some([100, 102, 105, 111], 2))
 def test_random_programs_with_tiny_caches(tiny_caches, seed):
-    check_batch(seed, 12, "cpp")
+    check_batch(seed, 12 if SOAK else 8, "cpp")
 
 
 @pytest.mark.parametrize("steps_per_pass", [2, 5, 16])

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import soak
+from effort import some
 from hypothesis import HealthCheck, find, given, settings
 from hypothesis import strategies as st
 
@@ -324,7 +325,7 @@ def has(program, instruction):
     return any(isinstance(e, instruction) for k in program.kernels for e in k.expressions)
 
 
-@pytest.mark.parametrize("instruction", [syntax.Shift, syntax.Fill, syntax.Reduce])
+@pytest.mark.parametrize("instruction", some([syntax.Shift, syntax.Fill, syntax.Reduce], 1))
 def test_programs_shrink_to_a_few_instructions(instruction):
     slow = ["table", "points", "random", "loop", "bind", "scan", "at"]
     programs = testing.programs(2, dtypes=["int32"], kinds=["filled"], without=slow)

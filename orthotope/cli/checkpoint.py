@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..builder.errors import BadFileError, FileInTheWayError, WrongValueError
@@ -19,9 +21,9 @@ class Checkpoint:
     def __init__(self, path: Path, problem: Problem, start: Start, routine: Routine) -> None:
         self.path = path
         self._options = {
-            "--boundary": [", ".join(map(str, problem.boundary))],
+            "--boundary": [_spelled(problem.boundary)],
             "--override": sorted(
-                f"{key}={', '.join(map(str, rules))}" for key, rules in problem.overrides.items()
+                f"{key}={_spelled(rules)}" for key, rules in problem.overrides.items()
             ),
             "--kernel": [routine.name],
             "--set": sorted(f"{part}={text}" for part, text in start.values),
@@ -45,7 +47,9 @@ class Checkpoint:
             )
         earlier = json.loads(notes["run_options"])
         for option, ours in self._options.items():
-            if ours != earlier[option] and (ours or option not in _ONLY_AT_THE_START):
+            if ours != earlier.setdefault(option, []) and (
+                ours or option not in _ONLY_AT_THE_START
+            ):
                 was, now = ("; ".join(each) or "none" for each in (earlier[option], ours))
                 raise WrongValueError(
                     f"{self.path} is from a run whose {option} was {was}, not {now}.",
@@ -57,3 +61,8 @@ class Checkpoint:
     def save(self, sim: Simulation, step: int) -> None:
         notes = {"run_step": step, "run_options": json.dumps(self._options)}
         writing.save(sim._state, self.path, notes)
+
+
+def _spelled(rules: Iterable[object]) -> str:
+    """Checkpoints hold this text, so it must never change. 1.0 is the same as 1."""
+    return re.sub(r"(?<=\d)\.0\)", ")", ", ".join(map(str, rules)))

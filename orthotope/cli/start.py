@@ -82,6 +82,8 @@ def _number(part: Part, text: str) -> bool | int | float | None:
     except ValueError:
         return None
     if kind == "f":
+        if np.isfinite(number) and abs(number) > float(np.finfo(part.static.dtype).max):
+            raise _unfit(part, text)
         return number
     if kind == "b" or (size := spelling.whole(text.lstrip("+-").removesuffix(".0"))) is None:
         raise _unfit(part, text)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -72,6 +73,14 @@ class Tracer(Interpreter):
                 reduce(np.maximum, map(_severity, operands)),
                 reduce(np.maximum, marks),
             )
+            for operand, mark in zip(operands, marks, strict=True):  # a mask makes it NaN anyway
+                is_masked = np.isnan(operand) & (mark == 0) & np.isnan(result)
+                inherited = np.where(is_masked, 0, inherited)
+        elif isinstance(node.op, ops.Reduce | ops.Scan | ops.Solve):
+            given, inherited = (
+                reduce(np.maximum, (self._worst(node, arg, of(arg)) for arg in node.args))
+                for of in (lambda arg: _severity(values[arg]), self._marks.__getitem__)
+            )
         else:  # any cell of its operands may be the cause
             given = max(_severity(values[arg]).max() for arg in node.args)
             inherited = max(self._marks[arg].max() for arg in node.args)
@@ -81,6 +90,19 @@ class Tracer(Interpreter):
             self._made.append((self._next, node, result, operands))
             self._next += result.size
         return np.where(is_new, own, inherited)
+
+    def _worst(self, node: Node, arg: Node, numbers: Array) -> Array:
+        """The greatest among the cells of an operand that each cell of a result is made from."""
+        op, ndim = node.op, self.grid.ndim
+        assert isinstance(op, ops.Reduce | ops.Scan | ops.Solve)
+        along = op.along(ndim) if isinstance(op, ops.Reduce) else {op.axis}
+        reach = tuple((0, 0) if a in along else self.needed[node][a] for a in range(ndim))
+        numbers = self._crop(arg, numbers, reach)
+        if isinstance(op, ops.Reduce):
+            numbers = numbers.astype(np.float64)
+            worst = self._reduce(replace(op, combine="maximum"), arg, numbers)
+            return np.maximum(worst, 0).astype(np.int64)
+        return np.asarray(numbers.max(axis=(0, op.axis + 1), keepdims=True))
 
     def _fault(self, mark: int, static: Static) -> Fault:
         first, node, result, operands = self._made[bisect_right(self._made, mark, key=_first) - 1]

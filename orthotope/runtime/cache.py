@@ -41,7 +41,9 @@ def directory() -> Path:
     What is there gets run, so in a folder that others may write to, the user has one of their own.
     """
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    named = Path(os.environ.get("ORTHOTOPE_CACHE") or os.path.join(home, "orthotope")).absolute()
+    named = Path(
+        os.path.expanduser(os.environ.get("ORTHOTOPE_CACHE") or f"{home}/orthotope")
+    ).absolute()
     with suppress(OSError):
         for folder, status in ((named, os.stat), (named / f"user-{os.geteuid()}", os.lstat)):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -30,7 +30,8 @@ from .engine import Delivery, Engine, exchange
 from .folding import as_memory, shown
 from .interrupts import interrupts_deferred
 
-_BATCH_WORK = 10**9  # operations that take a few hundredths of a second
+# Operations in a first batch, and in a call that is cut up. Slow numbers can cost 100 times more.
+_BATCH_WORK, _LONG_WORK = 10**8, 10**9
 _SOFT_PAUSE = 1
 _PAUSED_RUNTIMES: set[int | None] = set()
 _Lap = ctypes.CFUNCTYPE(None)
@@ -83,7 +84,7 @@ class Native(Engine):
         }
         self._expect = _typed(library.om_expect, None, ctypes.c_void_p, ctypes.c_void_p)
         self._set_lap = _typed(library.om_set_lap, None, ctypes.c_void_p, ctypes.c_void_p)
-        self.long = long_routines(plan, 5 * _BATCH_WORK)
+        self.long = long_routines(plan, _LONG_WORK)
         self._lent: dict[Buffer, int] = {}  # the addresses of the caller's arrays
         self._running = threading.Lock()
 

@@ -17,7 +17,7 @@ def run_in_batches(
     engine: Engine, routine: Routine, steps: int | None, flag: Static | None, bar: Any = None
 ) -> int:
     limit = sys.maxsize if steps is None else steps
-    done, batch = 0, engine.batch(routine)
+    done, batch = 0, (least := engine.batch(routine))
     while done < limit:
         start = time.perf_counter()
         if routine in engine.long:
@@ -30,7 +30,10 @@ def run_in_batches(
             bar.update(calls)
         if flag is not None and engine.storage(flag):
             break
-        if routine not in engine.long and time.perf_counter() - start < _BATCH_SECONDS / 2:
+        seconds = time.perf_counter() - start
+        if seconds > 2 * _BATCH_SECONDS:
+            batch = max(batch // 2, least)
+        elif seconds < _BATCH_SECONDS / 2 and calls == batch:
             batch *= 2
     return done
 

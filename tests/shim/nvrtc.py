@@ -7,11 +7,19 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from effort import SOAK
+
 HEADER = Path(__file__).with_name("device.hpp")
 TRAILER = b"end of the shim's cubin"
 
 _FLAGS = [
-    *("-std=c++17", "-O1", "-ffp-contract=off", "-nostdinc", "-Werror=return-type"),
+    *(
+        "-std=c++17",
+        "-O1" if SOAK else "-O0",
+        "-ffp-contract=off",
+        "-nostdinc",
+        "-Werror=return-type",
+    ),
     *("-shared", "-fPIC", "-fvisibility=hidden", "-fno-gnu-unique", "-D__CUDACC__"),
     *("-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"),  # as a device traps
 ]

@@ -259,7 +259,7 @@ class Pipeline {
       if (waits) {
         const Range clear = delivery.present[a].grown(radius, -radius);
         axis.inner = {-(-clear.lo & -axis.align), clear.hi & -axis.align};
-        const bool breaks_rows = a + 1 == D && axis.tile >= all.hi;  // which costs more than waiting
+        const bool breaks_rows = a + 1 == D && axis.tile >= all.hi;  // worse than waiting
         if (breaks_rows || axis.inner.size() <= 2 * depth * axis.skew) return false;
         const Range needed = delivery.present[a].grown((1 - depth) * radius, (depth - 1) * radius);
         const bool wraps = State::cyclic[a] && !all.contains(needed);

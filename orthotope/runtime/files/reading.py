@@ -89,6 +89,10 @@ def check(file: Any, schema: Schema, path: Path) -> dict[str, Any]:
             held = _summary(theirs.dtype, theirs.shape[is_series:], theirs.attrs)
             if held != (wanted := _summary(each.dtype, each.shape, each.attributes)):
                 raise _mismatch(path, f"its {name!r} is {held}, not {wanted}")
+            along = (theirs.dimensions[is_series:], each.dimensions)
+            held, wanted = (str([x for x in names if x in schema.coordinates]) for names in along)
+            if held != wanted:
+                raise _mismatch(path, f"its {name!r} lies along {held}, not {wanted}")
     return found
 
 
@@ -107,7 +111,9 @@ def _check_origin(theirs: dict[str, Any], ours: dict[str, Any], path: Path) -> N
             path, f"it is {_KINDS.get(kind, 'a snapshot')}, not {_KINDS[ours['orthotope_kind']]}"
         )
     if theirs["machine"] != ours["machine"]:
-        raise _mismatch(path, f"it is from the machine {theirs['machine']}, not {ours['machine']}")
+        raise _mismatch(
+            path, f"it is from the machine {theirs['machine']!r}, not {ours['machine']!r}"
+        )
     for name, verb in (("shape", "is"), ("margins", "are")):
         held, wanted = (tuple(np.ravel(each[name]).tolist()) for each in (theirs, ours))
         if held != wanted:

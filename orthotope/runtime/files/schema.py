@@ -87,7 +87,7 @@ class Schema:
         self.attributes: dict[str, Any] = {
             "orthotope_format": FORMAT,
             "orthotope_kind": kind,
-            "machine": json.dumps(program.owner.name),
+            "machine": json.dumps(program.owner.name)[1:-1],
             "shape": np.array(grid.shape, np.int64),
             "margins": np.array(grid.margins, np.int64).ravel(),
         }

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ...builder.errors import WrongTypeError
+from ...builder.errors import BadFileError, WrongTypeError
 from ...builder.statics import Static
 from ..interrupts import interrupts_deferred
 from ..state import State
@@ -62,6 +62,12 @@ class Series:
             number = len(times)
             if not self._started and time is not None:  # what a lost run wrote gives way
                 number = int(np.argmax([*(times >= time), True]))
+                if not (np.diff(times[number:]) > 0).all():
+                    raise BadFileError(
+                        f"the times in {self._path} do not increase, so {time} does not tell "
+                        "which snapshots to keep. Nothing was changed.",
+                        "go on in a series with another name.",
+                    )
             writer.file.resize_dimension(TIME, number + 1)
             writer.file[TIME][number] = number if time is None else time
             writer.record = (number,)

@@ -25,7 +25,7 @@ class File(NamedTuple):
 
 def location() -> str:
     home = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
-    folder = os.environ.get("ORTHOTOPE_KNOWLEDGE") or os.path.join(home, "orthotope")
+    folder = os.path.expanduser(os.environ.get("ORTHOTOPE_KNOWLEDGE") or f"{home}/orthotope")
     return os.path.abspath(os.path.expanduser(folder))
 
 
