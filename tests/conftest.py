@@ -1,10 +1,17 @@
 import functools
+import gc
 import os
+import signal
+import subprocess
+import threading
 import uuid
 
 import pytest
 import shim
 from effort import SOAK
+
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # other tests need the cores
+gc.set_threshold(50_000)  # graphs are many small objects
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -71,7 +78,31 @@ def nvrtc():
 
 
 @pytest.fixture
+def ctrl_c():
+    """Sends SIGINT after some seconds. A runner may have left it ignored."""
+    handler, timers = signal.signal(signal.SIGINT, signal.default_int_handler), []
+
+    def after(seconds):
+        timers.append(threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT)))
+        timers[-1].start()
+
+    yield after
+    for timer in timers:
+        timer.cancel()
+    signal.signal(signal.SIGINT, handler)
+
+
+@functools.cache
+def quickest_compiler():
+    """Clang, if it has OpenMP. Even at -O0, forced inlining would take a quarter of the time."""
+    probe = "echo 'int main() {}' | clang++ -fopenmp -include omp.h -x c++ - -o /dev/null"
+    has_clang = not subprocess.run(probe, shell=True, capture_output=True).returncode
+    compiler = os.environ.get("CXX") or ("clang++" if has_clang else "g++")
+    return f"{compiler} -O0 -Dalways_inline=unused"
+
+
+@pytest.fixture
 def unoptimised(monkeypatch):
     """Optimising would take most of the suite's time."""
     if not SOAK:
-        monkeypatch.setenv("CXX", os.environ.get("CXX", "g++") + " -O0")
+        monkeypatch.setenv("CXX", quickest_compiler())

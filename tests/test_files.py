@@ -2,7 +2,6 @@
 
 import os
 import signal
-import threading
 import time
 import tracemalloc
 from pathlib import Path
@@ -287,12 +286,12 @@ write()
         assert os.listdir(tmp_path) == ["state.nc"]
 
 
-def test_ctrl_c_at_any_moment_leaves_a_series_whole(tmp_path, small_blocks):
+def test_ctrl_c_at_any_moment_leaves_a_series_whole(tmp_path, small_blocks, ctrl_c):
     sim = started()
     (series := sim.series(tmp_path / "series.nc", "q")).append(0)
     for delay in np.linspace(0.001, 0.06, 12):
         with pytest.raises(KeyboardInterrupt):
-            threading.Timer(delay, os.kill, [os.getpid(), signal.SIGINT]).start()
+            ctrl_c(delay)
             for _ in range(1000):
                 series.append(time.time())
         with netCDF4.Dataset(tmp_path / "series.nc") as file:

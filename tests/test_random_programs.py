@@ -12,7 +12,7 @@ BATCH = 20
 
 @pytest.mark.parametrize("seed", range(len(GRIDS)), ids=lambda seed: f"{seed}-{GRIDS[seed]}")
 def test_cpp_agrees_with_the_reference(seed, request):
-    if seed % 8:  # `make soak` optimises them all
+    if seed % 9:  # `make soak` optimises them all
         request.getfixturevalue("unoptimised")
     check_batch(seed, BATCH, "cpp")
 

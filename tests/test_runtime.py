@@ -5,11 +5,9 @@ import os
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import tracemalloc
 from pathlib import Path
 
@@ -397,17 +395,11 @@ def test_a_progress_bar_counts_the_calls(sim, capsys):
 
 
 @pytest.mark.parametrize("how", [{"steps": 2**62}, {"until": "done"}], ids=["steps", "until"])
-def test_ctrl_c_leaves_a_whole_state_that_can_run_on(sim, how):
+def test_ctrl_c_leaves_a_whole_state_that_can_run_on(sim, how, ctrl_c):
     sim.run("step")
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a runner may ignore it
-    timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            timer.start()
-            sim.run("step", **how)
-    finally:
-        timer.cancel()
-        signal.signal(signal.SIGINT, handler)
+    with pytest.raises(KeyboardInterrupt):
+        ctrl_c(0.2)
+        sim.run("step", **how)
     calls = int(sim["count"])
     assert_after(sim, calls)
     sim["goal"] = calls + 3

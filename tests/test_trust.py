@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -81,7 +80,7 @@ def test_a_kill_while_compiling_spoils_nothing(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["forever", "nested"])
-def test_ctrl_c_stops_an_endless_loop_between_calls(backend, name):
+def test_ctrl_c_stops_an_endless_loop_between_calls(backend, name, ctrl_c):
     m = om.Machine("Endless", 1)
     u, count, never = m.array("u", "int64"), m.scalar("count", "int64"), m.scalar("never", "bool")
 
@@ -93,13 +92,9 @@ def test_ctrl_c_stops_an_endless_loop_between_calls(backend, name):
     m.loop("forever", step, 2**62, until=never)
     m.loop("nested", m.sequence("inner", step, m.loop("long", step, 2**40)), 2**20)
     sim = m.build(5, "cyclic", backend=backend)
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-            sim.run(name)
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with pytest.raises(KeyboardInterrupt):
+        ctrl_c(0.2)
+        sim.run(name)
     assert np.all(sim["u"] == sim["count"])
 
 

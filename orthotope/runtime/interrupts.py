@@ -22,3 +22,8 @@ def interrupts_deferred() -> Iterator[list[float]]:
         signal.signal(signal.SIGINT, previous)
     if heard:
         signal.raise_signal(signal.SIGINT)
+
+
+def interrupts_raise() -> bool:
+    """False if the program has a handler of its own, which must decide what Ctrl-C means."""
+    return signal.getsignal(signal.SIGINT) is signal.default_int_handler

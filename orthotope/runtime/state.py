@@ -21,6 +21,8 @@ Block: TypeAlias = tuple[slice, ...]  # along each dimension of a static's alloc
 class State:
     """In one process, which is its own leader. Ranks all make the same calls, and one leads."""
 
+    is_alone = True
+
     def __init__(self, program: Program, grid: Grid, engine: Engine, bindings: Bindings) -> None:
         self.program, self.grid, self._engine, self._bindings = program, grid, engine, bindings
 

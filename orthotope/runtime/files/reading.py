@@ -153,7 +153,8 @@ def _read(stored: Any, variable: Variable, place: Block, path: Path) -> Any:
 @contextmanager
 def _damage(path: Path, is_cut: bool = False) -> Iterator[None]:
     try:
-        yield
+        with interrupts_deferred():
+            yield
     except (OrthotopeError, MemoryError):
         raise
     except Exception as error:  # HDF5 has no one class for what it cannot make sense of

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...builder.errors import BadFileError, WrongTypeError
 from ...builder.statics import Static
-from ..interrupts import interrupts_deferred
+from ..interrupts import interrupts_deferred, interrupts_raise
 from ..state import State
 from . import drafts, reading
 from .schema import CHECKSUM, TIME, Schema, Variable, checksum
@@ -94,19 +94,21 @@ class _Writer:
 def _write(state: State, schema: Schema, opening: Opening) -> None:
     def put(variable: Variable, place: tuple[slice, ...], data: Any) -> None:
         # A failure closes the file within the leader's turn, so that all ranks hear of it.
-        with stack.pop_all() as closing, interrupts_deferred():
-            assert writer
-            writer.put(variable, place, data)
+        with stack.pop_all() as closing:
+            writers[0].put(variable, place, data)
             stack.push(closing.pop_all())
 
-    with ExitStack() as stack:
-        with interrupts_deferred():  # HDF5 calls back into Python
-            writer = state.lead(lambda: stack.enter_context(opening()))
+    # HDF5 calls back into Python, where Ctrl-C would be lost.
+    may_stop, writers = interrupts_raise() and state.is_alone, list[_Writer]()
+    with interrupts_deferred() as heard, ExitStack() as stack:
+        stack.callback(writers.clear)
+        state.lead(lambda: writers.append(stack.enter_context(opening())))
         for variable in schema.variables:
             for place, block in variable.blocks():
+                if heard and may_stop:
+                    raise KeyboardInterrupt
                 state.lead(partial(put, variable, place, state.gather(variable.static, block)))
-        with interrupts_deferred():
-            state.lead(stack.close)
+        state.lead(stack.close)
 
 
 @contextmanager

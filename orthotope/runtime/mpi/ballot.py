@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from ..interrupts import interrupts_deferred
+from ..interrupts import interrupts_deferred, interrupts_raise
 
 _HEARD, _OVERDUE = 1, 2
 _GRACE = 0.3  # seconds, for a loop to end by itself
@@ -43,7 +42,7 @@ class Ballot:
 @contextmanager
 def balloting(comm: Any) -> Iterator[Ballot]:
     """A handler of the user's own gets its signal when the run has ended."""
-    is_usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    is_usual = interrupts_raise()
     with interrupts_deferred() as heard:
         yield (ballot := Ballot(comm, heard if is_usual else []))
         ballot.close()

@@ -20,6 +20,8 @@ from .team import Team, as_bytes
 
 
 class SharedState(State):
+    is_alone = False
+
     def __init__(
         self, program: Program, engine: Engine, bindings: Bindings, team: Team, window: Window
     ) -> None:

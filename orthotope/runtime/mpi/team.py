@@ -87,9 +87,10 @@ def _note(call: str) -> bytes:
 
 
 def _done_within(seconds: float, requests: list[Any]) -> bool:
-    deadline = time.monotonic() + seconds
-    while not (done := MPI.Request.Testall(requests)) and time.monotonic() < deadline:
-        pass
+    start = time.monotonic()
+    while not (done := MPI.Request.Testall(requests)) and time.monotonic() < start + seconds:
+        if time.monotonic() > start + 0.002:  # the others may need this core
+            time.sleep(0.0002)
     return bool(done)
 
 
