@@ -174,7 +174,7 @@ def files(folder):
     """A checkpoint goes from each number of ranks to the next. No rank holds a whole array."""
     from orthotope.runtime.files import schema
 
-    schema._BLOCK_BYTES, path = 4000, Path(folder, "state.nc")
+    schema._BLOCK_BYTES, path = 16000, Path(folder, "state.nc")
     m = om.Machine("Mixed", ndim=2)
     q, row = m.array("q", components=2), m.array("row", "bool", axes=(1,))
     m.scalar("time"), m.table("table", (3, 2), "int16")

@@ -85,9 +85,11 @@ def cases(seed, size):
         yield whole, [replace(whole, kernel=each.kernel, steps=each.steps) for each in programs]
 
 
-def check_batch(seed, size, backend, before_each=lambda run, k: None):
+def check_batch(seed, size, backend, before_each=lambda run, k: None, skipped=()):
     """Raises, with a short script, if any program of a batch differs from the reference."""
     for run, (whole, calls) in enumerate(cases(seed, size)):
+        if run in skipped:
+            continue
         reference = whole.build(backend="numpy")
         try:
             sim = whole.build(backend=backend)

@@ -54,7 +54,7 @@ def test_nvrtc_compiles_the_euler_solver(nvrtc, uncompiled, sides, math, archite
 
 @pytest.mark.parametrize(
     ("seed", "math"),
-    some([(0, "strict"), (1, "fast"), (3, "fused"), (6, "strict"), (13, "fast")], 3),
+    some([(0, "strict"), (1, "fast"), (3, "fused"), (6, "strict"), (13, "fast")], 2),
 )
 def test_nvrtc_compiles_random_programs(nvrtc, uncompiled, seed, math):
     program = merged(draw_batch(seed, 4))

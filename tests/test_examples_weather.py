@@ -156,7 +156,7 @@ def test_the_core_agrees_with_numpy_and_conserves_its_tracers(backend, unoptimis
     assert_allclose(sim["tracers"].sum(axis=(1, 2, 3)), tracers.sum(axis=(1, 2, 3)), rtol=1e-14)
 
 
-def test_the_bubble_rises():
+def test_the_bubble_rises(unoptimised):
     sim = core.start((16, 16, 16), "cpp")
 
     def depth():

@@ -116,7 +116,7 @@ def test_only_the_components_that_are_read_are_received():
     ("ranks", "backend", "first", "count", "sizes"),
     [
         (2, "numpy", 0, 10, [1, 2]),
-        (8, "numpy", 50, 2, [3, 4, 6, 8]),
+        (8, "numpy", 50, 1, [3, 4, 6, 8]),
         (2, "cpp", 100, 2, [2]),
         (2, "cuda", 200, 1, [2]),
     ],

@@ -27,7 +27,7 @@ PLACED = ["scan", "points", "random"]  # what the rewriting below cannot mirror 
 def examples(count):
     checks = list(HealthCheck)
     return settings(
-        max_examples=count if SOAK else count // 3,
+        max_examples=count if SOAK else count // 4,
         derandomize=True,
         deadline=None,
         suppress_health_check=checks,

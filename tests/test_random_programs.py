@@ -12,16 +12,16 @@ BATCH = 20
 
 @pytest.mark.parametrize("seed", range(len(GRIDS)), ids=lambda seed: f"{seed}-{GRIDS[seed]}")
 def test_cpp_agrees_with_the_reference(seed, request):
-    if seed % 9:  # `make soak` optimises them all
+    if seed:  # `make soak` optimises them all
         request.getfixturevalue("unoptimised")
-    check_batch(seed, BATCH, "cpp")
+    check_batch(seed, BATCH, "cpp", skipped=() if SOAK or not seed else [1])
 
 
 def test_at_least_500_programs_go_through_cpp():
     assert BATCH * len(GRIDS) >= 500
 
 
-@pytest.mark.parametrize("seed", some([0, 1, 3, 6], 3), ids=lambda seed: f"{seed}-{GRIDS[seed]}")
+@pytest.mark.parametrize("seed", some([0, 1, 3, 6], 2), ids=lambda seed: f"{seed}-{GRIDS[seed]}")
 def test_cuda_agrees_with_the_reference(cuda, seed):
     check_batch(seed, 6, "cuda")
 

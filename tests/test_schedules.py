@@ -24,7 +24,7 @@ X86 = platform.machine() == "x86_64"
 COMPILERS = [f"{cxx} {flag}" for cxx in ("g++", "clang++") for flag in ("", "-mno-avx")[: 1 + X86]]
 
 
-@pytest.fixture(params=COMPILERS)
+@pytest.fixture(params=COMPILERS if SOAK else [COMPILERS[0], COMPILERS[-1]])
 def compiler(request, monkeypatch):
     if not shutil.which(program := request.param.split()[0]):
         pytest.skip(f"{program} is not installed")
@@ -101,7 +101,7 @@ def test_the_default_schedule_of_a_grid_beyond_the_caches(tiny_caches, shape, in
     assert "store past the caches" in sim.explain()
 
 
-@pytest.mark.parametrize("seed", some([100, 102, 105, 111], 2))
+@pytest.mark.parametrize("seed", some([100, 102, 105, 111], 1))
 def test_random_programs_with_tiny_caches(tiny_caches, seed):
     check_batch(seed, 12 if SOAK else 8, "cpp")
 

@@ -374,7 +374,7 @@ def spoil_every_shift(spoil):
     spoil(compiled, fault)
 
 
-def test_a_failing_program_comes_with_a_script_that_fails_too(spoil):
+def test_a_failing_program_comes_with_a_script_that_fails_too(unoptimised, spoil):
     spoil_every_shift(spoil)
 
     @SEEDED
