@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
@@ -20,7 +19,7 @@ from .schedule import Schedules
 from .stages import Stage
 from .terms import Buffer, Output
 
-_REDUCTIONS = {"add": "sum", "minimum": "min", "maximum": "max"}
+REDUCTIONS = {"add": "sum", "minimum": "min", "maximum": "max"}
 
 
 def summary(stage: Stage) -> str:
@@ -31,7 +30,7 @@ def summary(stage: Stage) -> str:
 
 def _result(output: Output) -> str:
     name = repr(output.buffer.name)
-    return f"the {_REDUCTIONS[output.combine]} {name}" if output.combine else name
+    return f"the {REDUCTIONS[output.combine]} {name}" if output.combine else name
 
 
 def explain_cpu(plan: Plan, schedule_of: Callable[[Routine], str], scratch: int) -> str:
@@ -84,7 +83,7 @@ def _buffers(plan: Plan) -> Iterator[str]:
     grid, statics = plan.grid.as_written, {each.name: each for each in plan.program.statics}
     used, extents = uses(plan.program, grid), plan.grid.extents
     line, unit = (SECTOR, "transactions") if isinstance(plan, GpuPlan) else (LINE, "cache lines")
-    sizes = {b: math.prod(b.shape(extents)) * b.form.dtype.itemsize for b in plan.buffers}
+    sizes = plan.sizes
     yield f"buffers: {in_bytes(sum(sizes.values()))}"
     for buffer, size in sizes.items():
         static = statics[buffer.name] if buffer.role == "state" else None

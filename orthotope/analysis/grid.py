@@ -114,6 +114,11 @@ class Grid:
     def interior(self, axis: int) -> Span:
         return Span.inset(*self.margins[axis])
 
+    def interior_index(self, axes: Sequence[int]) -> tuple[Any, ...]:
+        """Picks the interior from an allocation whose last dimensions are these axes."""
+        spans = (self.interior(axis).at(self.extents[axis]) for axis in axes)
+        return (..., *(slice(span.start, span.stop) for span in spans))
+
     def rules_of(self, static: Static, part: int | None) -> Boundary:
         return self.overrides.get((static, part), self.boundary)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -62,6 +63,12 @@ class Plan:
         named = {name for pair in self.may_alias for name in pair}
         forms = {each.form for each in self.buffers if each.role == "state" and each.name in named}
         return {each for each in self.buffers if each.form in forms}
+
+    @property
+    def sizes(self) -> dict[Buffer, int]:
+        """The bytes of each buffer."""
+        extents = self.grid.extents
+        return {b: math.prod(b.shape(extents)) * b.form.dtype.itemsize for b in self.buffers}
 
     def stages_of(self, routine: Routine) -> list[tuple[KernelPlan, Stage]]:
         """The stages that one call runs, in order."""

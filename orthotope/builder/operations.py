@@ -14,6 +14,16 @@ from .dtypes import DType, Number, kind
 
 Array: TypeAlias = NDArray[Any]
 
+# Python and C spell them alike.
+COMPARISON_SIGNS = {
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "equal": "==",
+    "not_equal": "!=",
+}
+
 
 @dataclass(frozen=True)
 class Operation:
@@ -70,7 +80,6 @@ def _philox(low: Array, high: Array, key: Array) -> Any:
     return a | b << 32
 
 
-_COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _TRANSCENDENTAL = {
     **{name: name for name in ("cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p")},
     **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "hypot")},
@@ -100,7 +109,7 @@ OPERATIONS: dict[str, Operation] = {
     "philox": Operation(_philox, "bits", 80),
     "left_shift": Operation(np.left_shift, "shifts", 2),
     "right_shift": Operation(np.right_shift, "shifts", 2),
-    **{name: Operation(getattr(np, name), "any", gives_bool=True) for name in _COMPARISONS},
+    **{name: Operation(getattr(np, name), "any", gives_bool=True) for name in COMPARISON_SIGNS},
     **{
         name: Operation(getattr(np, name), "float", gives_bool=True)
         for name in ("isnan", "isinf", "isfinite", "signbit")
@@ -119,7 +128,7 @@ OPERATIONS: dict[str, Operation] = {
     "lgamma": Operation(_from_math(math.lgamma, lambda _: math.inf), "float", 200),
 }
 
-COMPARISONS = frozenset(_COMPARISONS)
+COMPARISONS = frozenset(COMPARISON_SIGNS)
 UFUNC_NAMES = {ufunc: name for name, ufunc in _TRANSCENDENTAL.items()}
 
 

@@ -5,17 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..builder.dtypes import DType, kind
+from ..builder.operations import COMPARISON_SIGNS
 from . import loops as ir
 from .printer import c_type
 
-_COMPARISONS = {
-    "less": "<",
-    "less_equal": "<=",
-    "greater": ">",
-    "greater_equal": ">=",
-    "equal": "==",
-    "not_equal": "!=",
-}
 _FLOAT = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 _BOOL = {
     **dict.fromkeys(("add", "bitwise_or", "maximum", "fmax"), "|"),
@@ -36,7 +29,7 @@ def operation(name: str, dtype: DType, args: Sequence[ir.Expr]) -> ir.Expr:
     """`name` applied to operands of `dtype`."""
     if kind(dtype) == 2 and name in ("add", "subtract"):
         args = [_hidden_if_zero(arg) for arg in args]
-    if operator := _COMPARISONS.get(name) or [_BOOL, {}, _FLOAT][kind(dtype)].get(name):
+    if operator := COMPARISON_SIGNS.get(name) or [_BOOL, {}, _FLOAT][kind(dtype)].get(name):
         return ir.Infix(operator, *args)
     if kind(dtype) == 0 and name in ("invert", "absolute"):
         return ir.Prefix("!", args[0]) if name == "invert" else args[0]

@@ -185,6 +185,5 @@ def _start(program: Program, grid: Grid, options: Options) -> tuple[Grid, Engine
     if isinstance(plan, GpuPlan):
         return grid, Cuda(plan)
     assert compiler
-    sizes = (math.prod(b.shape(plan.grid.extents)) * b.form.dtype.itemsize for b in plan.buffers)
-    _check_room(grid, sum(sizes))
+    _check_room(grid, sum(plan.sizes.values()))
     return grid, Native(plan, compiler)

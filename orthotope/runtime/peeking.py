@@ -43,9 +43,7 @@ def peek(
     state = {static: np.asarray(read(static)) for static in program.statics}
     state |= {x.static: np.zeros(grid.allocation(x.static), x.static.dtype) for x in stores}
     state = Interpreter(graph, grid).call(state)
-    interior = (grid.interior(axis).at(grid.extents[axis]) for axis in axes)
-    cells: Any = (..., *(slice(span.start, span.stop) for span in interior))
-    parts = [state[store.static][cells] for store in stores]
+    parts = [state[store.static][grid.interior_index(axes)] for store in stores]
     is_whole = components is None or nodes[0].width
     return parts[0][()] if is_whole else np.stack(np.broadcast_arrays(*parts))
 

@@ -222,11 +222,10 @@ class Simulation:
         return f"<simulation of {self._program.owner.name!r} on {size} cells, {self.backend}>"
 
     def _cells(self, static: Static, margins: bool) -> Any:
-        storage, grid = self._bindings.storage(static), self._grid
+        storage = self._bindings.storage(static)
         if margins or not static.axes:
             return storage
-        spans = (grid.interior(axis).at(grid.extents[axis]) for axis in static.axes)
-        return storage[(..., *(slice(span.start, span.stop) for span in spans))]
+        return storage[self._grid.interior_index(static.axes)]
 
     def _shape_of(self, static: Static, margins: bool) -> tuple[int, ...]:
         whole = self._grid.allocation(static)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from ..builder.dtypes import Number
+from ..builder.operations import COMPARISON_SIGNS
 
 OPERATORS = {
     "add": "+",
@@ -25,12 +26,7 @@ OPERATORS = {
     "bitwise_xor": "^",
     "left_shift": "<<",
     "right_shift": ">>",
-    "less": "<",
-    "less_equal": "<=",
-    "greater": ">",
-    "greater_equal": ">=",
-    "equal": "==",
-    "not_equal": "!=",
+    **COMPARISON_SIGNS,
     "negative": "-",
     "invert": "~",
 }

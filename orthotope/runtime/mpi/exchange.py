@@ -54,9 +54,7 @@ class Exchange:
 
     def _contents(self, parcel: _Parcel, pieces: list[Piece]) -> list[tuple[Any, Any]]:
         """Each piece in the storage, and in the parcel. Wide types go first, so all are aligned."""
-        if parcel.outgrown(size := sum(piece.nbytes for piece in pieces)):
-            self._engine.wait()
-        memory, start, found = parcel.resized(size), 0, []
+        memory, start, found = parcel.resized(sum(piece.nbytes for piece in pieces)), 0, []
         for piece in sorted(pieces, key=lambda piece: -piece.static.dtype.itemsize):
             packed = memory[start : (start := start + piece.nbytes)].view(piece.static.dtype)
             cells = self._engine.storage(piece.static)[self._window.index(piece)]
@@ -72,11 +70,8 @@ class _Parcel:
         self._memory: Any = ()
         self._size = 0
 
-    def outgrown(self, size: int) -> bool:
-        return size > len(self._memory)
-
     def resized(self, size: int) -> Any:
-        if self.outgrown(size):
+        if size > len(self._memory):
             self._memory = self._wire = self._xp.empty(size, np.uint8)
             if self._staged:
                 self._wire = np.frombuffer(self._xp.cuda.alloc_pinned_memory(size), np.uint8, size)

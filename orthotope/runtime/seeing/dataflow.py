@@ -9,12 +9,14 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import networkx as nx
 
+from ...analysis.explain import REDUCTIONS
 from ...analysis.grid import Grid
 from ...analysis.plan import KernelPlan
 from ...analysis.stages import Group, Stage
 from ...analysis.terms import Buffer, Coordinate, Extent, Lookup, Part, Read, Ref, Term
 from ...builder.graph import Apply, Cast, Const, Offset
 from ...builder.kernels import Program
+from ...builder.operations import COMPARISON_SIGNS
 from .layers import Key, in_order
 
 _MOST_OPERATIONS, _MOST_LINES, _WIDEST = 20, 36, 30
@@ -24,16 +26,10 @@ _SYMBOLS = {
     "multiply": "×",
     "divide": "/",
     "power": "**",
-    "less": "<",
-    "less_equal": "<=",
-    "greater": ">",
-    "greater_equal": ">=",
-    "equal": "==",
-    "not_equal": "!=",
+    **COMPARISON_SIGNS,
     "bitwise_and": "&",
     "bitwise_or": "|",
 }
-_REDUCTIONS = {"add": "sum", "minimum": "min", "maximum": "max"}
 
 Role: TypeAlias = Literal["static", "computed", "ring", "kept"]
 
@@ -154,7 +150,7 @@ class _Words:
         if written:
             output = next(o for g in stage.groups for o in g.outputs if o.buffer == buffer)
             verb = "keep" if buffer.role == "kept" else "store"
-            notes.append(f"{_REDUCTIONS.get(output.combine or '', verb)}, {output.origin.at}")
+            notes.append(f"{REDUCTIONS.get(output.combine or '', verb)}, {output.origin.at}")
         if buffer in stage.local:
             notes.append("for a tile of columns")
         elif buffer.role == "kept":
