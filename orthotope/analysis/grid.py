@@ -91,6 +91,12 @@ class Grid:
         components = (static.components.count,) if static.components else ()
         return self.tables.get(static, components + tuple(self.extents[a] for a in static.axes))
 
+    def shape_of(self, static: Static, margins: bool) -> tuple[int, ...]:
+        """That of its allocation, or of its interior."""
+        whole = self.allocation(static)
+        inner = () if margins else tuple(self.shape[axis] for axis in static.axes)
+        return whole[: len(whole) - len(inner)] + inner
+
     def length(self, length: Length) -> int:
         return self.tables[length.table][length.dimension]
 

@@ -36,6 +36,7 @@ class Load:
 @dataclass(frozen=True)
 class Index:
     axis: int
+    is_unplaced: bool = False  # it stands for a coordinate, and nobody has said where 0 lies
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class Start:
 
 def _assign(sim: Simulation, part: Part, text: str) -> None:
     static, component = part
-    inner, whole = (sim._shape_of(static, m)[component is not None :] for m in (False, True))
+    inner, whole = (sim._grid.shape_of(static, m)[component is not None :] for m in (False, True))
     data: Any = _number(part, text)
     if data is None:
         data = _converted(_read(part, text, inner), part, text)

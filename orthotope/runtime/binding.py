@@ -12,6 +12,7 @@ from ..analysis.grid import Grid
 from ..builder.errors import WrongTypeError, WrongValueError
 from ..builder.kernels import Program, Routine, stored_by
 from ..builder.statics import Static
+from . import intake
 from .engine import Engine
 from .folding import Folded
 
@@ -34,28 +35,7 @@ class Bindings:
             if static not in self._viewed_only:
                 self._unbind(static)
             return
-        array, shape = self._viewed(given, static), self._grid.allocation(static)
-        if array.dtype != static.dtype:
-            raise WrongTypeError(
-                f"{array.dtype} memory cannot hold the {static.dtype} {static.name!r}.",
-                "bind an array of that very type, or assign, which converts.",
-            )
-        if array.shape != shape:
-            raise WrongValueError(
-                f"{static.name!r} needs an array of shape {shape}, not {array.shape}.",
-                "include the margins of open axes, and put components first.",
-            )
-        slowest_first = sorted(range(array.ndim), key=lambda k: -array.strides[k])
-        if not array.transpose(slowest_first).flags.c_contiguous:
-            raise WrongValueError(
-                f"the array for {static.name!r} has gaps, or runs backwards.",
-                "bind a contiguous array, or a transpose of one.",
-            )
-        if static in self._written and not getattr(array.flags, "writeable", True):
-            raise WrongValueError(
-                f"the array for {static.name!r} is read-only, but a kernel stores to it.",
-                "bind a writable array.",
-            )
+        array = intake.bindable(given, static, self._grid, self._engine, static in self._written)
         for other in (each for each in self._statics if each is not static):
             if any(
                 _overlap(array, each) for each in (self.storage(other), self._engine.storage(other))
@@ -84,21 +64,6 @@ class Bindings:
             self._engine.assign(self._engine.storage(static), self.arrays.pop(static))
             self._copied.discard(static)
             self._viewed_only.discard(static)
-
-    def _viewed(self, given: Any, static: Static) -> Any:
-        try:
-            if isinstance(given, np.ndarray):
-                return np.asarray(given)
-            if given.__dlpack_device__()[0] == 1:  # the host
-                return np.from_dlpack(given)
-            if self._engine.name == "cuda":
-                return self._engine.adopt(given)
-        except (AttributeError, BufferError, TypeError, RuntimeError) as error:
-            cause = f"{type(given).__name__} cannot be bound to {static.name!r}: {error}."
-            raise WrongTypeError(cause, "pass a NumPy array, or one that has __dlpack__.") from None
-        raise WrongValueError(
-            f"the array for {static.name!r} is on a device.", 'build with backend="cuda".'
-        )
 
     def storage(self, static: Static) -> Any:
         return self.arrays[static] if static in self.arrays else self._engine.storage(static)

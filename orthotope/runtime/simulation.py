@@ -11,10 +11,10 @@ import numpy as np
 from ..analysis.grid import Grid
 from ..analysis.regions import Margins
 from ..builder.arguments import whole_number
-from ..builder.dtypes import kind, rounded
-from ..builder.errors import UnknownNameError, WrongTypeError, WrongValueError
+from ..builder.errors import UnknownNameError, WrongValueError
 from ..builder.kernels import Program, Routine, stored_by
 from ..builder.statics import Static, as_flag, check_owner, find_static
+from . import intake
 from .binding import Bindings
 from .engine import Engine
 from .files import datasets, reading, writing
@@ -113,7 +113,8 @@ class Simulation:
         """Assigns to the interior, or to the whole allocation, with NumPy's broadcasting."""
         static = self._static(name)
         self._state.check_writable(static)
-        self._assign(static, self._fitting(static, x, margins), margins)
+        data = intake.assignable(x, static, self._grid, margins, self._engine)
+        self._assign(static, data, margins)
 
     def _assign(self, static: Static, data: Any, margins: bool) -> None:
         with np.errstate(over="ignore"):
@@ -139,23 +140,31 @@ class Simulation:
         """
         self._bindings.bind(self._static(name), array)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the whole state to a NetCDF-4 file, which is replaced only when all is written."""
-        writing.save(self._state, path)
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes the whole state to a NetCDF-4 file, which is replaced only when all is written.
+
+        An old file that is no checkpoint is kept under a numbered name, unless `overwrite`.
+        """
+        writing.save(self._state, path, overwrite=overwrite)
 
     def restore(self, path: str | os.PathLike[str]) -> None:
         """Takes the state from a file of `save`. If the file is refused, nothing changes."""
         reading.restore(self._state, path)
 
     def series(
-        self, path: str | os.PathLike[str], *names: str | Static, resume: bool = False
+        self,
+        path: str | os.PathLike[str],
+        *names: str | Static,
+        resume: bool = False,
+        overwrite: bool = False,
     ) -> writing.Series:
         """A NetCDF-4 file, to which each `append` adds a snapshot of these statics, or of all.
 
-        The first one replaces the file, or with `resume` only its snapshots from that time on.
+        An old file is kept under a numbered name, unless `resume` continues it or `overwrite`
+        replaces it.
         """
         statics = dict.fromkeys(map(self._static, names or self._statics))
-        return writing.Series(self._state, path, list(statics), resume)
+        return writing.Series(self._state, path, list(statics), resume, overwrite)
 
     def to_xarray(self) -> Any:
         """A copy of every static's interior, as an `xarray.Dataset`."""
@@ -226,45 +235,6 @@ class Simulation:
         if margins or not static.axes:
             return storage
         return storage[self._grid.interior_index(static.axes)]
-
-    def _shape_of(self, static: Static, margins: bool) -> tuple[int, ...]:
-        whole = self._grid.allocation(static)
-        inner = () if margins else tuple(self.shape[axis] for axis in static.axes)
-        return whole[: len(whole) - len(inner)] + inner
-
-    def _fitting(self, static: Static, x: Any, margins: bool) -> Any:
-        data, shape = self._assignable(static, x), self._shape_of(static, margins)
-        try:
-            matches = np.broadcast_shapes(data.shape, shape) == shape
-        except ValueError:
-            matches = False
-        if not matches:
-            raise WrongValueError(
-                f"data of shape {data.shape} cannot be assigned to {static.name!r}, whose "
-                f"{'allocation' if margins else 'interior'} has shape {shape}.",
-                "pass that shape, or one that broadcasts to it; components come first.",
-            )
-        return data
-
-    def _assignable(self, static: Static, x: Any) -> Any:
-        if isinstance(x, int) and kind(static.dtype) > 0:
-            x = static.dtype.type(rounded(x, static.dtype))
-        try:
-            data = self._engine.adopt(x)
-        except (TypeError, ValueError) as error:
-            raise WrongTypeError(
-                f"{type(x).__name__} cannot be assigned to {static.name!r}: {error}",
-                "pass a number or a rectangular array of numbers.",
-            ) from None
-        if data.dtype.kind not in "biuf" or kind(data.dtype) > kind(static.dtype):
-            raise WrongTypeError(
-                f"{data.dtype} data cannot be assigned to the {static.dtype} {static.name!r}.",
-                f'pass numbers, and convert them with .astype("{static.dtype}") if you mean it.',
-            )
-        if isinstance(x, list | tuple | range) and data.size and kind(static.dtype) == 1:
-            for extreme in (data.min(), data.max()):
-                rounded(int(extreme), static.dtype)
-        return data
 
     def _static(self, key: object) -> Static:
         return find_static(key, self._statics, self._program.owner)

@@ -22,7 +22,9 @@ from .schema import CHECKSUM, TIME, Schema, Variable, checksum
 Opening = Callable[[], AbstractContextManager["_Writer"]]
 
 
-def save(state: State, path: object, notes: Mapping[str, Any] | None = None) -> None:
+def save(
+    state: State, path: object, notes: Mapping[str, Any] | None = None, overwrite: bool = False
+) -> None:
     """`notes` become attributes of the file."""
     target = drafts.as_path(path)
     state.agree("save")
@@ -34,7 +36,14 @@ def save(state: State, path: object, notes: Mapping[str, Any] | None = None) -> 
 class Series:
     """A file of snapshots along a time dimension. `Simulation.series` makes one."""
 
-    def __init__(self, state: State, path: object, statics: Sequence[Static], resume: bool) -> None:
+    def __init__(
+        self,
+        state: State,
+        path: object,
+        statics: Sequence[Static],
+        resume: bool,
+        overwrite: bool = False,
+    ) -> None:
         self._state, self._path = state, drafts.as_path(path).absolute()
         self._schema = Schema(state.program, state.grid, statics, "series")
         self._resume, self._started = resume, False

@@ -74,7 +74,7 @@ class Distributed(Simulation):
             return super().read(static)
         self._team.agree(f"read {static.name!r}" + " with margins" * bool(margins))
         cut, comm = self._window.cut, self._team.comm
-        whole = np.empty(self._shape_of(static, margins), static.dtype)
+        whole = np.empty(self._grid.shape_of(static, margins), static.dtype)
         counts = (cut.busy(axis) if axis in static.axes else 1 for axis in range(self._grid.ndim))
         for place in np.ndindex(*counts):
             piece, owner = Piece(static, self._within(place, margins)), cut.rank(place)
@@ -92,7 +92,7 @@ class Distributed(Simulation):
         if static.axes:
             xp = np if isinstance(data, np.ndarray) else self._engine.xp
             piece = Piece(static, self._within(self._window.place, margins))
-            data = xp.broadcast_to(data, self._shape_of(static, margins))[
+            data = xp.broadcast_to(data, self._grid.shape_of(static, margins))[
                 self._index(piece, margins)
             ]
         super()._assign(static, data, margins)

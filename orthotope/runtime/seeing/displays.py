@@ -61,7 +61,7 @@ def _held(sim: Simulation, static: Static) -> str:
     """Each rank has its own copy of a scalar."""
     if static.is_scalar:
         return f"= {sim.read(static)!s}"
-    return _size(sim._shape_of(static, margins=False))
+    return _size(sim._grid.shape_of(static, margins=False))
 
 
 def _overrides(sim: Simulation, static: Static) -> str:
