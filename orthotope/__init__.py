@@ -4,7 +4,7 @@ from .analysis.layouts import Layout
 from .analysis.schedule import Schedule
 from .builder.box import Box
 from .builder.columns import scan, solve_tridiagonal
-from .builder.errors import OrthotopeError, OrthotopeWarning
+from .builder.errors import ConvergenceError, OrthotopeError, OrthotopeWarning
 from .builder.functions import (
     abs,
     acos,
@@ -60,9 +60,10 @@ from .builder.functions import (
     trunc,
     where,
 )
+from .builder.points import sample, sample_between, scatter, scatter_between
 from .builder.recording import Builder
 from .builder.rules import Clamp, Dirichlet, Fixed, Mirror, Neumann, Sides
-from .builder.tables import at, interpolate, sample, sample_between, scatter, scatter_between, take
+from .builder.tables import at, interpolate, take
 from .builder.values import Value, Vector
 from .machine import Machine
 from .mathematics.functions import discretize, stability_limit, stencil_of
@@ -76,6 +77,7 @@ __all__ = [
     "Box",
     "Builder",
     "Clamp",
+    "ConvergenceError",
     "Dirichlet",
     "Fixed",
     "Knowledge",

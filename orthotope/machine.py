@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from collections.abc import Sequence as SequenceOf
 from functools import partial
+from math import isinf
 from numbers import Real
 from pathlib import Path
 from typing import Any, overload
@@ -15,10 +16,19 @@ from .analysis.demands import check_names
 from .analysis.grid import Grid, make_grid
 from .analysis.layouts import Layout
 from .analysis.schedule import Schedule, Schedules
+from .analysis.walls import with_walls
 from .builder import limits, nodes
 from .builder.arguments import axis_numbers, one_of, valid_name, whole_number
 from .builder.dtypes import FLOAT64, Type, as_dtype, kind, rounded
-from .builder.errors import UnknownNameError, WrongTypeError, WrongValueError, user_line
+from .builder.errors import (
+    ConvergenceError,
+    DoesNotFitError,
+    UnknownNameError,
+    WrongTypeError,
+    WrongValueError,
+    user_line,
+)
+from .builder.failures import Failure
 from .builder.kernels import Kernel, Loop, Program, Routine, Sequence
 from .builder.recording import Builder, record
 from .builder.statics import Components, Owner, Static, as_flag, check_owner, find_static
@@ -39,6 +49,7 @@ class Machine:
         self._statics: dict[str, Static] = {}
         self._routines: dict[str, Routine] = {}
         self._calls: dict[Routine, int] = {}  # how many kernels a sequence or a loop expands to
+        self._depths: dict[Routine, int] = {}
 
     @property
     def name(self) -> str:
@@ -81,7 +92,10 @@ class Machine:
                 f"the {type.dtype} scalar {name!r} cannot start as {initial!r}.",
                 "give it a number of its own kind.",
             )
-        static = Static(self._owner, name, type, (), user_line(), None, rounded(number, type.dtype))
+        start = rounded(number, type.dtype)
+        if isinf(start) and not isinf(number):
+            raise DoesNotFitError(f"the number {number} does not fit in float32.", "use float64.")
+        static = Static(self._owner, name, type, (), user_line(), None, start)
         self._statics[name] = static
         return static
 
@@ -127,21 +141,42 @@ class Machine:
         return sequence
 
     def loop(
-        self, name: str, kernel: Routine | str, steps: int, *, until: Static | str | None = None
+        self,
+        name: str,
+        kernel: Routine | str,
+        steps: int,
+        *,
+        until: Static | str | None = None,
+        must_converge: bool = True,
     ) -> Loop:
-        """Declares a kernel that calls another `steps` times, or until one leaves `until` true."""
+        """Declares a kernel that calls another `steps` times, or until one leaves `until` true.
+
+        If none does, the run stops with a `ConvergenceError`, unless `must_converge` is False.
+        """
         name, body = _unused(name, "kernel", self._routines), self._routine(kernel)
         if whole_number(steps, "steps", least=0) >= 2**63:
             raise WrongValueError(f"a loop cannot make {steps} steps.", "stay below 2**63.")
         flag = None if until is None else as_flag(find_static(until, self._statics, self._owner))
-        loop = Loop(self._owner, name, user_line(), (body,), int(steps), flag)
+        failure = None
+        if flag and must_converge and steps:
+            failure = Failure(
+                ConvergenceError,
+                f"the loop {name!r} has made {steps} step(s), and {flag.name!r} is still false.",
+                "allow it more steps, or pass must_converge=False to m.loop to go on anyway.",
+                user_line(),
+            )
+        loop = Loop(self._owner, name, user_line(), (body,), int(steps), flag, failure)
         self._add_caller(loop)
         return loop
 
     def _add_caller(self, routine: Sequence | Loop) -> None:
         count = sum(self._calls.get(call, 1) for call in routine.calls)
         limits.check(count, limits.CALLS, "the sequence makes # calls", "repeat with m.loop.")
-        self._calls[routine], self._routines[routine.name] = count, routine
+        depth = 1 + max((self._depths.get(call, 0) for call in routine.calls), default=0)
+        fix = "list the kernels in one sequence."
+        limits.check(depth, limits.DEPTH, "sequences and loops are nested # deep", fix)
+        self._calls[routine], self._depths[routine] = count, depth
+        self._routines[routine.name] = routine
 
     def build(
         self,
@@ -163,8 +198,8 @@ class Machine:
         if comm is not None:
             join(comm)
         backend = one_of(backend, "back end", ("auto", "numpy", "cpp", "cuda"))
-        options = self._options(backend, math, schedule, threads, layout, target)
         program, grid = self._on_grid(shape, boundary, override, sizes)
+        options = self._options(program, backend, math, schedule, threads, layout, target)
         if comm is None:
             return simulate(program, grid, options, check)
         return distribute(program, grid, options, comm, check)
@@ -190,8 +225,9 @@ class Machine:
         """
         language = language_for(target) if language is None else language
         language = one_of(language, "language", ("cpp", "cuda"))
-        options = self._options(language, math, schedule, threads, layout, target)
-        return export(*self._on_grid(shape, boundary, override, sizes), options, directory)
+        program, grid = self._on_grid(shape, boundary, override, sizes)
+        options = self._options(program, language, math, schedule, threads, layout, target)
+        return export(program, grid, options, directory)
 
     def tune(
         self,
@@ -224,12 +260,22 @@ class Machine:
             "auto", "cpp"
         )
         start = None if schedule is None else Schedule.checked(schedule, self.ndim)
-        options = self._options(backend, math, start, threads, layout, None)
         program, grid = self._on_grid(shape, boundary, override, sizes)
-        return tune(program, grid, options, routine, float(seconds), steps, state, progress)
+        options = self._options(program, backend, math, start, threads, layout, None)
+        return tune(
+            program,
+            grid,
+            options,
+            program.named[routine.name],
+            float(seconds),
+            steps,
+            state,
+            progress,
+        )
 
     def _options(
         self,
+        program: Program,
         backend: str,
         math: str,
         schedule: object,
@@ -240,20 +286,21 @@ class Machine:
         return Options(
             backend,
             one_of(math, "math mode", ("strict", "fused", "fast")),
-            None if schedule is None else self._schedule(schedule),
+            None if schedule is None else self._schedule(program, schedule),
             None if threads is None else whole_number(threads, "threads", least=1),
             layout,
             None if target is None else valid_name(target, "a target"),
         )
 
-    def _schedule(self, schedule: object) -> Schedule:
+    def _schedule(self, program: Program, schedule: object) -> Schedule:
         def checked(each: object) -> Schedule:
             found = Schedule.checked(each, self.ndim)
-            check_names(self._program(), found)
+            check_names(program, found)
             return found
 
         if isinstance(schedule, Mapping):
-            return Schedules.of({self._routine(k): checked(each) for k, each in schedule.items()})
+            routines = (program.named[self._routine(key).name] for key in schedule)
+            return Schedules.of(dict(zip(routines, map(checked, schedule.values()), strict=True)))
         return checked(schedule)
 
     def _on_grid(
@@ -267,7 +314,7 @@ class Machine:
         program = self._program()
         grid = make_grid(program, shape, boundary, override, sizes)
         checks.check(program, grid)
-        return program, grid
+        return with_walls(program, grid), grid
 
     def _program(self) -> Program:
         return Program(self._owner, tuple(self._statics.values()), tuple(self._routines.values()))

@@ -8,7 +8,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
@@ -16,6 +16,7 @@ import numpy as np
 from orthotope.testing import syntax
 
 BOOL, INT8, INT64, UINT64, FLOAT64 = map(np.dtype, ("bool", "int8", "int64", "uint64", "float64"))
+FLOAT32 = np.dtype("float32")
 
 
 # Numbers
@@ -131,6 +132,8 @@ class Field:
     axes: frozenset
     lost: dict
     at: Callable
+    is_number: bool = False  # as Python has it
+    precise: "Field | None" = None  # a float32 scalar, as other scalars see it
 
 
 def field(dtype, weak, axes, lost, function):
@@ -159,7 +162,25 @@ def intersection(fields):
     return lost
 
 
+def widened(value):
+    return replace(value.precise or value, dtype=FLOAT64, weak=False)
+
+
 def apply(name, fields, exponent=None):
+    conditions, numbers = fields[: name == "where"], fields[name == "where" :]
+    dtype, _ = meet(numbers)
+    is_untyped = (x.weak and kind(x.dtype) == 2 and not x.is_number for x in numbers)
+    if dtype == FLOAT64:
+        return plainly(name, conditions + [x.precise or x for x in numbers], exponent)
+    is_scalar = dtype == FLOAT32 and name != "nextafter" and not any(x.axes for x in fields)
+    if not (is_scalar and (any(is_untyped) or any(x.precise for x in numbers))):
+        return plainly(name, fields, exponent)
+    wide = plainly(name, [*conditions, *map(widened, numbers)], exponent)
+    rounded = replace(field(FLOAT32, False, (), wide.lost, wide.at), precise=wide)
+    return wide if wide.dtype == BOOL else rounded
+
+
+def plainly(name, fields, exponent):
     def result(dtype, weak, function):
         axes = frozenset().union(*(each.axes for each in fields))
         cell_by_cell = lambda cell: function(*(each.at(cell) for each in fields))  # noqa: E731
@@ -286,7 +307,7 @@ class Naive:
                 self.write(target, values[store.value], [values[each] for each in store.at])
                 continue
             for k, part in enumerate(parts(variable)):
-                value = component(values[store.value], k)
+                value = stored_as(target.dtype, component(values[store.value], k))
                 valid = {axis: self.valid(value, axis) for axis in variable.axes}
                 for cell in self.cells(self.covered(store)):
                     inside = all(cell[axis] in valid[axis] for axis in valid)
@@ -296,6 +317,7 @@ class Naive:
 
     def write(self, table, value, indices):
         at = tuple(int(each.at(self.entry(0))) for each in indices)
+        value = stored_as(table.dtype, value)
         for place in np.ndindex(table.shape):
             if place[: len(at)] == at:
                 table[place] = convert(value.at(self.entry(place[-1])), table.dtype)
@@ -353,7 +375,7 @@ class Naive:
         match expression:
             case syntax.Constant(number=number, dtype=None):
                 dtype = {bool: BOOL, int: INT64, float: FLOAT64}[type(number)]
-                return field(dtype, True, (), {}, lambda _: number)
+                return replace(field(dtype, True, (), {}, lambda _: number), is_number=True)
             case syntax.Constant(number=number, dtype=dtype):
                 return field(np.dtype(dtype), False, (), {}, lambda _: number)
             case syntax.Index(axis=axis):
@@ -364,22 +386,23 @@ class Naive:
                 return apply(name, operands, last.number if last.is_number else None)
             case syntax.Cast(dtype=dtype):
                 [v] = operands
-                return field(np.dtype(dtype), False, v.axes, v.lost, v.at)
+                return field(np.dtype(dtype), False, v.axes, v.lost, (v.precise or v).at)
             case syntax.Hint():
-                return operands[0]
+                return replace(operands[0], is_number=False)
             case syntax.Shift(offset=offset):
                 return self.shift(operands[0], offset)
-            case syntax.Fill(rules=syntax.Part(variable=variable, component=part)):
-                part = k if part is None and variable.components else part
-                return self.fill(operands[0], self.rules(variable, part))
-            case syntax.Fill(rules=boundary):
-                return self.fill(operands[0], boundary)
+            case syntax.Fill(rules=rules):
+                return self.fill(operands[0], self.named_rules(rules, k))
             case syntax.Reduce(op=op, axes=axes, interior=interior):
                 return self.reduce(operands[0], op, axes or self.axes, interior)
             case syntax.Scan(axis=axis):
                 return self.along(axis, operands, partial(scanned, expression))
-            case syntax.Solve(axis=axis):
+            case syntax.Solve(axis=axis, walls=None):
                 return self.along(axis, operands, solved)
+            case syntax.Solve(axis=axis, walls=walls):
+                rules = self.named_rules(walls, k)
+                system = self.between(axis, operands, rules) if axis in self.filled else operands
+                return self.fill(self.along(axis, system, solved), rules)
             case syntax.At(level=level, axis=axis):
                 [v], level = operands, level % self.shape[axis]
                 lost = {a: sides for a, sides in v.lost.items() if a != axis}
@@ -405,9 +428,12 @@ class Naive:
         axes = frozenset([0] * left).union(*(each.axes for each in indices))
         return Field(np.dtype(table.dtype), False, axes, intersection(indices), at)
 
+    def wrapped(self, point):
+        return tuple(x % self.shape[a] if a in self.cyclic else x for a, x in enumerate(point))
+
     def sample(self, v, points):
         def at(cell):
-            return v.at(tuple(map(clamped, points.at(cell)[cell[0]], self.shape)))
+            return v.at(self.wrapped(points.at(cell)[cell[0]]))
 
         return field(v.dtype, v.weak, [0], {}, at)
 
@@ -415,7 +441,7 @@ class Naive:
         def at(cell):
             total = amounts.dtype.type(0)
             for k, point in enumerate(points.at(cell)):
-                if tuple(point) == cell == tuple(map(clamped, cell, self.shape)):
+                if self.wrapped(point) == cell:
                     total = total + amounts.at(self.entry(k))
             return total
 
@@ -436,6 +462,35 @@ class Naive:
 
         axes = frozenset([axis]).union(*(each.axes for each in operands))
         return field(operands[0].dtype, False, axes, lost, at)
+
+    def between(self, axis, system, rules):
+        """The end rows, with what each rule says of the unknown past the wall."""
+        n, dtype = self.shape[axis], system[0].dtype
+        axes = frozenset([axis]).union(*(each.axes for each in system))
+
+        def row(cell):
+            a, b, c, d = (each.at(cell) for each in system)
+            outwards, inwards = (a, c), [c, a]
+            for end, rule in enumerate(rules[axis]):
+                if cell[axis] != end * (n - 1):
+                    continue
+                if rule.name == "Mirror" and rule.about == "cell" and n > 1:
+                    inwards[end] = inwards[end] + rule.sign * outwards[end]
+                elif rule.name != "Fixed":
+                    b = b + {"Dirichlet": -1}.get(rule.name, rule.sign) * outwards[end]
+                if rule.amount:
+                    amount = convert(self.amount(rule.amount, cell), dtype)
+                    d = d - outwards[end] * ((1 + (rule.name == "Dirichlet")) * amount)
+            return inwards[1], b, inwards[0], d
+
+        lost = intersection(system)
+        return [field(dtype, False, axes, lost, lambda x, k=k: row(x)[k]) for k in range(4)]
+
+    def named_rules(self, rules, k):
+        if not isinstance(rules, syntax.Part):
+            return rules
+        is_each = rules.component is None and rules.variable.components
+        return self.rules(rules.variable, k if is_each else rules.component)
 
     def rules(self, variable, part):
         override = dict(self.program.override)
@@ -523,6 +578,10 @@ class Naive:
         elif op == "sum" and kind(dtype) < 2:
             dtype = UINT64 if dtype.kind == "u" else INT64
         return field(dtype, v.weak, v.axes - set(axes), lost, at)
+
+
+def stored_as(dtype, value):
+    return value.precise if value.precise and dtype == FLOAT64 else value
 
 
 def parts(variable):

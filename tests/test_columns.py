@@ -140,7 +140,11 @@ def test_a_scan_that_cannot_be_is_explained(value, kind, words):
 def solver(axis, dtype="float64"):
     m = om.Machine("Solver", 2)
     system, x = m.array("system", dtype, components=4), m.array("x", dtype)
-    m.kernel(lambda b: b.store(x, om.solve_tridiagonal(*b.load(system), axis=axis)), name="solve")
+
+    @m.kernel
+    def solve(b):
+        b.store(x, om.solve_tridiagonal(*b.load(system), axis=axis, fill=False))
+
     return m
 
 
@@ -234,7 +238,7 @@ def transport(count):
         tracers, mixing = b.load(q), om.sqrt(b.load(k) + b.load(k)[0, 1])
         flux = mixing * (tracers[0, 1] - tracers)
         mixed = tracers + flux - flux[0, -1] + tracers[0]
-        solved = om.solve_tridiagonal(-1, 3 + b.load(k), -1, mixed, axis=0)
+        solved = om.solve_tridiagonal(-1, 3 + b.load(k), -1, mixed, axis=0, fill=False)
         total, mass = om.scan(
             lambda c, x: (c[0] + x[0], c[1] + x[1]), (solved, b.load(k)), (0, 0), axis=0
         )

@@ -17,7 +17,7 @@ RANDOM = np.random.default_rng(0)
 # Tables
 
 
-def test_tables_are_read_clamped_and_written_only_inside(backend):
+def test_tables_are_read_clamped_and_written_when_asked(backend):
     m = om.Machine("Tables", 2)
     k, u, n = m.array("k", "int8"), m.array("u", components=3), m.scalar("n", "int32")
     square, line = m.table("square", (None, 3)), m.table("line", 4, "float32")
@@ -28,9 +28,10 @@ def test_tables_are_read_clamped_and_written_only_inside(backend):
         index, now = b.load(k), b.load(n)
         entry = om.take(b.load(square), index, index[0, 1])
         b.store(u, [entry, om.interpolate(b.load(line), index / 2), om.at(index, -2, axis=1)])
-        b.store(log, om.reduce(entry, "max") + now, at=now)
-        b.store(history, om.take(b.load(history), now - 1) + b.load(line), at=(now,))
-        b.store(history, -1, at=(now, 0))
+        row = om.where((now >= 0) & (now < 3), now, -1)
+        b.store(log, om.reduce(entry, "max") + now, at=row)
+        b.store(history, om.take(b.load(history), now - 1) + b.load(line), at=(row,))
+        b.store(history, -1, at=(row, 0))
         b.store(n, now + 1)
 
     sim = m.build((4, 30), "cyclic", backend=backend, sizes={"square": (5, 3)})
@@ -55,7 +56,7 @@ def shot():
     u, old, n = m.array("u", "float32"), m.array("old", "float32"), m.scalar("n", "int64")
     sources, receivers = (m.table(name, (None, 2), "int32") for name in ("sources", "receivers"))
     wavelets = m.table("wavelets", (12, 7), "float32")
-    traces, earlier = (m.table(name, (11, 5), "float32") for name in ("traces", "earlier"))
+    traces, earlier = (m.table(name, (13, 5), "float32") for name in ("traces", "earlier"))
 
     @m.kernel
     def advance(b):
@@ -88,7 +89,9 @@ def test_sources_and_receivers_share_passes_and_give_numpys_bits(backend, bounda
         schedule=schedule,
         threads=2,
     )
-    sim["sources"], sim["receivers"] = SOURCES, RECEIVERS
+    sources, receivers = np.mod(SOURCES, (40, 70)), np.mod(RECEIVERS, (40, 70))
+    sim["sources"] = SOURCES if boundary == "cyclic" else sources
+    sim["receivers"] = RECEIVERS if boundary == "cyclic" else receivers
     sim["wavelets"] = wavelets = np.float32(RANDOM.normal(0, 10, (12, 7)) ** 3)
     sim["u"] = u = RANDOM.random((40, 70), "float32")
     sim.run("step", 13)
@@ -98,19 +101,18 @@ def test_sources_and_receivers_share_passes_and_give_numpys_bits(backend, bounda
         return padded[1 + down : 41 + down, 1 + right : 71 + right]
 
     old, traces, earlier = 0 * u, [], []
-    cells = tuple(np.clip(RECEIVERS, 0, [39, 69]).T)
+    cells = tuple(receivers.T)
     for n in range(13):
         pushed = np.zeros_like(u)
-        for (i, j), amount in zip(SOURCES, wavelets[min(n, 11)], strict=True):
-            if 0 <= i < 40:
-                pushed[i, j] += amount
+        for (i, j), amount in zip(sources, wavelets[min(n, 11)], strict=True):
+            pushed[i, j] += amount
         around = moved(u, 1, 0) + moved(u, -1, 0) + moved(u, 0, 1) + moved(u, 0, -1)
         u, old = around / 2 - old + pushed - moved(pushed, 0, -1), u
         traces.append(u[cells])
         earlier.append(moved(old, 1, 1)[cells])
     assert_array_equal(sim["u"], u)
-    assert_array_equal(sim["traces"], traces[:11])
-    assert_array_equal(sim["earlier"], earlier[:11])
+    assert_array_equal(sim["traces"], traces)
+    assert_array_equal(sim["earlier"], earlier)
     assert backend == "numpy" or "3 step(s) per pass" in sim.explain().split("sequence")[1]
     assert "pipeline.finish()" not in sim.source
 
@@ -154,7 +156,7 @@ def test_points_between_cells_are_exact_for_a_plane_and_keep_the_total(backend):
     assert_array_equal(sim["u"], expected)
 
 
-def test_positions_outside_or_on_a_cell_take_nothing_from_its_neighbours():
+def test_positions_on_a_cell_take_nothing_from_its_neighbours():
     m = om.Machine("Edges", 1)
     u, places, heard = m.array("u"), m.table("places", (4, 1)), m.table("heard", 4)
 
@@ -164,9 +166,9 @@ def test_positions_outside_or_on_a_cell_take_nothing_from_its_neighbours():
         b.store(u, om.scatter_between(b.load(places), 1.0))
 
     sim = m.build(4, om.Clamp(), backend="numpy")
-    sim["u"], sim["places"] = [5, 6, np.inf, 8], [[-0.25], [1], [7.5], [np.nan]]
+    sim["u"], sim["places"] = [5, 6, np.inf, 8], [[0], [1], [3], [1]]
     sim.run("echo")
-    assert (sim["heard"].tolist(), sim["u"].tolist()) == ([5, 6, 8, 5], [0, 1, 0, 0])
+    assert (sim["heard"].tolist(), sim["u"].tolist()) == ([5, 6, 8, 6], [1, 2, 0, 1])
 
 
 @pytest.mark.parametrize("boundary", ["open", om.Clamp()])
@@ -183,10 +185,10 @@ def test_check_follows_a_shifted_look_up(boundary, shift):
 
 
 @pytest.mark.parametrize(("name", "data", "words"), [
-    ("sources", [[1, 1], [4, 0]], r"point 1, at \(4, 0\)"),
-    ("receivers", [[-1, 0]], r"point 0, at \(-1, 0\)"),
+    ("sources", [[1, 1], [4, 0]], "point 1 of 'sources' lies outside"),
+    ("receivers", [[-1, 0]], "point 0 of 'receivers' lies outside"),
     ("k", [[0], [0], [2], [0]], r"index \(2,\) in the cell \(2, 0\).*'line'"),
-    ("n", 3, r"index \(3,\).*'traces'"),
+    ("n", 3, "index 3 .*'traces'"),
 ])  # fmt: skip
 def test_check_names_what_is_out_of_range(name, data, words):
     m = om.Machine("Checked", 2)
@@ -314,7 +316,8 @@ def test_loops_nest_and_a_cap_can_be_told_from_convergence(backend):
         b.store(turns, b.load(turns) + 1)
 
     m.kernel(lambda b: b.store(u, b.load(u)[-1] * 2), name="double")
-    m.sequence("step", m.loop("grow", "double", 5), m.loop("shrink", halve, 40, until=small))
+    shrink = m.loop("shrink", halve, 40, until=small, must_converge=False)
+    m.sequence("step", m.loop("grow", "double", 5), shrink)
     m.loop("thrice", "step", 3)
     sim = m.build(3, "cyclic", backend=backend)
     sim["u"] = np.array([4, 2, 1]) * 2.0**40
@@ -385,10 +388,10 @@ def test_a_wrong_array_is_refused_and_the_old_one_stays():
     sim = leapfrog().build((5, 8), "cyclic")
     memory, frozen = np.zeros(60), np.broadcast_to(np.zeros((5, 8)), (5, 8))
     sim.bind("c", memory[:40].reshape(5, 8))
-    sim["u"], stale = 3, sim.view("u")
+    sim["u"] = 3
     sim.run("roll")
     for array, words in [
-        (stale, "before the last run"),
+        (sim.view("u").reshape(8, 5).T, "simulation's own storage"),
         (np.zeros((5, 8), "float32"), "float32 memory"),
         (np.zeros((5, 8), ">f8"), ">f8 memory"),
         (np.zeros((8, 5)), "shape"),

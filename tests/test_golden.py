@@ -31,7 +31,7 @@ def golden_machine(case):
             case ["shift", offset, operand]:
                 return om.shift(value(b, operand), offset)
             case ["reduce", op, operand]:
-                return om.reduce(value(b, operand), op)
+                return om.reduce(value(b, operand), op, interior=False)
             case [op, *operands]:
                 return CALLS[op](*(value(b, operand) for operand in operands))
 

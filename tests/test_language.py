@@ -392,12 +392,12 @@ def test_weak_values_are_computed_wide_and_then_take_the_type(backend):
     @m.kernel
     def step(b):
         b.store(u, b.load(u) * (b.load(dt) * b.index(0) / b.size(0)))
-        b.store(n, b.load(n) + b.index(0) * 1000 // 7)
+        b.store(n, b.load(n) + b.index(0) * 1000 // 197)
 
     sim, i = m.build(50, "cyclic", backend=backend, math="strict"), np.arange(50)
     sim["u"], sim["n"] = 3, 250
     sim.run(step)
-    assert_state(sim, u=3 * (0.1 * i / 50).astype("float32"), n=(250 + i * 1000 // 7) % 256)
+    assert_state(sim, u=3 * (0.1 * i / 50).astype("float32"), n=(250 + i * 1000 // 197) % 256)
 
 
 # Shifts, reductions and axes
@@ -488,12 +488,12 @@ def test_open_margins_and_what_reductions_count(backend):
     def step(b):
         x = b.load(u)
         b.store(v, x[-1] + x[2])
-        b.store(whole, om.reduce(x, "sum"))
-        b.store(valid, om.reduce(x[2], "sum"))
+        b.store(whole, om.reduce(x, "sum", interior=False))
+        b.store(valid, om.reduce(x[2], "sum", interior=False))
         b.store(interior, om.reduce(x, "sum", interior=True))
-        b.store(cells, om.reduce(1, "sum"))
-        b.store(none, om.reduce(x[9], "sum"))
-        b.store(least, om.reduce(x[9], "min"))
+        b.store(cells, om.reduce(1, "sum", interior=False))
+        b.store(none, om.reduce(x[9], "sum", interior=False))
+        b.store(least, om.reduce(x[9], "min", interior=False))
 
     sim = m.build(3, "open", backend=backend)
     sim.write("u", [1, 2, 4, 8, 16, 32], margins=True)
@@ -766,26 +766,3 @@ def test_a_float32_store_computed_in_float64_warns_with_its_line():
     with warnings.catch_warnings(action="error"):
         m.kernel(lambda b: b.store(u, om.cast(b.load(u) * np.sqrt(2), "float32")), name="cast")
         m.kernel(lambda b: b.store(u, b.load(dt) * math.sqrt(2) * b.index(0)), name="weak")
-
-
-def conduction():
-    m = om.Machine("Conduction", 1)
-    u, kappa, source = m.array("u"), m.array("kappa"), m.array("source")
-    m.kernel(lambda b: b.store(u, b.load(kappa)[1] * b.load(u)[1] + b.load(source)), name="conduct")
-    return m
-
-
-@pytest.mark.parametrize("rule", [om.Fixed(0), om.Dirichlet(0), om.Neumann(1)], ids=repr)
-def test_a_rule_that_also_sets_a_coefficient_warns(rule):
-    with pytest.warns(om.OrthotopeWarning, match="'kappa', a coefficient") as caught:
-        conduction().build(4, rule, backend="numpy")
-    assert [w.filename for w in caught] == [__file__]
-    with warnings.catch_warnings(action="error"):
-        conduction().build(4, rule, override={"kappa": om.Clamp()}, backend="numpy")
-        conduction().build(4, om.Sides(rule, om.Clamp()), backend="numpy")  # the side not read
-
-
-@pytest.mark.parametrize("rule", [om.Clamp(), om.Mirror("face"), om.Neumann(0)], ids=repr)
-def test_a_rule_that_sets_no_value_does_not_warn(rule):
-    with warnings.catch_warnings(action="error"):
-        conduction().build(4, rule, backend="numpy")

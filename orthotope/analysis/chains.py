@@ -47,6 +47,8 @@ def _chains(stages: Sequence[Stage], grid: Grid) -> list[list[Stage]]:
         feeds.add_node(number)
         used = (buffer for buffer in (*stage.reads, *stage.writes) if buffer in writers)
         feeds.add_edges_from((writers[buffer], number) for buffer in used)
+        if any(buffer.role != "kept" for buffer in stage.writes):
+            feeds.add_edges_from((k, number) for k in range(number) if stages[k].is_guard)
         writers |= {buffer: number for buffer in stage.writes if buffer.role == "kept"}
     members = {number: [number] for number in feeds}  # by the last of each chain
     for number in range(len(stages)):

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from operator import gt
 from typing import NamedTuple
 
 import numpy as np
 
-from ..builder import limits
+from ..builder import limits, nodes
 from ..builder.dtypes import DType, fits, kind
-from ..builder.errors import Location, WrongTypeError, WrongValueError, warn
-from ..builder.graph import Fill, Length, Load, Reduce
-from ..builder.kernels import Program, loaded_by, stored_by
+from ..builder.errors import Location, OutOfRangeError, WrongTypeError, WrongValueError
+from ..builder.graph import Fill, Graph, Length, Load, Node, Reduce, Scan, Take
+from ..builder.kernels import Program
 from ..builder.rules import (
     Boundary,
     Dirichlet,
-    Fixed,
     Mirror,
     Neumann,
     Rule,
@@ -26,8 +26,10 @@ from ..builder.rules import (
 )
 from ..builder.statics import Static, check_owner
 from .boxes import Reach
+from .coefficients import check_coefficients
 from .grid import Grid
-from .regions import needs
+from .overflow import check_overflow
+from .regions import losses, needs
 
 
 class Padded(NamedTuple):
@@ -49,18 +51,23 @@ def check(program: Program, grid: Grid) -> None:
     _check_some_array_fits(program, grid.boundary)
     for (static, part), boundary in grid.overrides.items():
         for axis, rule in _rules(boundary, frozenset(static.axes)):
-            _check_fit(rule, axis, Padded.of(static, part))
-    by_default: dict[Static, Rule] = {}
+            check_fit(rule, axis, Padded.of(static, part))
     for kernel in program.kernels:
         for store in kernel.graph.stores:
             if store.region is not None:
                 grid.strides(store)
+            if store.index:
+                _check_indices(store.static, store.index, grid, store.at)
             if row := store.values[0].row:
                 _check_rows([row, Length(store.static, len(store.index))], grid, store.at)
         for node in kernel.graph.nodes:
             _check_rows([arg.row for arg in node.args if arg.row], grid, node.origin.at)
             if isinstance(node.op, Reduce) and node.op.level is not None:
                 grid.level(node)
+            steps = node.op.body.steps if isinstance(node.op, Scan) else ()
+            for step in (node, *steps):
+                if isinstance(step.op, Take):
+                    _check_indices(step.op.table, step.args, grid, step.origin.at)
         for node, reach in needs(kernel.graph, grid.axes("filled"), grid.axes("open")).items():
             farthest = max(abs(n) for ends in reach for n in ends)
             fix = "shift less far, or make the axis cyclic."
@@ -76,11 +83,38 @@ def check(program: Program, grid: Grid) -> None:
                     _check_statics(program, boundary)
                     padded = Padded("the value in om.fill", node.dtype, node.axes, node.origin.at)
                 for axis, rule in _rules(boundary, reached_axes(reach)):
-                    _check_fit(rule, axis, padded)
-                if isinstance(node.op, Load) and (node.op.static, part) not in grid.overrides:
-                    for rule in filter(_sets_a_value, _sides_reached(boundary, reach)):
-                        by_default[node.op.static] = rule
-    _warn_about_coefficients(program, by_default)
+                    check_fit(rule, axis, padded)
+        _check_margins(kernel.graph, grid)
+    check_coefficients(program, grid)
+    check_overflow(program, grid)
+
+
+def _check_indices(table: Static, indices: Sequence[Node], grid: Grid, at: Location) -> None:
+    for dimension, (index, size) in enumerate(zip(indices, grid.tables[table], strict=False)):
+        if (number := nodes.literal(nodes.bare(index))) is not None and not 0 <= number < size:
+            raise OutOfRangeError(
+                f"the index {number} lies outside the table {table.name!r}, which has {size} "
+                f"entries along dimension {dimension}. An index never counts from the end.",
+                f"use 0 to {size - 1}.",
+                at,
+            )
+
+
+def _check_margins(graph: Graph, grid: Grid) -> None:
+    """Any kernel can widen the margins, and with them a reduction that never asked for them."""
+    lost = losses(graph, grid.axes("open")) if any(map(any, grid.margins)) else {}
+    for node in lost:
+        if isinstance(op := node.op, Reduce) and op.is_unsaid:
+            (operand,) = node.args
+            for axis in op.along(grid.ndim):
+                counts = any(map(gt, grid.margins[axis], lost[operand][axis] or (0, 0)))
+                if counts and (axis in operand.axes or op.combine == "add"):
+                    raise WrongValueError(
+                        f"this reduction would count the margins {grid.margins[axis]} of the open "
+                        f"axis {axis}, which may hold anything.",
+                        "pass interior=True to leave them out, or interior=False to count them.",
+                        node.origin.at,
+                    )
 
 
 def _check_rows(rows: list[Length], grid: Grid, at: Location) -> None:
@@ -102,12 +136,6 @@ def _rules(boundary: Boundary, axes: frozenset[int]) -> Iterator[tuple[int, Rule
     for axis, sides in enumerate(boundary):
         if axis in axes and isinstance(sides, Sides):
             yield from ((axis, rule) for rule in sides.rules)
-
-
-def _sides_reached(boundary: Boundary, reach: Reach) -> Iterator[Rule]:
-    for sides, (low, high) in zip(boundary, reach, strict=True):
-        if isinstance(sides, Sides):
-            yield from [sides.lower] * (low < 0) + [sides.upper] * (high > 0)
 
 
 def _check_statics(program: Program, boundary: Boundary) -> None:
@@ -137,10 +165,10 @@ def _check_some_array_fits(program: Program, boundary: Boundary) -> None:
     for axis, rule in _rules(boundary, frozenset(range(len(boundary)))):
         arrays = [Padded.of(static, None) for static in program.statics if axis in static.axes]
         if arrays and all(_misfit(rule, array) for array in arrays):
-            _check_fit(rule, axis, arrays[0])
+            check_fit(rule, axis, arrays[0])
 
 
-def _check_fit(rule: Rule, axis: int, padded: Padded) -> None:
+def check_fit(rule: Rule, axis: int, padded: Padded) -> None:
     if reason := _misfit(rule, padded):
         raise MisfitError(
             f"{rule!r} on axis {axis} does not fit {padded.name}: {reason}.",
@@ -169,20 +197,3 @@ def _misfit(rule: Rule, padded: Padded) -> str | None:
         if not whole or not fits(amount, dtype) or (kind(dtype) == 0 and amount not in (0, 1)):
             return f"{dtype} cannot hold {amount}"
     return None
-
-
-def _sets_a_value(rule: Rule) -> bool:
-    return isinstance(rule, Fixed | Dirichlet) or (isinstance(rule, Neumann) and rule.amount != 0)
-
-
-def _warn_about_coefficients(program: Program, reached: dict[Static, Rule]) -> None:
-    written, loaded = stored_by(*program.kernels), loaded_by(*program.kernels)
-    if not any(static.axes for static in written & loaded):
-        return  # nothing evolves, so the rule was meant for the inputs
-    for static, rule in reached.items():
-        if static not in written:
-            warn(
-                f"{rule!r} also pads {static.name!r}, a coefficient that no kernel writes.",
-                f"give it its own rule, such as override={{{static.name!r}: om.Clamp()}}; "
-                "naming the same rule there keeps it.",
-            )

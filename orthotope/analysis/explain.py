@@ -29,6 +29,8 @@ def summary(stage: Stage) -> str:
 
 
 def _result(output: Output) -> str:
+    if output.failure:
+        return "a test for failure"
     name = repr(output.buffer.name)
     return f"the {REDUCTIONS[output.combine]} {name}" if output.combine else name
 
@@ -137,7 +139,9 @@ def _stage(
     for (name, at, planes), count in rings.items():
         each = "a ring" if count == 1 else f"{count} rings"
         yield f"  keeps {name or 'a value'} in {each} of {planes} plane(s) for each thread ({at})"
-    for output in {output.buffer: output for output in stage.outputs}.values():
+    for failure in dict.fromkeys(output.failure for output in stage.outputs if output.failure):
+        yield f"  tests for a failure ({failure.at})"
+    for output in {x.buffer: x for x in stage.outputs if not x.failure}.values():
         yield f"  writes {_result(output)}{_home(output.buffer, kernel)} ({output.origin.at})"
     yield from (f"  {line}" for line in dependences(stage, kernel, grid))
 

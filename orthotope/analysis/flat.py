@@ -22,6 +22,8 @@ class Strip(NamedTuple):
 class Flat:
     """All that a kernel does, in the order in which it takes effect."""
 
+    # Alarms on scalars and rows, which stop the kernel before it changes anything.
+    guards: list[tuple[Entries | None, Output]] = field(default_factory=list)
     writes: list[Output] = field(default_factory=list)  # the next states of whole arrays
     renames: dict[Buffer, Buffer] = field(default_factory=dict)  # arrays that take another's data
     # Then small regions are written in place: in rounds, where a static has several.

@@ -8,13 +8,14 @@ from dataclasses import replace
 from functools import cached_property
 
 from ..builder import graph as ops
-from ..builder.dtypes import INT64
+from ..builder.dtypes import BOOL, INT64
+from ..builder.failures import Failure
 from ..builder.graph import Graph, Node, Origin, Store
 from ..builder.kernels import Kernel
 from ..builder.rules import Boundary
 from ..builder.statics import Static
 from .batches import needed_parts, scanned_with, stored_parts, stored_value
-from .boxes import Bound, Box, Span
+from .boxes import Bound, Box, Span, whole
 from .checks import reached_axes
 from .flat import Flat, with_renames
 from .grid import Grid
@@ -22,17 +23,18 @@ from .points import Points
 from .recurrences import Columns
 from .regions import losses, needs
 from .schedule import Schedule
-from .simplify import Terms
+from .simplify import Terms, literal
 from .stores import Stores, Strips
 from .terms import (
     Buffer,
+    Entries,
     Lane,
     Ordinal,
+    Output,
     Padded,
     Part,
     Read,
     Ref,
-    Solved,
     Total,
     amounts_of,
 )
@@ -114,6 +116,13 @@ class _Flattener:
                 return terms.with_number(position, "subtract", grid.margins[axis][0])
             case ops.Size(axis):
                 return terms.bound(Bound(-sum(grid.margins[axis]), from_end=True), axis, origin)
+            case ops.Cyclic(axis):
+                return terms.constant(axis in grid.axes("cyclic"), BOOL, origin)
+            case ops.Stack():
+                return args[_any_of(part) or 0]
+            case ops.Require(failure):
+                self._guard(failure, node.args[1].row, *args[1:])
+                return args[0]
             case ops.Apply(name):
                 return terms.apply(name, args, origin)
             case ops.Cast():
@@ -150,9 +159,15 @@ class _Flattener:
                 return terms.make(Total(combine, counted), args, node.dtype, origin)
             case ops.Fill():
                 return self._fill(node, part, args[0])
-            case ops.Solve(axis):
-                return self._solve(node, axis, part, args)
+            case ops.Solve() as solve:
+                return self._solve(node, solve, part, args)
         raise AssertionError(f"{node.op} belongs in the body of a scan")
+
+    def _guard(self, failure: Failure, row: ops.Length | None, holds: Ref, *numbers: Ref) -> None:
+        broken = self.terms.apply("invert", [holds], Origin(failure.at))
+        alarm = Output.alarm(failure, broken, whole((), self.grid.ndim), numbers)
+        if literal(broken) is not False:
+            self.flat.guards.append((Entries(self.grid.length(row)) if row else None, alarm))
 
     def _columns(self, node: Node, axis: int) -> Columns:
         return Columns(self.terms, self.grid, axis, node.axes, node.origin)
@@ -188,15 +203,15 @@ class _Flattener:
         scans = ((node.op, reach) for node, reach in reaches if isinstance(node.op, ops.Scan))
         return {op.body for op, reach in scans if reach[op.axis] != (0, 0)}
 
-    def _solve(self, node: Node, axis: int, part: Part, args: list[Ref]) -> Ref:
-        if axis in self.reducing:
-            solved = Solved(axis, self.grid.interior(axis))
-            return self.terms.make(solved, args, node.dtype, node.origin, sorted(node.axes))
-        (a, b, c, _), parts, sides = args, [part], [args[3]]
+    def _solve(self, node: Node, op: ops.Solve, part: Part, args: list[Ref]) -> Ref:
+        (a, b, c, d, *mask), columns = args, self._columns(node, op.axis)
+        if op.axis in self.reducing:
+            return columns.reduce_cyclically([a, b, c, d], op.failure, mask)
+        parts, sides = [part], [d]
         if part is not None and not any(arg.width for arg in node.args[:3]):
             parts = [each for each in self.parts[node] if type(each) is type(part)]
             sides = [self.refs[node.args[3], each] for each in parts]
-        solutions = self._columns(node, axis).solve(a, b, c, sides)
+        solutions = columns.solve(a, b, c, sides, op.failure, mask)
         self.refs |= {(node, each): x for each, x in zip(parts, solutions, strict=True)}
         return self.refs[node, part]
 

@@ -48,6 +48,7 @@ def fuse(calls: Sequence[Flat], grid: Grid, terms: Terms) -> tuple[Flat, tuple[i
         fusion.append(call)
     outputs = fusion.state.values()
     flat = Flat(
+        guards=fusion.guards,
         writes=[output for output in outputs if output.buffer.axes],
         scalars=[output for output in outputs if not output.buffer.axes],
         records=fusion.records,
@@ -61,6 +62,7 @@ class _Fusion:
         self.grid, self.terms, self.zero = grid, terms, (0,) * grid.ndim
         self.state: dict[tuple[Buffer, Part], Output] = {}
         self.hints: dict[Term, bool] = {}
+        self.guards: list[tuple[Entries | None, Output]] = []
         self.records: list[tuple[Entries, Output]] = []
         self.tables_read: set[Buffer] = set()
         self.least = [1] * grid.ndim
@@ -71,6 +73,7 @@ class _Fusion:
         results += [
             ref for entries, output in call.records for ref in (*output.needs, *entries.cell)
         ]
+        results += [ref for _, output in call.guards for ref in output.needs]
         order, zero = terms_under(results), here(self.grid.ndim)
         reaches, copies = _reaches(results, order), dict[Term, Ref]()
 
@@ -85,6 +88,9 @@ class _Fusion:
             copies[term] = self._copy(term, [operand(arg, reach) for arg in term.args])
             if term in call.hints:
                 self.hints[copies[term].term] = call.hints[term]
+        for row, output in call.guards:
+            value, *at = (operand(ref, zero) for ref in output.needs)
+            self.guards.append((row, replace(output, value=value, at=tuple(at))))
         for entries, output in call.records:
             assert output.mask
             entries = entries._replace(cell=tuple(operand(ref, zero) for ref in entries.cell))

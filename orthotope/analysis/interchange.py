@@ -49,11 +49,12 @@ class _Interchange:
     def flat(self, flat: Flat) -> Flat:
         strips = [strip.output for each in flat.strips for strip in each]
         rows = flat.records + flat.updates
-        outputs = [*flat.writes, *strips, *flat.scalars, *(output for _, output in rows)]
+        outputs = [*flat.writes, *strips, *flat.scalars, *(x for _, x in (*rows, *flat.guards))]
         roots = [ref for o in outputs for ref in (*o.needs, *(u.value for u in o.updates))]
         for term in terms_under([*roots, *(ref for entries, _ in rows for ref in entries.cell)]):
             self.terms[term] = self.term(term)
         return Flat(
+            [(entries, self.output(output)) for entries, output in flat.guards],
             [*map(self.output, flat.writes)],
             {self.buffer(array): self.buffer(source) for array, source in flat.renames.items()},
             [[*map(self.strip, each)] for each in flat.strips],
@@ -108,7 +109,7 @@ class _Interchange:
 
     def recurrence(self, op: Recurrence) -> Recurrence:
         sweep = Sweep(self.place[op.sweep.axis], op.sweep.reverse)
-        return self.recurrences.setdefault(op, Recurrence(sweep, op.names))
+        return self.recurrences.setdefault(op, replace(op, sweep=sweep))
 
     def output(self, output: Output) -> Output:
         return replace(

@@ -58,7 +58,7 @@ class Occupancy:
         sources = {source for group in stage.groups for source, _ in group.accesses()}
         parts = {(s.buffer, s.part) for s in sources if isinstance(s, Read)}
         self._read = Counter(b for b, _ in parts if b.axes == stage.axes and b not in stage.writes)
-        outputs = [output.buffer for output in stage.outputs]
+        outputs = [output.buffer for output in stage.outputs if not output.failure]
         self._written = sum(b.form.dtype.itemsize for b in outputs if b.axes == stage.axes)
         self._sizes = [b.form.dtype.itemsize for b in (*self._read, *outputs)]
 

@@ -77,6 +77,8 @@ class _Placer:
         self.placement, self.demands = spills.placement, spills.demands
         self.carried: dict[Term, list[Term]] = defaultdict(list)  # by recurrence
         self.swept: dict[Recurrence, list[Read]] = {}
+        for row, output in flat.guards:  # a generation before anything changes
+            spills.add(Place(1, spills.nowhere, entries=row), output)
         for output in flat.writes:
             spills.add(Place(0, output.buffer.form.box, batches=_batches(output)), output)
         for entries, output in flat.records:

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 
+from ..builder.columns import least_pivot, most_growth
 from ..builder.dtypes import DType
+from ..builder.failures import Failure
 from ..builder.graph import Origin
 from .grid import Grid
 from .simplify import Terms
-from .terms import Carried, Previous, Recurrence, Ref, Sweep
+from .terms import Carried, Previous, Recurrence, Ref, Solved, Sweep
 
-Level = Callable[[list[Ref]], list[Ref]]  # makes a level's values from those of the one before
+# Makes a level's values from those of the one before, and then the alarm if it can fail.
+Level = Callable[[list[Ref]], list[Ref]]
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Columns:
         reverse: bool,
         level: Level,
         shifted: bool,
+        failure: Failure | None = None,
     ) -> list[Ref]:
         """With `shifted`, the results are right beyond the ends of the allocation too."""
 
@@ -38,28 +43,61 @@ class Columns:
             return self._within(self._within(level(carried), carried, False), carried, True)
 
         dtypes = [first.term.dtype for first in firsts]
-        results = self._sweep(list(zip(names, dtypes, strict=True)), reverse, from_first)
+        results = self._sweep(list(zip(names, dtypes, strict=True)), reverse, from_first, failure)
         if not shifted or self.axis in self.grid.axes("cyclic"):
             return results
         begun = self._past(0, reverse)
         return [self._where(begun, *pair) for pair in zip(results, firsts, strict=True)]
 
-    def solve(self, a: Ref, b: Ref, c: Ref, sides: Sequence[Ref]) -> list[Ref]:
+    def solve(
+        self, a: Ref, b: Ref, c: Ref, sides: Sequence[Ref], failure: Failure, mask: Sequence[Ref]
+    ) -> list[Ref]:
         """For several right-hand sides, which share the elimination."""
         is_periodic = self.axis in self.grid.axes("cyclic")
-        return (self._periodic if is_periodic else self._thomas)(a, b, c, sides)
+        return (self._periodic if is_periodic else self._thomas)(a, b, c, sides, failure, mask)
 
-    def _thomas(self, a: Ref, b: Ref, c: Ref, sides: Sequence[Ref]) -> list[Ref]:
+    def reduce_cyclically(
+        self, system: Sequence[Ref], failure: Failure, mask: Sequence[Ref]
+    ) -> Ref:
+        origin, tests = Origin(self.origin.at), list(mask)
+        for axis in sorted(self.axes):
+            ends = zip(("greater_equal", "less"), self.grid.interior(axis), strict=True)
+            tests += [self.terms.lies(axis, relation, end, origin) for relation, end in ends]
+        watched = reduce(partial(self._apply, "bitwise_and"), tests)
+        op, dtype = Solved(self.axis, self.grid.interior(self.axis), failure), system[1].term.dtype
+        return self.terms.make(op, [*system, watched], dtype, self.origin, sorted(self.axes))
+
+    def _alarm(self, pivot: Ref, taken: Ref, row: Sequence[Ref], mask: Sequence[Ref]) -> Ref:
+        """1 where elimination has `taken` far more from the diagonal than the row holds, or all.
+
+        It is a float, so that the loop keeps its one type. A row of zeros, as on land, may pass.
+        """
+        dtype, apply = pivot.term.dtype, self._apply
+        numbers = 0, 1, most_growth(dtype), least_pivot(dtype)
+        zero, one, most, least = (
+            self.terms.constant(n, dtype, Origin(self.origin.at)) for n in numbers
+        )
+        size = reduce(partial(apply, "add"), (apply("absolute", each) for each in row))
+        has_grown = apply("greater", apply("absolute", taken), apply("multiply", size, most))
+        is_lost = apply("less", apply("absolute", pivot), apply("multiply", size, least))
+        tests = [apply("bitwise_or", has_grown, is_lost), *mask]
+        return self._where(reduce(partial(apply, "bitwise_and"), tests), one, zero)
+
+    def _thomas(
+        self, a: Ref, b: Ref, c: Ref, sides: Sequence[Ref], failure: Failure, mask: Sequence[Ref]
+    ) -> list[Ref]:
         """Row k becomes x[k] = rest − upper · x[k + 1]."""
-        dtype = b.term.dtype
+        dtype, begun = b.term.dtype, self._past(1, False)
 
         def eliminate(previous: list[Ref]) -> list[Ref]:
             pivot, *rests = (
-                self._where(self._past(1, False), self._less(own, a, above), own)
+                self._where(begun, self._less(own, a, above), own)
                 for own, above in zip([b, *sides], previous, strict=True)
             )
             made = [self._apply("divide", each, pivot) for each in (c, *rests)]
-            return self._within(made, previous, True)
+            alarm = self._alarm(pivot, self._apply("multiply", a, previous[0]), [a, b], mask)
+            zero = self.terms.constant(0, dtype, Origin(self.origin.at))
+            return [*self._within(made, previous, True), self._where(begun, alarm, zero)]
 
         def substitute(previous: list[Ref]) -> list[Ref]:
             made = [
@@ -69,10 +107,12 @@ class Columns:
             return self._within(made, previous, False)
 
         names = ["upper"] + ["rest"] * len(sides)
-        upper, *rests = self._sweep([(name, dtype) for name in names], False, eliminate)
+        upper, *rests = self._sweep([(name, dtype) for name in names], False, eliminate, failure)
         return self._sweep([(self.origin.name or "x", dtype)] * len(sides), True, substitute)
 
-    def _periodic(self, a: Ref, b: Ref, c: Ref, sides: Sequence[Ref]) -> list[Ref]:
+    def _periodic(
+        self, a: Ref, b: Ref, c: Ref, sides: Sequence[Ref], failure: Failure, mask: Sequence[Ref]
+    ) -> list[Ref]:
         """Row k becomes x[k] = rest − upper · x[k + 1] − corner · z, where z is the last unknown.
 
         On the way, x[0] is kept as −(known + next · x[k] + last · z), so that the last row gives z.
@@ -86,6 +126,8 @@ class Columns:
             pivot = less(b, a, upper)
             closing = less(less(pivot, a, corner), c, self._apply("add", next_, last))
             pivot = where(is_inner, pivot, closing)
+            row = [a, b, where(is_inner, zero, c)]
+            alarm = self._alarm(pivot, self._apply("subtract", b, pivot), row, mask)
             upper, corner = (self._apply("divide", x, pivot) for x in (c, less(zero, a, corner)))
             rests, knowns = [], []
             for d, above, known in zip(sides, others[:count], others[count:], strict=True):
@@ -102,6 +144,7 @@ class Columns:
                 less(last, next_, corner),
                 *rests,
                 *knowns,
+                alarm,
             ]
 
         def substitute(previous: list[Ref]) -> list[Ref]:
@@ -111,12 +154,18 @@ class Columns:
 
         names = ["upper", "corner", "next", "last", *["rest"] * count, *["known"] * count]
         firsts = [zero, minus_one, minus_one, zero, *[zero] * 2 * count]
-        upper, corner, _, _, *rests = self.scan(firsts, names, False, eliminate, shifted=False)
+        upper, corner, _, _, *rests = self.scan(firsts, names, False, eliminate, False, failure)
         names = [self.origin.name or "x"] * count + ["z"] * count
         return self._sweep([(name, dtype) for name in names], True, substitute)[:count]
 
-    def _sweep(self, values: Sequence[tuple[str, DType]], reverse: bool, level: Level) -> list[Ref]:
-        op = Recurrence(Sweep(self.axis, reverse), tuple(name for name, _ in values))
+    def _sweep(
+        self,
+        values: Sequence[tuple[str, DType]],
+        reverse: bool,
+        level: Level,
+        failure: Failure | None = None,
+    ) -> list[Ref]:
+        op = Recurrence(Sweep(self.axis, reverse), tuple(name for name, _ in values), failure)
         back = tuple((1 if reverse else -1) * (a == self.axis) for a in range(self.grid.ndim))
         make, axes, origin = self.terms.make, sorted(self.axes), self.origin
         previous = [

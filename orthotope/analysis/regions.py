@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
-from ..builder.graph import Fill, Graph, Load, Node, Reduce, Sample, Scan, Shift, Solve
+from ..builder.graph import Fill, Graph, Load, Node, Reduce, Sample, Scan, Shift, Solve, Store
 from .boxes import Reach, here, hull, moved
 
 # The cells that a value has lost at each end of the allocation, or None if it is valid without end.
@@ -69,9 +69,20 @@ def _must_cover_interior(graph: Graph) -> Iterator[tuple[Node, Iterable[int]]]:
             yield from ((arg, range(graph.ndim)) for arg in node.args)
 
 
-def needs(graph: Graph, filled: frozenset[int], open_axes: frozenset[int]) -> dict[Node, Reach]:
-    """The offsets from a stored cell at which each node is needed. Cyclic axes have none."""
-    needed = {value: here(graph.ndim) for store in graph.stores for value in store.roots}
+def needs(
+    graph: Graph,
+    filled: frozenset[int],
+    open_axes: frozenset[int],
+    written: Callable[[Store], Reach] | None = None,
+) -> dict[Node, Reach]:
+    """The offsets from a stored cell at which each node is needed. Cyclic axes have none.
+
+    With `written`, they start from how far each store keeps from the ends.
+    """
+    needed: dict[Node, Reach] = {}
+    for store in graph.stores:
+        cells = written(store) if written else here(graph.ndim)
+        needed |= {value: hull([cells, needed.get(value, cells)]) for value in store.roots}
     for node in reversed(graph.nodes):
         reach, passed = needed[node], filled | open_axes
         match node.op:

@@ -93,10 +93,13 @@ class Spills:
         """Keeps each value of a recurrence, which its own stage reads a level back."""
         box, rules = self._box_for(term, demands), self._rules(term)
         place = Place(_before(demands), box, batches=term.batches, sweep=op.sweep)
-        values = zip(op.names, term.args, strict=True)
+        values = zip(op.names, term.args, strict=False)
         reads = [self._kept(name, v.term.dtype, box, term.batches, rules) for name, v in values]
-        for read, value in zip(reads, term.args, strict=True):
+        for read, value in zip(reads, term.args, strict=False):
             self.add(place, Output(read.buffer, read.part, value, self.nowhere, term.origin))
+        if op.failure:
+            interior = tuple(span and self.grid.interior(axis) for axis, span in enumerate(box))
+            self.add(place, Output.alarm(op.failure, term.args[-1], interior))
         return reads
 
     def spill_row(self, term: Term, op: Sampled | Held, demands: Demands) -> None:

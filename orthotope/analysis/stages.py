@@ -118,6 +118,11 @@ class Stage:
         return [replace(self, groups=(group,), local=frozenset()) for group in self.groups]
 
     @property
+    def is_guard(self) -> bool:
+        """Whether the kernel goes no further if it has failed."""
+        return not self.axes and any(output.failure for output in self.outputs)
+
+    @property
     def lists(self) -> bool:
         """Whether it lists points for a later stage to scatter."""
         return any(output.at and output.buffer.role == "kept" for output in self.outputs)
@@ -197,7 +202,7 @@ class Stage:
 
     @cached_property
     def writes(self) -> tuple[Buffer, ...]:
-        return tuple(dict.fromkeys(output.buffer for output in self.outputs))
+        return tuple(dict.fromkeys(o.buffer for o in self.outputs if not o.failure))
 
     @cached_property
     def shares_passes(self) -> bool:

@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from ..builder.dtypes import DType
 from ..builder.errors import Location
+from ..builder.failures import Failure
 from ..builder.graph import Apply, Cast, Const, Offset, Origin, operands_first
 from ..builder.rules import Boundary, statics_of
 from ..builder.statics import Static
@@ -40,8 +41,9 @@ class Buffer:
 
     name: str
     form: Form
-    # A static's present or next state, a value kept between stages, or memory to put those in.
-    role: Literal["state", "next", "kept", "spare"]
+    # A static's present or next state, a value kept between stages, or memory to put those in; or
+    # the record of a failure.
+    role: Literal["state", "next", "kept", "spare", "failure"]
     number: int = 0  # tells kept values of one name apart
 
     @classmethod
@@ -254,10 +256,14 @@ class Sweep(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Recurrence:
-    """Its operands, made one level after another. Each may depend on them all, a level back."""
+    """Its operands, made one level after another. Each may depend on them all, a level back.
+
+    With a `failure` it has one more, which is no value but an alarm: see `Output`.
+    """
 
     sweep: Sweep
     names: tuple[str, ...]
+    failure: Failure | None = None
 
 
 @dataclass(frozen=True)
@@ -277,10 +283,14 @@ class Previous:
 
 @dataclass(frozen=True)
 class Solved:
-    """The solution, by cyclic reduction, of the tridiagonal system on `span`. Its ends repeat."""
+    """The solution, by cyclic reduction, of the tridiagonal system on `span`. Its ends repeat.
+
+    A bad pivot is a failure where the fifth operand is true.
+    """
 
     axis: int
     span: Span
+    failure: Failure
 
 
 OnGrid: TypeAlias = Const | Apply | Cast | Read | Coordinate | Extent | Total | Padded | Held
@@ -341,6 +351,15 @@ class Output:
     at: tuple[Ref, ...] = ()  # the entry of a table, or the coordinates of a listed cell
     updates: tuple[Update, ...] = ()  # if there are any, its array keeps its values elsewhere
     waits_for: Violation | None = None  # why a strip's value is set aside first
+    # An alarm stores nothing, and reports this if its value is not zero in a valid cell. `at` then
+    # has the numbers for the message.
+    failure: Failure | None = None
+
+    @classmethod
+    def alarm(cls, failure: Failure, value: Ref, valid: Box, numbers: Sequence[Ref] = ()) -> Output:
+        record = Buffer("failure", Form(value.term.dtype, whole((), len(valid))), "failure")
+        origin = Origin(failure.at)
+        return cls(record, None, value, valid, origin, at=tuple(numbers), failure=failure)
 
     @property
     def needs(self) -> list[Ref]:

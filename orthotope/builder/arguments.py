@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .errors import Location, OutOfRangeError, UnknownNameError, WrongTypeError, WrongValueError
+
+_NOT_TEXT = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")  # as XML has it
 
 
 def whole_number(value: Any, what: str, *, least: int | None = None) -> int:
@@ -62,4 +65,9 @@ def valid_name(name: object, what: str) -> str:
         raise WrongTypeError(f"the name of {what} cannot be {name!r}.", "pass a string.")
     if not name:
         raise WrongValueError(f"the name of {what} is empty.", "give it a name.")
+    if found := _NOT_TEXT.search(name):
+        raise WrongValueError(
+            f"the name of {what}, {name!r}, holds {found[0]!r}, which files and pictures cannot.",
+            "leave that character out.",
+        )
     return name

@@ -23,7 +23,12 @@ class Box:
     def __init__(self, lower: int | Sequence[int], upper: int | Sequence[int]) -> None:
         first = whole_numbers(lower, "a corner of a box")
         last = _point(upper, len(first))
-        if any(map(operator.ge, first, last)):  # all empty boxes are equal
+        if any(map(operator.gt, first, last)):
+            raise WrongValueError(
+                f"the box from {first} to {last} is inside out. A box never counts from the end.",
+                "give the lower corner first, or use slices, as in np.s_[1:-1, 1:-1].",
+            )
+        if any(map(operator.eq, first, last)):  # all empty boxes are equal
             first = last = (0,) * len(first)
         vars(self).update(lower=first, upper=last)
 
@@ -36,7 +41,7 @@ class Box:
         ndim = len(self.lower)
         by = _point(cells if is_sequence(cells) else [cells] * ndim, ndim)
         lower, upper = _each(operator.sub, self.lower, by), _each(operator.add, self.upper, by)
-        return Box(lower, upper) if self else self
+        return _between(lower, upper) if self else self
 
     def shift(self, offset: Any) -> Box:
         """Moved by a point, or by the offset of an `om.Shift`."""
@@ -47,7 +52,7 @@ class Box:
         if not isinstance(other, Box):
             return NotImplemented
         lower = _each(max, self.lower, _point(other.lower, len(self.lower)))
-        return Box(lower, _each(min, self.upper, other.upper))
+        return _between(lower, _each(min, self.upper, other.upper))
 
     def __contains__(self, point: Any) -> bool:
         cell = zip(self.lower, _point(point, len(self.lower)), self.upper, strict=True)
@@ -55,6 +60,11 @@ class Box:
 
     def __bool__(self) -> bool:
         return self.lower != self.upper
+
+
+def _between(lower: Point, upper: Point) -> Box:
+    """Empty, if the corners have passed each other."""
+    return Box(lower, _each(max, lower, upper))
 
 
 def slices_of(box: Box) -> tuple[slice, ...]:

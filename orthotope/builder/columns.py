@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from . import nodes
+from . import functions, nodes
 from .dtypes import FLOAT64, DType, Number, Type, kind, promote
-from .errors import WrongTypeError, WrongValueError
+from .errors import WrongTypeError, WrongValueError, ZeroPivotError, user_line
+from .failures import Failure
 from .graph import Body, Carry, Cast, Node, Scan, Solve, operands_first
 from .operations import convert
 from .values import Vector, as_operand, components_of, lift, nodes_of, note_names, wrap
@@ -53,19 +54,42 @@ def scan(
     return _rebuilt(first, iter(running))
 
 
-def solve_tridiagonal(lower: Any, diagonal: Any, upper: Any, rhs: Any, *, axis: int) -> Any:
+def solve_tridiagonal(
+    lower: Any, diagonal: Any, upper: Any, rhs: Any, *, axis: int, fill: Any = None
+) -> Any:
     """The x with lower·x[k−1] + diagonal·x[k] + upper·x[k+1] = rhs in each column. No pivoting.
 
-    It is periodic on a cyclic axis. Elsewhere the first `lower` and the last `upper` are ignored.
+    It is periodic on a cyclic axis. Past a wall, x follows `fill`, which is what `om.fill` takes;
+    with False the first `lower` and the last `upper` are ignored.
     """
+    failure = Failure(
+        ZeroPivotError,
+        "the solve meets a zero pivot, or one so small that the answer would be wrong.",
+        "make the diagonal dominant; the solver does not exchange rows.",
+        user_line(),
+    )
 
     def solve(*operands: Node) -> Node:
         common, along = promote([node.type for node in operands]), nodes.axis_of(axis, operands)
         common = common if kind(common.dtype) == 2 else Type(FLOAT64, common.weak)
-        node = nodes.derived(Solve(along), [nodes.converted(each, common) for each in operands])
+        op = Solve(
+            along, failure, "unsaid" if fill is None else "ignored" if fill is False else "filled"
+        )
+        node = nodes.derived(op, [nodes.converted(each, common) for each in operands])
         return replace(node, axes=node.axes | {along})
 
-    return lift(solve, lower, diagonal, upper, rhs)
+    solution = lift(solve, lower, diagonal, upper, rhs)
+    return solution if fill is None or fill is False else functions.fill(solution, fill)
+
+
+def most_growth(dtype: DType) -> float:
+    """How many times its own size elimination may take from a row: a third of the digits go."""
+    return float(2 ** round(np.finfo(dtype).nmant / 3))
+
+
+def least_pivot(dtype: DType) -> float:
+    """The share of its row below which a pivot is no more than rounding errors."""
+    return 4 * float(np.finfo(dtype).eps)
 
 
 def _traced(f: Callable[[Any, Any], Any], xs: Any, init: Any) -> tuple[Any, list[Node], list[Node]]:

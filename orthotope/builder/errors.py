@@ -6,7 +6,9 @@ import difflib
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 from typing import NamedTuple
 
@@ -35,7 +37,22 @@ def user_frame() -> FrameType:
     return frame
 
 
+_blamed: ContextVar[Location | None] = ContextVar("blamed", default=None)
+
+
+@contextmanager
+def attributed_to(line: Location) -> Iterator[None]:
+    """For a pass that makes nodes on behalf of a line which ran long ago."""
+    token = _blamed.set(line)
+    try:
+        yield
+    finally:
+        _blamed.reset(token)
+
+
 def user_line() -> Location:
+    if line := _blamed.get():
+        return line
     frame = user_frame()
     return Location(frame.f_code.co_filename, frame.f_lineno)
 
@@ -90,11 +107,15 @@ class NoSuchAttributeError(OrthotopeError, AttributeError):
 
 
 class ZeroPivotError(OrthotopeError, ZeroDivisionError):
-    """`check=True` has found a tridiagonal system that cannot be solved without pivoting."""
+    """A tridiagonal system cannot be solved without pivoting."""
+
+
+class ConvergenceError(OrthotopeError, RuntimeError):
+    """A loop has made all its steps, and its condition is still false."""
 
 
 class NotFiniteError(OrthotopeError, FloatingPointError):
-    """`check=True` has found a kernel that makes a NaN or an infinity."""
+    """A kernel has made a NaN or an infinity."""
 
 
 class TooLargeError(WrongValueError):

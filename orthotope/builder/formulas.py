@@ -97,7 +97,7 @@ class _Formulas:
                 return self._letter(node, f"{{{name}}}^{{({number})}}", offset)
             case ops.Cast() if kind(node.dtype) < kind(node.args[0].dtype):
                 return sp.Function(str(node.dtype))(*args)
-            case ops.Cast() | ops.Hint() | ops.Shift():
+            case ops.Cast() | ops.Hint() | ops.Shift() | ops.Require():
                 if node.args[0] in self.names:
                     self.names[node] = self.names[node.args[0]]
                 return args[0]

@@ -7,12 +7,14 @@ from typing import Any
 
 from . import nodes
 from .arguments import one_of, whole_numbers
-from .dtypes import Type, as_dtype, fits, kind
+from .dtypes import BOOL, Type, as_dtype, fits, kind
 from .errors import WrongTypeError, WrongValueError
-from .graph import Cast, Fill, Hint, Node, Shift
+from .failures import Failure
+from .graph import Cast, Cyclic, Fill, Hint, Node, Require, Shift
 from .rules import parse_rules
 from .statics import Static
 from .values import (
+    Value,
     Vector,
     as_operand,
     components_of,
@@ -39,14 +41,17 @@ def shift(v: Any, offset: int | Sequence[int], axis: int | Sequence[int] | None 
 
 
 def reduce(
-    v: Any, op: str, *, axis: int | Sequence[int] | None = None, interior: bool = False
+    v: Any, op: str, *, axis: int | Sequence[int] | None = None, interior: bool | None = None
 ) -> Any:
-    """The "sum", "min", "max", "any" or "all" of the valid cells, or along `axis` only."""
+    """The "sum", "min", "max", "any" or "all" of the valid cells, or along `axis` only.
+
+    `interior=True` leaves out the margins of open axes, and False counts their valid cells.
+    """
     name = one_of(op, "reduction", nodes.REDUCTIONS)
     axes = None if axis is None else whole_numbers(axis, "an axis")
     if axes == ():
         raise WrongValueError("the reduction has no axis.", "name one, or leave `axis` out.")
-    return lift(lambda node: nodes.reduction(node, name, axes, bool(interior)), v)
+    return lift(lambda node: nodes.reduction(node, name, axes, interior), v)
 
 
 def fill(v: Any, rule: Any) -> Any:
@@ -85,7 +90,7 @@ def cast(v: Any, dtype: Any) -> Any:
         number = nodes.literal(node)
         if number is not None and kind(target.dtype) > 0 and fits(number, target.dtype):
             return nodes.converted(node, target)
-        return nodes.derived(Cast(), [nodes.settled(node)], target)
+        return nodes.derived(Cast(), [nodes.unrounded(nodes.settled(node))], target)
 
     return lift(convert, v)
 
@@ -98,6 +103,15 @@ def buffered(v: Any) -> Any:
 def inlined(v: Any) -> Any:
     """A hint: compute `v` again wherever it is needed, rather than keep it."""
     return lift(lambda node: nodes.derived(Hint(keep=False), [nodes.settled(node)]), v)
+
+
+def is_cyclic(axis: int) -> Value:
+    return Value(nodes.leaf(Cyclic(axis), Type(BOOL, weak=True)))
+
+
+def require(v: Any, holds: Any, failure: Failure, *numbers: Any) -> Any:
+    """`v`, in a kernel that fails unless a scalar or a row `holds`."""
+    return lift(lambda *args: nodes.derived(Require(failure), args), v, holds, *numbers)
 
 
 def where(condition: Any, a: Any, b: Any) -> Any:

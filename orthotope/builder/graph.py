@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import networkx as nx
 
 from .arguments import axis_number, axis_numbers
 from .dtypes import DType, Number, Type
 from .errors import Location, WrongValueError
+from .failures import Failure
 from .rules import AxisRule, Boundary
 from .statics import Components, Owner, Static
 
@@ -36,11 +37,19 @@ class Load:
 @dataclass(frozen=True)
 class Index:
     axis: int
-    is_unplaced: bool = False  # it stands for a coordinate, and nobody has said where 0 lies
+    # It stands for a coordinate, and nobody has said where 0 lies.
+    is_unplaced: bool = field(default=False, repr=False)
 
 
 @dataclass(frozen=True)
 class Size:
+    axis: int
+
+
+@dataclass(frozen=True)
+class Cyclic:
+    """Whether `build` makes the axis cyclic."""
+
     axis: int
 
 
@@ -53,7 +62,12 @@ class Apply:
 
 @dataclass(frozen=True)
 class Cast:
-    """Converts to the type of its node."""
+    """Converts to the type of its node.
+
+    A provisional one rounds a scalar for the arrays that it meets. Other scalars use its operand.
+    """
+
+    reason: Literal["asked", "promoted", "provisional"] = field(default="asked", repr=False)
 
 
 @dataclass(frozen=True)
@@ -84,6 +98,7 @@ class Reduce:
     axes: tuple[int, ...] | None  # None: all
     interior: bool
     level: int | None = None  # counts only the cells at this level of its one axis
+    is_unsaid: bool = field(default=False, repr=False)  # nobody chose `interior`
 
     def along(self, ndim: int, at: Location | None = None) -> frozenset[int]:
         return frozenset(range(ndim) if self.axes is None else axis_numbers(self.axes, ndim, at))
@@ -103,8 +118,23 @@ class Component:
 
 
 @dataclass(frozen=True)
+class Stack:
+    """A vector, whose components are the operands."""
+
+
+@dataclass(frozen=True)
 class Hint:
     keep: bool
+
+
+@dataclass(frozen=True)
+class Require:
+    """The first operand. If the second is false, the kernel fails before it changes anything.
+
+    That condition is a scalar or a row. Any further operands are the numbers for the message.
+    """
+
+    failure: Failure = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -138,9 +168,15 @@ class Scan:
 
 @dataclass(frozen=True)
 class Solve:
-    """The operands are the three diagonals, and the right-hand side."""
+    """The operands are the three diagonals, the right-hand side, and perhaps a mask.
+
+    It fails at a bad pivot in a column of the interior, where that mask is true.
+    """
 
     axis: int
+    failure: Failure = field(repr=False)
+    # With "filled", its one user is a `Fill`, whose rules supply the unknowns past the ends.
+    walls: Literal["unsaid", "ignored", "filled"] = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -177,8 +213,8 @@ class Scatter:
     offsets: tuple[Offset, ...]
 
 
-Leaf: TypeAlias = Const | Load | Index | Size | Carry | Length | Entry
-Elementwise: TypeAlias = Apply | Cast | Component | Hint | Take
+Leaf: TypeAlias = Const | Load | Index | Size | Cyclic | Carry | Length | Entry
+Elementwise: TypeAlias = Apply | Cast | Component | Stack | Hint | Require | Take
 Instruction: TypeAlias = (
     Leaf | Elementwise | Shift | Reduce | Fill | Scan | Solve | Sample | Scatter
 )
@@ -251,6 +287,29 @@ def operands_first(
     return tuple(nx.dfs_postorder_nodes(needs, root))[:-1]
 
 
+def rebuilt(nodes: Iterable[Node], rewrite: Callable[[Node, Node], Node]) -> dict[Node, Node]:
+    """What becomes of each node. `rewrite` gets it as it was, and as it is on its new operands."""
+    new: dict[Node, Node] = {}
+    bodies: dict[Body, Body] = {}
+
+    def on_new_operands(node: Node) -> Node:
+        return replace(node, args=tuple(new.get(arg, arg) for arg in node.args))
+
+    for node in nodes:
+        same = on_new_operands(node)
+        if isinstance(node.op, Scan):
+            if (body := node.op.body) not in bodies:
+                for step in body.steps:
+                    new[step] = on_new_operands(step)
+                steps, results = (
+                    tuple(new.get(x, x) for x in each) for each in (body.steps, body.results)
+                )
+                bodies[body] = Body(body.carries, steps, results)
+            same = replace(same, op=replace(node.op, body=bodies[body]))
+        new[node] = rewrite(node, same)
+    return new
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     ndim: int
@@ -268,6 +327,31 @@ class Graph:
         bodies = (node.op.body.steps for node in self.nodes if isinstance(node.op, Scan))
         steps = [*self.nodes, *(step for body in bodies for step in body)]
         return frozenset(node.op.table for node in steps if isinstance(node.op, Take))
+
+    @cached_property
+    def failures(self) -> tuple[Failure, ...]:
+        fallible = (node.op for node in self.nodes if isinstance(node.op, Require | Solve))
+        return tuple(dict.fromkeys(op.failure for op in fallible))
+
+    @property
+    def all_nodes(self) -> tuple[Node, ...]:
+        """With those that only a named value needs."""
+        named = [node for nodes, _ in self.named.values() for node in nodes]
+        return operands_first([*self.nodes, *named], lambda node: node.args)
+
+    def rewritten(self, rewrite: Callable[[Node, Node], Node]) -> Graph:
+        new = rebuilt(self.all_nodes, rewrite)
+
+        def each(nodes: Iterable[Node]) -> tuple[Node, ...]:
+            return tuple(new[node] for node in nodes)
+
+        stores = (replace(x, values=each(x.values), index=each(x.index)) for x in self.stores)
+        named = {name: (each(nodes), parts) for name, (nodes, parts) in self.named.items()}
+        return Graph(self.ndim, tuple(stores), named)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """With each node after its operands, pickling need not recurse through the graph."""
+        return _unpickled, (self.all_nodes, self.ndim, self.stores, self.named)
 
     def verify(self) -> None:
         """Checks the axes of values that were made before they met a machine."""
@@ -290,3 +374,7 @@ class Graph:
             values = ", ".join(names[value] for value in store.values)
             lines.append(f"{store.static.name}{region} <- {values}  # {store.at}")
         return "\n".join(lines)
+
+
+def _unpickled(_: tuple[Node, ...], *fields: Any) -> Graph:
+    return Graph(*fields)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeAlias
 
-from .errors import Location, WrongTypeError
+from .errors import Location, OrthotopeError, WrongTypeError
+from .failures import Failure
 from .graph import Graph, Load
 from .statics import Owner, Static
 
@@ -59,6 +61,7 @@ class Loop:
     calls: tuple[Routine]
     steps: int
     until: Static | None
+    failure: Failure | None  # if the flag is still false after the last step
 
     def __repr__(self) -> str:
         return f"<loop {self.name!r} of {self.calls[0].name!r}>"
@@ -87,6 +90,12 @@ def loops_in(routine: Routine) -> list[Loop]:
     return [each for each in seen if isinstance(each, Loop)]
 
 
+def failures_in(routine: Routine) -> list[Failure]:
+    kernels = dict.fromkeys(kernel_calls(routine))
+    of_loops = [loop.failure for loop in loops_in(routine) if loop.failure]
+    return [failure for kernel in kernels for failure in kernel.graph.failures] + of_loops
+
+
 def kernels_run(routine: Routine, holds: Callable[[Static], object]) -> Iterator[Kernel]:
     """Each kernel as its turn comes. `holds` tells whether a flag is true at that moment."""
 
@@ -94,7 +103,9 @@ def kernels_run(routine: Routine, holds: Callable[[Static], object]) -> Iterator
         for _ in range(loop.steps):
             yield loop.calls[0]
             if loop.until is not None and holds(loop.until):
-                break
+                return
+        if loop.failure:
+            raise loop.failure.error()
 
     open_calls: list[Iterator[Routine]] = [iter([routine])]
     while open_calls:
@@ -129,3 +140,31 @@ class Program:
     @property
     def kernels(self) -> list[Kernel]:
         return [routine for routine in self.routines if isinstance(routine, Kernel)]
+
+    @cached_property
+    def named(self) -> dict[str, Routine]:
+        return {routine.name: routine for routine in self.routines}
+
+    @cached_property
+    def failures(self) -> dict[Failure, int]:
+        """With the code by which generated code reports each."""
+        found = [failure for kernel in self.kernels for failure in kernel.graph.failures]
+        found += [x.failure for x in self.routines if isinstance(x, Loop) and x.failure]
+        return {failure: code for code, failure in enumerate(dict.fromkeys(found), start=1)}
+
+    def error(self, record: Iterable[int]) -> OrthotopeError:
+        """The one that generated code has reported."""
+        code, *numbers = map(int, record)
+        return list(self.failures)[code - 1].error(numbers)
+
+    def with_graphs(self, graph_of: Callable[[Kernel], Graph]) -> Program:
+        new: dict[Routine, Routine] = {}
+        for old in self.routines:
+            if isinstance(old, Kernel):
+                new[old] = (
+                    old if (graph := graph_of(old)) is old.graph else replace(old, graph=graph)
+                )
+            else:
+                calls: Any = tuple(new[call] for call in old.calls)
+                new[old] = old if calls == old.calls else replace(old, calls=calls)
+        return replace(self, routines=tuple(new.values()))

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from . import dtypes
+from . import dtypes, limits
 from .arguments import axis_number, whole_number
-from .dtypes import BOOL, FLOAT64, INT64, UINT64, DType, Type, kind
+from .dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType, Type, kind
 from .errors import WrongTypeError, WrongValueError, user_line
 from .graph import (
     Apply,
@@ -18,6 +18,7 @@ from .graph import (
     Component,
     Const,
     Elementwise,
+    Hint,
     Instruction,
     Node,
     Origin,
@@ -43,6 +44,9 @@ def derived(
     op: Instruction, args: Sequence[Node], type: Type | None = None, drop: Sequence[int] = ()
 ) -> Node:
     """A node with the axes, components and machine of its operands."""
+    if isinstance(op, Component | Hint) and (precise := unrounded(args[0])) is not args[0]:
+        return _provisional(derived(op, [precise]))
+    limits.count_operation()
     carried = any(arg.carried for arg in args)
     if carried and not isinstance(op, Elementwise):
         raise WrongValueError(
@@ -100,13 +104,30 @@ def literal(node: Node) -> dtypes.Number | None:
     return node.op.value if isinstance(node.op, Const) else None
 
 
+def bare(node: Node) -> Node:
+    """`node` before it was promoted."""
+    while node.op == Cast("promoted"):
+        node = node.args[0]
+    return node
+
+
+def unrounded(node: Node) -> Node:
+    """`node` with all the digits that a scalar can have of it."""
+    return node.args[0] if node.op == Cast("provisional") else node
+
+
+def _provisional(precise: Node) -> Node:
+    return derived(Cast("provisional"), [precise], Type(FLOAT32))
+
+
 def converted(node: Node, target: Type) -> Node:
     """`node` in the type that it must take. A Python number that does not fit is refused."""
     number = literal(node)
     if number is not None and node.type.weak and kind(node.dtype) <= kind(target.dtype):
         op = Const(dtypes.rounded(number, target.dtype))
         return Node(op, (), target, node.axes, None, None, node.origin)
-    return node if node.type == target else derived(Cast(), [node], target)
+    node = unrounded(node) if target.dtype == FLOAT64 else node
+    return node if node.type == target else derived(Cast("promoted"), [node], target)
 
 
 def settled(node: Node) -> Node:
@@ -119,6 +140,24 @@ def truth(node: Node) -> Node:
 
 
 def apply(name: str, *args: Node) -> Node:
+    conditions, numbers = (args[:1], args[1:]) if name == "where" else ((), args)
+    is_scalar = not any(arg.axes or arg.row or arg.carried for arg in args)
+    if is_scalar and name != "nextafter" and _would_lose_digits(numbers):
+        precise = _apply(name, *conditions, *(converted(x, Type(FLOAT64)) for x in numbers))
+        return precise if precise.dtype == BOOL else _provisional(precise)
+    return _apply(name, *args)
+
+
+def _would_lose_digits(scalars: Sequence[Node]) -> bool:
+    """A clock that is rounded to the float32 of its time step soon stands still."""
+    is_precise = (
+        unrounded(x) is not x or (x.type == Type(FLOAT64, weak=True) and literal(x) is None)
+        for x in scalars
+    )
+    return any(is_precise) and dtypes.promote([x.type for x in scalars]) == Type(FLOAT32)
+
+
+def _apply(name: str, *args: Node) -> Node:
     if name == "where":
         common = dtypes.promote([arg.type for arg in args[1:]])
         branches = [converted(arg, common) for arg in args[1:]]
@@ -205,14 +244,14 @@ def axis_of(axis: object, among: Sequence[Node]) -> int:
 REDUCTIONS = {"sum": "add", "min": "minimum", "max": "maximum", "any": "maximum", "all": "minimum"}
 
 
-def reduction(node: Node, name: str, axes: tuple[int, ...] | None, interior: bool) -> Node:
+def reduction(node: Node, name: str, axes: tuple[int, ...] | None, interior: bool | None) -> Node:
     node = truth(node) if name in ("any", "all") else settled(node)
     result = node.type
     if name == "sum":
         total = {"f": FLOAT64, "u": UINT64}.get(node.dtype.kind, INT64)
         node = converted(node, Type(total, result.weak))
         result = result if kind(total) == 2 else node.type
-    op = Reduce(REDUCTIONS[name], axes, interior)
+    op = Reduce(REDUCTIONS[name], axes, bool(interior), is_unsaid=interior is None)
     dropped = node.axes if axes is None else [axis_of(axis, [node]) for axis in axes if node.axes]
     if node.owner:
         op.along(node.owner.ndim)

@@ -10,25 +10,43 @@ import numpy as np
 
 from .dtypes import FLOAT32, DType, as_dtype, kind
 from .errors import WrongTypeError, WrongValueError
-from .functions import cast, sqrt, where
+from .functions import cast, is_cyclic, maximum, minimum, sqrt, where
 from .values import Value, elementwise
+
+_GOLDEN = 0x9E3779B97F4A7C15  # odd, so that its multiples differ, and far from all small ratios
+
+
+def cell_number(indices: Sequence[Value], sizes: Sequence[Value]) -> Any:
+    """In C order. A cell past the end of a row would have the number of one in the next."""
+    inside, outside = indices[0], []
+    for axis, (index, size) in enumerate(zip(indices[1:], sizes[1:], strict=True), start=1):
+        inside = inside * size + index
+        beyond = cast(index - minimum(maximum(index, 0), size - 1), "uint64")
+        outside.append(where(is_cyclic(axis), 0, beyond * (_GOLDEN**axis % 2**64)))
+    return sum(outside, cast(inside, "uint64"))
 
 
 def random_bits(cell: Value, counter: Any, stream: Any, seed: Any) -> Any:
     """64 bits of Philox-4×32-10, with the key (seed, stream) and the counter (cell, counter)."""
-    seed, stream = (_word(x, what, 32) for x, what in [(seed, "seed"), (stream, "stream")])
-    key = (seed & 0xFFFFFFFF) | (stream << 32)
-    return elementwise("philox", cast(cell, "uint64"), _word(counter, "counter", 64), key)
+    (seed, more_seed), (stream, more_stream) = _halves(seed, "seed"), _halves(stream, "stream")
+    key = (seed | stream << 32) ^ (more_seed | more_stream << 32) * _GOLDEN
+    return elementwise("philox", cell, _word(counter, "counter"), key)
 
 
-def _word(x: Any, what: str, bits: int) -> Any:
+def _halves(x: Any, what: str) -> tuple[Any, Any]:
+    word = _word(x, what)
+    is_short = isinstance(x, Value) and x.dtype.itemsize <= 4
+    return word & 0xFFFFFFFF, cast(0, "uint64") if is_short else word >> 32
+
+
+def _word(x: Any, what: str) -> Any:
     if kind(x.dtype) != 1 if isinstance(x, Value) else not isinstance(x, int | np.integer):
         raise WrongTypeError(
             f"the {what} of a random number must be an integer, not {x!r}.",
             'pass a whole number, or load a scalar declared as in m.scalar("step", "int64").',
         )
-    if not isinstance(x, Value) and not 0 <= x < 2**bits:
-        raise WrongValueError(f"the {what} cannot be {x}.", f"use 0 to 2**{bits} - 1.")
+    if not isinstance(x, Value) and not 0 <= x < 2**64:
+        raise WrongValueError(f"the {what} cannot be {x}.", "use 0 to 2**64 - 1.")
     return cast(x if isinstance(x, Value) else np.uint64(x), "uint64")
 
 

@@ -55,15 +55,15 @@ class Builder:
         return randomness.normal(self._random_bits(counter, stream, seed), dtype)
 
     def _random_bits(self, counter: Any, stream: Any, seed: Any) -> Any:
-        cell = self.index(0)
-        for axis in range(1, self.ndim):
-            cell = cell * self.size(axis) + self.index(axis)
+        axes = range(self.ndim)
+        cell = randomness.cell_number([*map(self.index, axes)], [*map(self.size, axes)])
         return randomness.random_bits(cell, counter, stream, seed)
 
     def store(self, static: Static, value: Any, region: Any = None, *, at: Any = None) -> None:
         """Writes `value` when the kernel ends: everywhere, or in a `numpy.s_[...]` or an `om.Box`.
 
-        In a table it writes the entry or the row `at` some indices, or nothing if they are outside.
+        In a table it writes the entry or the row `at` some indices, which must lie inside it.
+        An index such as `om.where(wanted, n, -1)` stores only when `wanted`.
         """
         self._check(static)
         if self._stores is None:
@@ -130,7 +130,7 @@ class Builder:
                 raise WrongTypeError(
                     "an index in `at` must be one number.", "compute it from scalars."
                 )
-        return index
+        return tuple(tables.storable_index(static, k, node) for k, node in enumerate(index))
 
     def _check(self, static: object) -> None:
         if not isinstance(static, Static):
@@ -171,12 +171,13 @@ class Builder:
 def record(owner: Owner, function: Callable[[Builder], object]) -> Graph:
     builder = Builder(owner)
     try:
-        function(builder)
+        with limits.counting_operations():
+            function(builder)
         graph = Graph(owner.ndim, tuple(builder._stores or ()), dict(builder._named))
     finally:
         builder._stores = None
-    fix = "split it into several, or let m.loop or a vector's components do the repeating."
-    limits.check(len(graph.nodes), limits.OPERATIONS, "the kernel has # operations", fix)
+    what = "the kernel has # operations"
+    limits.check(len(graph.nodes), limits.OPERATIONS, what, limits.FEWER_OPERATIONS)
     graph.verify()
     return graph
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
+from uuid import UUID, uuid4
 
 from . import limits
 from .arguments import is_sequence, valid_name, whole_number
@@ -18,6 +19,7 @@ class Owner:
 
     name: str
     ndim: int
+    identity: UUID = field(default_factory=uuid4, repr=False)  # which a pickled copy keeps
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ class Static:
 
 
 def check_owner(found: Owner | None, expected: Owner, what: str) -> None:
-    if found is not None and found is not expected:
+    if found is not None and found is not expected and found.identity != expected.identity:
         raise WrongValueError(
             f"{what} belongs to another machine ({found.name!r}), not to {expected.name!r}.",
             "declare it on the machine that uses it.",

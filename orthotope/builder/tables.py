@@ -1,21 +1,20 @@
-"""Data that is not on the grid, and the ways between it and the grid."""
+"""Data that is not on the grid."""
 
 from __future__ import annotations
 
-import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from . import nodes
 from .arguments import whole_number
-from .dtypes import INT64, UINT64, Type, kind, promote
-from .errors import WrongTypeError, WrongValueError
-from .functions import cast, floor, maximum, minimum, shift, where
-from .graph import Entry, Length, Node, Offset, Reduce, Sample, Scatter, Size, Take
+from .dtypes import INT64, UINT64, Type, kind
+from .errors import OutOfRangeError, WrongTypeError, WrongValueError, user_line
+from .failures import NUMBER, Failure
+from .functions import cast, floor, maximum, minimum, require, where
+from .graph import Apply, Entry, Length, Node, Reduce, Take
 from .statics import Static, check_owner
-from .values import Value, Vector, as_operand, lift, nodes_of
+from .values import Value, as_operand, lift, nodes_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +51,7 @@ def indexed(static: Static, indices: Sequence[Any]) -> Any:
         )
     if left > 1:
         return Table(static, tuple(indices))
-    return lift(read, *indices, *[_entries(static, len(indices))] * left)
+    return lift(read, *indices, *[entries_of(static, len(indices))] * left)
 
 
 def as_index(node: Node) -> Node:
@@ -67,12 +66,40 @@ def as_index(node: Node) -> Node:
     return nodes.converted(node, Type(INT64))
 
 
-def _entries(static: Static, dimension: int) -> Value:
+def storable_index(table: Static, dimension: int, index: Node) -> Node:
+    """`index`, in a kernel that fails rather than lose a store."""
+    k, length = Value(index), _length(table, dimension)
+    failure = Failure(
+        OutOfRangeError,
+        f"the index {NUMBER} lies outside the table {table.name!r}, which has {NUMBER} entries"
+        + f" along dimension {dimension}" * (len(table.table) > 1)
+        + ", so the store would be lost.",
+        "make the table longer, or store only at times with om.where(wanted, index, -1).",
+        user_line(),
+    )
+    is_inside = (k >= 0) & (k < length)
+    checked: Value = require(k, is_inside | _says_nowhere(index), failure, k, length)
+    return index if nodes.literal(nodes.bare(index)) is not None else checked._node
+
+
+def _says_nowhere(index: Node) -> Any:
+    """Whether `om.where` has chosen a negative constant for it."""
+    index = nodes.bare(index)
+    if index.op == Apply("where"):
+        return where(Value(index.args[0]), *map(_says_nowhere, index.args[1:]))
+    return (nodes.literal(index) or 0) < 0
+
+
+def _length(static: Static, dimension: int) -> Value:
+    return Value(nodes.leaf(Length(static, dimension), Type(INT64, weak=True), static.owner))
+
+
+def entries_of(static: Static, dimension: int) -> Value:
     length = Length(static, dimension)
     return Value(replace(nodes.leaf(Entry(length), Type(INT64), static.owner), row=length))
 
 
-def _as_table(thing: Any) -> Table:
+def as_table(thing: Any) -> Table:
     if isinstance(thing, Table):
         return thing
     node = nodes_of(as_operand(thing))[0] if isinstance(thing, Value | Static) else None
@@ -84,8 +111,11 @@ def _as_table(thing: Any) -> Table:
 
 
 def take(table: Any, *indices: Any) -> Any:
-    """The entry of a loaded table at integer values, clamped to its ends. Fewer give a row."""
-    table = _as_table(table)
+    """The entry of a loaded table at integer values. Fewer give a row.
+
+    A computed index is clamped to the ends, and a constant must lie between them.
+    """
+    table = as_table(table)
     return indexed(table.static, (*table.taken, *indices))
 
 
@@ -94,14 +124,13 @@ def interpolate(table: Any, x: Any) -> Any:
 
     Beyond the ends it has their values.
     """
-    static, taken = _as_table(table).static, _as_table(table).taken
+    static, taken = as_table(table).static, as_table(table).taken
     if len(static.table) - len(taken) != 1:
         raise WrongValueError(
             f"the table {static.name!r} has more than one dimension left.",
             "pick a row first, with om.take(table, index) and an index that is one number.",
         )
-    length = nodes.leaf(Length(static, len(taken)), Type(INT64, weak=True), static.owner)
-    last = Value(length) - 1
+    last = _length(static, len(taken)) - 1
     x = minimum(maximum(as_operand(x) * 1.0, 0), last)
     below = cast(x, "int64")
     lower, upper = (indexed(static, (*taken, k)) for k in (below, minimum(below + 1, last)))
@@ -124,107 +153,3 @@ def at(v: Any, k: int, *, axis: int) -> Any:
         return nodes.derived(op, [nodes.settled(node)], drop=[along])
 
     return lift(pick, v)
-
-
-def _coordinates(points: Any) -> list[Value]:
-    """One row for each axis."""
-    table = _as_table(points)
-    static, ndim = table.static, table.static.owner.ndim
-    if len(static.table) - len(table.taken) != 2 or static.table[-1] != ndim:
-        raise WrongValueError(
-            f"points need a table of shape (P, {ndim}), and {static.name!r} has {static.table}.",
-            f"declare it with m.table(name, (P, {ndim}), dtype), where P may be None.",
-        )
-    entries = _entries(static, len(table.taken))
-    return [indexed(static, (*table.taken, entries, axis)) for axis in range(ndim)]
-
-
-def _each_component(v: Any, function: Any) -> Any:
-    v = as_operand(v)
-    return Vector(map(function, v), v.names) if isinstance(v, Vector) else function(v)
-
-
-def _sampled(v: Any, cell: Sequence[Value]) -> Any:
-    def read(value: Value) -> Value:
-        (node,), coordinates = nodes_of(value), [as_index(each._node) for each in cell]
-        if node.row:
-            raise WrongTypeError("a row is not on the grid.", "read it with om.take.")
-        return Value(
-            nodes.derived(Sample(), [nodes.settled(node), *coordinates], drop=[*node.axes])
-        )
-
-    return _each_component(v, read)
-
-
-def _scattered(cell: Sequence[Value], amounts: dict[Offset, Value]) -> Value:
-    parts = [each._node for each in amounts.values()]
-    if any(node.axes for node in parts):
-        raise WrongTypeError(
-            "the amounts vary over the grid, but each point needs one number.",
-            "use om.sample(v, points), or multiply the result of om.scatter by v.",
-        )
-    common = promote([node.type for node in parts])
-    operands = [
-        *(as_index(each._node) for each in cell),
-        *(nodes.converted(n, common) for n in parts),
-    ]
-    node = nodes.derived(Scatter(tuple(amounts)), operands, common)
-    return Value(replace(node, axes=frozenset(range(len(cell)))))
-
-
-def sample(v: Any, points: Any) -> Any:
-    """A row with `v` at each point of a loaded (P, ndim) integer table, clamped to the interior."""
-    return _sampled(v, _coordinates(points))
-
-
-def scatter(points: Any, amounts: Any) -> Any:
-    """A field with an amount at each point and zero elsewhere. Duplicates are summed in order.
-
-    Points outside the interior are left out.
-    """
-    cell = _coordinates(points)
-    return _each_component(amounts, lambda each: _scattered(cell, {(0,) * len(cell): each}))
-
-
-def _corners(positions: Any) -> tuple[list[Value], dict[Offset, Any]]:
-    """The cell below each position, and the multilinear weight of each corner from there."""
-    places = _coordinates(positions)
-    owner, cell, fractions = _as_table(positions).static.owner, [], []
-    for axis, x in enumerate(places):
-        size = Value(nodes.leaf(Size(axis), Type(INT64, weak=True), owner))
-        cell.append(cast(where(x == x, floor(x), -1), "int64"))  # a NaN lies outside
-        fractions.append(where((x >= 0) & (x < size), x - floor(x), 0))
-    weights = {
-        corner: math.prod(f if up else 1 - f for f, up in zip(fractions, corner, strict=True))
-        for corner in itertools.product((0, 1), repeat=len(places))
-    }
-    return cell, weights
-
-
-def _like(weight: Any, v: Value) -> Any:
-    """Positions in float64 should not widen a float32 kernel."""
-    return cast(weight, v.dtype) if kind(v.dtype) == 2 and not v._node.type.weak else weight
-
-
-def sample_between(v: Any, positions: Any) -> Any:
-    """Like `sample`, for positions between cells, by multilinear interpolation."""
-    cell, weights = _corners(positions)
-
-    def read(value: Value) -> Any:
-        corners = (shift(value, [-n for n in corner]) for corner in weights)
-        terms = [
-            where(w == 0, 0, _like(w, value) * _sampled(each, cell))
-            for w, each in zip(weights.values(), corners, strict=True)
-        ]
-        return sum(terms[1:], terms[0])
-
-    return _each_component(v, read)
-
-
-def scatter_between(positions: Any, amounts: Any) -> Any:
-    """Like `scatter`, for positions between cells, which share each amount multilinearly."""
-    cell, weights = _corners(positions)
-    return _each_component(
-        amounts,
-        lambda each: _scattered(cell, {k: _like(w, each) * each for k, w in weights.items()}),
-    )

@@ -13,7 +13,7 @@ from ..analysis.stages import Stage
 from ..analysis.targets import Cpu
 from ..analysis.terms import DEEPEST, Buffer
 from ..builder.dtypes import BOOL
-from ..builder.kernels import Kernel, Loop, Routine
+from ..builder.kernels import Kernel, Loop, Routine, failures_in
 from ..builder.operations import identity
 from . import loops as ir
 from . import printer
@@ -23,18 +23,19 @@ from .cpu_entries import Waiting, lower_entries, rides_along
 from .cpu_maths import needs_library, vector_forms
 from .cpu_stage import extents, lower_stage
 from .cpu_workspace import BOX, SCRATCH, WORKER, Scratch, Workspace
-from .memory import BATCH, STATE, cells, loaded
+from .memory import BATCH, HAS_FAILED, RECORD, STATE, cells, loaded
 from .names import Globals
 from .skeletons import arrays_of, name_everything, render, scalars_of
 
 _PIPELINE = ir.Name("pipeline")
 _FINISH = ir.Do(ir.call(ir.Member(_PIPELINE, "finish")))
+_STOP = ir.If(HAS_FAILED, [ir.Return()])
 _STAGE_PARAMETERS = [("const State&", STATE), ("const Box&", BOX), ("Worker&", WORKER)]
 
 
 @dataclass(frozen=True)
 class CppSource:
-    """The file, whose `State` holds the extents, a count, then `arrays`, then `scalars`."""
+    """The file, whose `State` holds the extents, two words, `arrays` and then `scalars`."""
 
     text: str
     arrays: list[Buffer]
@@ -103,18 +104,22 @@ class _Module:
                 count = ir.Member(STATE, "listings")
                 body.append(ir.Assign(count, ir.plus(count, 1)))
             for number, stage in enumerate(kernel.before):
-                body += self._run(routine, number, stage)
+                body += self._run(routine, number, stage) + [_STOP] * stage.is_guard
             body += self._move(kernel)
             for number, stage in enumerate(kernel.after, len(kernel.before)):
                 body += self._run(routine, number, stage)
         else:
-            body += [ir.Do(ir.call(self.names[each], STATE, _PIPELINE)) for each in routine.calls]
+            for each in routine.calls:
+                body.append(ir.Do(ir.call(self.names[each], STATE, _PIPELINE)))
+                body += [_STOP] * bool(failures_in(each))
         if isinstance(routine, Loop):
             if routine.until:
                 body.append(
                     ir.If(ir.Member(STATE, self.names[Buffer.scalar(routine.until)]), [ir.Return()])
                 )
             body = [ir.For(ir.Name("step"), 0, routine.steps, body)]
+            if routine.failure:
+                body.append(ir.Do(ir.call("om::fail", RECORD, self.names.codes[routine.failure])))
         parameters = [("State&", STATE), ("Pipeline&", _PIPELINE)]
         comment = f"{type(routine).__name__} {routine.name!r} ({routine.at})."
         self.functions.append(ir.Function(comment, "void", self.names[routine], parameters, body))

@@ -11,10 +11,21 @@ from ..analysis.targets import Cpu
 from ..analysis.terms import Buffer, Coordinate, Read, Ref, Scattered
 from . import loops as ir
 from .cpu_workspace import BOX, WORKER, Workspace, grown, hi, lo, tile
-from .memory import BATCH, STATE, bound, cells, contains, extent, index, position, stays_inside
+from .memory import (
+    BATCH,
+    STATE,
+    bound,
+    cells,
+    contains,
+    extent,
+    index,
+    position,
+    stays_inside,
+    validity,
+)
 from .names import Globals
 
-_PART, _COLUMNS = ir.Name("part"), ir.Name("columns")
+_PART, _COLUMNS, _RANG = ir.Name("part"), ir.Name("columns"), ir.Name("rang")
 _SIDE_BY_SIDE = 8  # rows, where the sweep runs along them
 _BATCH_TILE = 32  # cells along each outer axis, whose shared inputs then stay in the cache
 
@@ -95,15 +106,19 @@ def lower_across(work: Workspace) -> list[ir.Statement]:
                 needed = at if axis == along else grown(tile(axis), reach[axis])
                 tests.append(contains(span, axis, needed))
 
+    alarms = [work.memory.fail(output.failure) for output in group.outputs if output.failure]
+
     def level(group: Group, inside: bool) -> list[ir.Statement]:
         body = _cell(work, group, inside)
         for axis in reversed(outer):
-            pragma = "omp simd" if inside and axis == outer[-1] else None
+            simd = "omp simd" + f" reduction(| : {_RANG.text})" * bool(alarms)
+            pragma = simd if inside and axis == outer[-1] else None
             body = [ir.For(index(axis), lo(tile(axis)), hi(tile(axis)), body, pragma=pragma)]
         return body
 
     choice = ir.If(ir.all_of(dict.fromkeys(tests)), level(inner, True), level(group, False))
-    return [ir.For(index(along), lo(tile(along)), hi(tile(along)), [choice], reverse=group.reverse)]
+    sweep = ir.For(index(along), lo(tile(along)), hi(tile(along)), [choice], reverse=group.reverse)
+    return [ir.Let("int", _RANG, 0), sweep, ir.If(_RANG, alarms)] if alarms else [sweep]
 
 
 def _cell(work: Workspace, group: Group, inside: bool) -> list[ir.Statement]:
@@ -124,6 +139,15 @@ def _cell(work: Workspace, group: Group, inside: bool) -> list[ir.Statement]:
 
     _, body, values = work.cells.lower(group, fetch)
     here = position((0,) * len(domain))
-    return body + [
-        ir.Assign(memory.cell(o.buffer, o.part, here), values[o.value]) for o in group.outputs
-    ]
+    for output in group.outputs:
+        if output.failure:
+            tests = [
+                ir.Infix("!=", values[output.value], 0),
+                *validity(output.valid, work.stage.axes),
+            ]
+            body.append(ir.Assign(_RANG, ir.Infix("|", _RANG, ir.all_of(tests))))
+        else:
+            body.append(
+                ir.Assign(memory.cell(output.buffer, output.part, here), values[output.value])
+            )
+    return body

@@ -11,11 +11,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial, reduce
 
-from ..analysis.boxes import WHOLE, Reach, hull, spans_of
+from ..analysis.boxes import WHOLE, Reach, Span, hull, spans_of
 from ..analysis.stages import Group, Ring
 from ..analysis.terms import Buffer, Coordinate, Output, Part, Read, Ref, Scattered
 from ..analysis.vectors import LINE, first_vector, lanes
 from ..builder.dtypes import INT64, DType
+from ..builder.failures import Failure
 from ..builder.graph import Offset
 from ..builder.operations import identity
 from . import loops as ir
@@ -91,7 +92,9 @@ class _Row:
             row = self._pointer("kept", ring.term.dtype, self.work.ring_row(ring, self.zero), True)
             stores.append(self._store(row, value_of[Ref(ring.term, self.zero)]))
         for output in group.outputs:
-            if output.combine:
+            if output.failure:
+                store = self._store(self._alarm_row(output, output.failure), value_of[output.value])
+            elif output.combine:
                 store = self._store(self._total_row(output), value_of[output.value])
             else:
                 store = self._store(self._output_row(output), value_of[output.value], output)
@@ -406,12 +409,26 @@ class _Row:
             self.after.append(ir.Do(ir.call("om::spread", row, _ROW, target)))
         return row
 
+    def _scratch_row(self, label: str, dtype: DType) -> ir.Name:
+        memory = self.work.allocate(label, dtype, self.work.row_capacity((0, 0)))
+        return self._pointer(label, dtype, ir.call("om::from", memory, lo(_ROW)), True)
+
+    def _within(self, span: Span) -> ir.Expr:
+        return _ROW if span == WHOLE else ir.Infix("&", _ROW, self.pace.within(span))
+
+    def _alarm_row(self, output: Output, failure: Failure) -> ir.Name:
+        """The loop only notes its alarms, since a branch would cost it its vectors."""
+        alarms = self._scratch_row("alarms", output.buffer.form.dtype)
+        rang = ir.call("om::any", alarms, self._within(output.valid[self.inner] or WHOLE))
+        tests = [*validity(output.valid, self.stage.axes[:-1]), rang]
+        self.after += ir.guarded(tests, [self.memory.fail(failure)])
+        return alarms
+
     def _total_row(self, output: Output) -> ir.Name:
         """A row of scratch memory for the terms of a reduction, which is folded once it is full."""
         assert output.combine is not None
         buffer, inner, dtype = output.buffer, self.inner, output.buffer.form.dtype
-        memory = self.work.allocate("terms", dtype, self.work.row_capacity((0, 0)))
-        terms = self._pointer("terms", dtype, ir.call("om::from", memory, lo(_ROW)), True)
+        terms = self._scratch_row("terms", dtype)
         if (counted := output.valid[inner]) is None:
             total: ir.Expr = ir.Subscript(self._target_row(output), index(inner))
             operands = [loaded(each, dtype) for each in (total, ir.Subscript(terms, index(inner)))]
@@ -420,9 +437,8 @@ class _Row:
         else:
             total = self.memory.cell(buffer, None, position(self.zero))
             total = total if buffer.axes else ir.Member(WORKER, self.memory.name(buffer))
-            span = _ROW if counted == WHOLE else ir.Infix("&", _ROW, self.pace.within(counted))
             nothing = ir.Constant(identity(output.combine, dtype), dtype)
             fold = f"om::reduce<om::{output.combine}<{c_type(dtype)}>>"
-            action = ir.Do(ir.call(fold, total, nothing, terms, span))
+            action = ir.Do(ir.call(fold, total, nothing, terms, self._within(counted)))
         self.after += ir.guarded(validity(output.valid, self.stage.axes[:-1]), [action])
         return terms

@@ -18,6 +18,7 @@ from . import printer
 from .gpu_stage import (
     MARCH,
     PARTIALS,
+    STOPPED,
     GpuArrays,
     GpuStage,
     entry_threads,
@@ -75,7 +76,8 @@ class CudaModule:
         self.titles = {kernel: self.names[routine] for routine, kernel in plan.kernels.items()}
         for routine, fused in plan.passes.items():
             self.titles[fused.kernel] = f"{self.names[routine]}times{fused.steps}_"
-        self._may_stop = any(scalar.form.dtype == BOOL for scalar in scalars_of(plan))
+        has_flags = any(scalar.form.dtype == BOOL for scalar in scalars_of(plan))
+        self._may_stop = has_flags or bool(plan.program.failures)
         self._functions: list[str] = []
         self.launches = {kernel: self._launches(kernel) for kernel in self.titles}
 
@@ -140,7 +142,7 @@ class CudaModule:
     ) -> None:
         head = f"{self._linkage}__global__ void __launch_bounds__({threads})"
         opening = ir.Let("Scalars&", STATE, ir.Prefix("*", _SCALARS))
-        stop = [ir.If(ir.Member(STATE, "stopped"), [ir.Return()])] if self._may_stop else []
+        stop = [ir.If(STOPPED, [ir.Return()])] if self._may_stop else []
         body = [opening, *stop, *body]
         code = ir.Function(comment, head, name, parameters, body)
         self._functions.append(printer.function(code))

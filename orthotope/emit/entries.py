@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from ..analysis.plan import KernelPlan
 from ..analysis.stages import Group, Stage
@@ -14,8 +15,11 @@ from .names import Globals, Locals
 
 
 class EntryStage:
-    def __init__(self, stage: Stage, kernel: KernelPlan, names: Globals) -> None:
-        self.stage, locals = stage, Locals()
+    def __init__(
+        self, stage: Stage, kernel: KernelPlan, names: Globals, stop: Sequence[ir.Statement] = ()
+    ) -> None:
+        """`stop` follows a failure."""
+        self.stage, self._stop, locals = stage, stop, Locals()
         self.memory = Memory(kernel, names, locals)
         self._cells = Cells(self.memory, locals, hoists=False)
         self._corners: dict[Buffer, list[Output]] = defaultdict(list)
@@ -71,6 +75,8 @@ class EntryStage:
 
     def _store(self, output: Output, values: dict[Ref, ir.Expr]) -> ir.Statement:
         buffer, value, at = output.buffer, values[output.value], [values[ref] for ref in output.at]
+        if output.failure:
+            return ir.If(value, [self.memory.fail(output.failure, *at), *self._stop])
         if corners := self._corners.get(buffer):
             number = ir.plus(ir.times(BATCH, len(corners)), corners.index(output))
             put = ir.Member(self._points(buffer), "put")

@@ -153,9 +153,12 @@ class Transfers:
         cells = []
         for point in points:
             at, value = position(point), values[output.value.moved(point)]
+            valid = [contains(span, a, at[a]) for a, span in _limits(output).items()]
+            if output.failure:
+                statements += ir.guarded([value, *valid], [self._memory.fail(output.failure)])
+                continue
             target = total or self._memory.cell(buffer, output.part, at)
             tests: list[ir.Expr] = [values[output.mask.moved(point)]] if output.mask else []
-            valid = [contains(span, a, at[a]) for a, span in _limits(output).items()]
             if output.combine:
                 tests += valid
                 value = operation(output.combine, dtype, [loaded(target, dtype), value])
@@ -163,7 +166,7 @@ class Transfers:
                 value = ir.Choice(ir.all_of(valid), value, ir.Constant(0, dtype))
             statements += ir.guarded(tests, [ir.Assign(target, value)])
             cells.append((target, value))
-        if output.combine or output.mask or self._turn.width(buffer) == 1:
+        if output.failure or output.combine or output.mask or self._turn.width(buffer) == 1:
             return statements
         start, vector = ir.Prefix("&", cells[0][0]), (value for _, value in cells)
         return [ir.Do(ir.call(f"om::store<{stored_type(dtype)}>", start, *vector))]

@@ -23,6 +23,7 @@ from .names import Globals, Locals
 from .printer import c_type, stored_type
 
 PARTIALS, MARCH = ir.Name("partials"), ir.Name("march")
+STOPPED = ir.Member(STATE, "stopped")
 _BLOCK, _GRID = ir.Symbol("blockIdx"), ir.Symbol("gridDim")
 _TILES, _NUMBER = ir.Name("tiles"), ir.Name("number")
 _EARLY = ir.Name("early")
@@ -69,7 +70,8 @@ def entry_threads(stage: Stage) -> tuple[int, int]:
 
 
 def lower_entries(stage: Stage, kernel: KernelPlan, names: Globals) -> list[ir.Statement]:
-    lowering, (blocks, threads) = EntryStage(stage, kernel, names), entry_threads(stage)
+    lowering = EntryStage(stage, kernel, names, stop=[ir.Assign(STOPPED, 1)])
+    blocks, threads = entry_threads(stage)
     body = lowering.entry()
     if stage.entries:
         first = ir.plus(ir.times(ir.Member(_BLOCK, "x"), threads), ir.Symbol("threadIdx.x"))

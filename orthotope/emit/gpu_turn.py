@@ -12,11 +12,13 @@ from ..analysis.positions import away_from_ends
 from ..analysis.stages import Group, Ring
 from ..analysis.terms import Buffer, Coordinate, Output, Read, Ref, Scattered, Solved
 from ..analysis.turns import Access, Column, Turn, rim
+from ..builder.columns import least_pivot, most_growth
+from ..builder.dtypes import FLOAT32
 from ..builder.operations import identity
 from . import loops as ir
 from .cells import Cells, Fetch, heading
 from .gpu_memory import Transfers, tile
-from .memory import bound, cells, contains, extent, index, position
+from .memory import RECORD, bound, cells, contains, extent, index, position
 from .printer import c_type, stored_type
 
 EXCHANGE = ir.Name("exchange")
@@ -181,9 +183,10 @@ class Turns:
         at = cell[op.axis]
         if isinstance(op, Solved):
             distance = math.prod(blocking.threads[op.axis + 1 :])
-            return ir.braces(
-                f"om::CyclicReduction<{blocking.size}, {distance}>", at, cells(op.span, op.axis)
-            )
+            solver = f"om::CyclicReduction<{blocking.size}, {distance}>"
+            bounds = (ir.Constant(f(ref.term.dtype), FLOAT32) for f in (most_growth, least_pivot))
+            code = self.cells.memory.code(op.failure)
+            return ir.braces(solver, at, cells(op.span, op.axis), *bounds, RECORD, code)
         return ir.call("i64", ir.call("om::wrap", at, extent(op.axis)) if op.wraps else at)
 
     def _from_neighbour(self, access: Access, places: Mapping[tuple[Column, int], int]) -> ir.Expr:

@@ -10,6 +10,7 @@ from ..analysis.plan import KernelPlan
 from ..analysis.stages import Group
 from ..analysis.terms import Buffer, Lane, Listed, Listing, Part, Read, Ref, Scattered, Term
 from ..builder.dtypes import DType, kind, rounded
+from ..builder.failures import Failure
 from ..builder.rules import AxisRule, Clamp, Fixed, Mirror, Rule, Sides
 from ..builder.statics import Static
 from . import loops as ir
@@ -18,6 +19,8 @@ from .names import Globals, Locals
 from .printer import c_type
 
 STATE, STRETCH, BATCH = ir.Name("s"), ir.Name("stretch"), ir.Name("batch")
+RECORD = ir.Member(STATE, "failure")
+HAS_FAILED = ir.Subscript(RECORD, 0)
 
 Position = Sequence[ir.Expr]  # one coordinate for each axis of the machine
 
@@ -97,6 +100,12 @@ class Memory:
 
     def name(self, buffer: Buffer) -> str:
         return self._names[self._kernel.home(buffer)]
+
+    def code(self, failure: Failure) -> int:
+        return self._names.codes[failure]
+
+    def fail(self, failure: Failure, *numbers: ir.Expr) -> ir.Statement:
+        return ir.Do(ir.call("om::fail", RECORD, self.code(failure), *numbers))
 
     def cell(self, buffer: Buffer, part: Part, at: Position) -> ir.Expr:
         """The element at a position that is known to be inside."""

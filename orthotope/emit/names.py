@@ -9,8 +9,9 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
+from ..builder.failures import Failure
 from .loops import Name
 
 
@@ -35,9 +36,10 @@ def stem(text: str) -> str:
 
 
 class Globals:
-    """One identifier for each buffer and kernel of a machine."""
+    """One identifier for each buffer and kernel of a machine, and a code for each failure."""
 
-    def __init__(self) -> None:
+    def __init__(self, codes: Mapping[Failure, int]) -> None:
+        self.codes = codes
         self._given: dict[Hashable, str] = {}
         self._taken: set[str] = set()
 

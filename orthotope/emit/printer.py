@@ -36,6 +36,15 @@ def harmless(text: object) -> str:
     return re.sub(r"[^\w .,:;()\[\]'+=<>-]", "_", str(text))
 
 
+def quoted(text: str) -> str:
+    """A string literal that holds exactly this text, in UTF-8."""
+    letters = (
+        chr(n) if 32 <= n < 127 and n not in b'"\\?#' else f"\\{n:03o}"
+        for n in text.encode(errors="replace")
+    )
+    return f'"{"".join(letters)}"'
+
+
 def constant(value: float, dtype: DType) -> str:
     name = c_type(dtype)
     if kind(dtype) == 0:

@@ -14,7 +14,7 @@ import networkx as nx
 from ..analysis.plan import Plan
 from ..analysis.terms import Buffer
 from .names import Globals
-from .printer import harmless
+from .printer import harmless, quoted
 
 _WORD = re.compile(r"\w+")
 _COMMENT = re.compile(r"//.*")
@@ -52,7 +52,7 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters["harmless"] = harmless
+    environment.filters |= {"harmless": harmless, "quoted": quoted}
     environment.filters["format_with"] = lambda item, pattern: pattern.format(item)
     return environment
 
@@ -71,7 +71,7 @@ def render(skeleton: str, headers: Sequence[str] = (), **context: Any) -> str:
 
 
 def name_everything(plan: Plan) -> Globals:
-    names = Globals()
+    names = Globals(plan.program.failures)
     for buffer in plan.buffers:
         names.add(buffer, buffer.name)
     for routine in plan.program.routines:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,13 +48,14 @@ class Options(NamedTuple):
 
 def simulate(program: Program, grid: Grid, options: Options, check: bool = False) -> Simulation:
     _check_size(program, grid)
+    again = partial(simulate, program, grid, options, check)
     try:
         grid, engine = _start(program, grid, options)
     except MemoryError as error:
         if isinstance(error, OutOfMemoryError):
             raise
         raise _no_room(grid, _bytes(program, grid), str(error)) from None
-    return Simulation(program, grid, Checked(program, grid, engine) if check else engine)
+    return Simulation(program, grid, Checked(program, grid, engine) if check else engine, again)
 
 
 def join(comm: object) -> None:

@@ -61,6 +61,8 @@ class Tracer(Interpreter):
     def _marked(self, node: Node, result: Array, values: dict[Node, Array], state: State) -> Array:
         if isinstance(node.op, ops.Shift | ops.Component | ops.Hint):
             return super()._evaluate(node, self._marks, state)
+        if isinstance(node.op, ops.Require):
+            return self._crop(node.args[0], self._marks[node.args[0]], self.needed[node])
         operands: list[Array] = []
         if isinstance(node.op, ops.Apply | ops.Cast):
             operands, marks = (

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from ..analysis.grid import Grid
-from ..builder.errors import NotFiniteError, OrthotopeError, OutOfRangeError, ZeroPivotError
-from ..builder.graph import Node, Solve, Store, Take
+from ..builder.errors import NotFiniteError, OrthotopeError, OutOfRangeError
+from ..builder.graph import Node
 from ..builder.kernels import Program, Routine
 from ..builder.operations import Array
 from ..builder.statics import Static
 from .blame import Fault, Tracer
 from .engine import Engine
-from .reference import Interpreter, State, after_call
+from .reference import Interpreter, State, make_call
 
 _UNCHANGED = "The state is as it was before this call."
 _FINITE = (
@@ -31,15 +31,15 @@ class _Inspector(Interpreter):
         results = (after[store.static] for store in self.graph.stores)
         is_finite = all(np.isfinite(each).all() for each in results)
         if not is_finite and (fault := Tracer(self.graph, self.grid).fault(state)):
-            raise NotFiniteError(f"{_story(fault)}. {_UNCHANGED}", _FINITE, fault.node.origin.at)
+            raise NotFiniteError(f"{_story(fault)}.", _FINITE, fault.node.origin.at)
         return after
 
-    def check_indices(self, node: Node, indices: Sequence[Array], sizes: Sequence[int]) -> None:
-        indices = np.broadcast_arrays(*indices)
+    def check_indices(self, node: Node, indices: Sequence[Array], table: Static) -> None:
+        indices, grid, sizes = np.broadcast_arrays(*indices), self.grid, self.grid.tables[table]
         outside = np.any([(x < 0) | (x >= n) for x, n in zip(indices, sizes, strict=True)], axis=0)
-        places, grid = np.argwhere(outside), self.grid
+        places = np.argwhere(outside)
         cells = places[:, 1:]
-        if has_cells := isinstance(node.op, Take) and bool(node.axes) and not node.carried:
+        if has_cells := bool(node.axes) and not node.carried:
             # Beyond the interior, a value may be made of anything.
             firsts = (self.needed[node][a][0] - grid.margins[a][0] for a in range(grid.ndim))
             cells = cells + np.array([n * (a in node.axes) for a, n in enumerate(firsts)], int)
@@ -47,36 +47,15 @@ class _Inspector(Interpreter):
             places, cells = places[inside], cells[inside]
         for place in places[:1].tolist():
             found = tuple(int(each[tuple(place)]) for each in indices)
-            what = f"point {place[0]}, at {found}, lies outside the grid"
-            if isinstance(node.op, Take):
-                cell = f" in the cell {tuple(cells[0].tolist())}" * has_cells
-                what = f"the index {found}{cell} lies outside the table {node.op.table.name!r}"
-            raise OutOfRangeError(
-                f"{what} of shape {tuple(sizes)}. {_UNCHANGED}", _FIX, node.origin.at
+            cell = f" in the cell {tuple(cells[0].tolist())}" * has_cells
+            cause = (
+                f"the index {found}{cell} lies outside the table {table.name!r} of shape {sizes}."
             )
+            raise OutOfRangeError(cause, _FIX, node.origin.at)
 
-    def check_store(self, store: Store, index: tuple[int, ...]) -> None:
-        name, shape = store.static.name, self.grid.tables[store.static]
-        cause = f"the index {index} lies outside the table {name!r} of shape {shape}."
-        raise OutOfRangeError(f"{cause} {_UNCHANGED}", _FIX, store.at)
-
-    def check_pivots(self, node: Node, level: int, pivots: Array) -> None:
-        assert isinstance(node.op, Solve)
-        grid, along = self.grid, node.op.axis
-        across = [axis for axis in range(grid.ndim) if axis != along]
-        # The first of `pivots` along each axis, counted from the start of the interior.
-        starts = {a: self.needed[node][a][0] - grid.margins[a][0] for a in across}
-        for _, *places in np.argwhere(pivots == 0).tolist():
-            varying = zip(across, places, pivots.shape[1:], strict=True)
-            cell = {a: starts[a] + place if size > 1 else 0 for a, place, size in varying}
-            if all(0 <= cell[axis] < grid.shape[axis] for axis in grid.axes("open") - {along}):
-                column = ", ".join(str(cell.get(axis, ":")) for axis in range(grid.ndim))
-                raise ZeroPivotError(
-                    f"the solve meets a zero pivot at level {level} of the column [{column}]. "
-                    + _UNCHANGED,
-                    "make the diagonal dominant; the solver does not exchange rows.",
-                    node.origin.at,
-                )
+    def is_bad(self, pivot: Array, taken: Array, size: Array) -> Array:
+        bad: Array = super().is_bad(pivot, taken, size) | (pivot == 0)
+        return bad
 
 
 def _story(fault: Fault) -> str:
@@ -102,10 +81,12 @@ class Checked(Engine):
         for done in range(steps):
             state = {static: self.to_host(self.storage(static)) for static in self._statics}
             try:
-                after_call(routine, self._inspectors, state)
+                make_call(routine, self._inspectors, state)
             except OrthotopeError as error:
                 step = f"in step {self._calls[routine] + 1} of {routine.name!r}"
-                raise type(error)(f"{step}, {error.cause}", error.fix, error.at) from None
+                raise type(error)(
+                    f"{step}, {error.cause} {_UNCHANGED}", error.fix, error.at
+                ) from None
             self._engine.run(routine, 1, None)
             self._calls[routine] += 1
             if until is not None and self.storage(until):
@@ -133,6 +114,9 @@ class Checked(Engine):
 
     def lend(self, static: Static, array: Any) -> bool:
         return self._engine.lend(static, array)
+
+    def pin(self, static: Static, is_pinned: bool) -> None:
+        self._engine.pin(static, is_pinned)
 
     def spares(self) -> list[Any]:
         return self._engine.spares()

@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,18 +16,19 @@ from ..analysis.explain import explain_gpu
 from ..analysis.gpu_plan import GpuPlan
 from ..analysis.stages import Stage
 from ..analysis.terms import Buffer
-from ..builder.errors import OutOfMemoryError
-from ..builder.kernels import Kernel, Loop, Routine, kernel_calls, loops_in
+from ..builder.errors import OrthotopeError, OutOfMemoryError
+from ..builder.failures import RECORD
+from ..builder.kernels import Kernel, Loop, Routine, failures_in, kernel_calls, loops_in
 from ..builder.operations import Array
 from ..builder.statics import Static
 from ..emit.cuda import FINISHERS, Launch, Launches, emit_cuda
 from ..emit.gpu_stage import entry_threads
 from . import device
-from .engine import Delivery, Engine, exchange
+from .engine import Delivery, Engine, check_converged, exchange
 from .folding import as_memory, shown
 from .interrupts import interrupts_deferred
 
-_CALLS, _STOPPED = 0, 1  # the first two words of the generated `Scalars`
+_HEADER = 2 + RECORD  # words of the generated `Scalars`: the calls, a stop, and any failure
 _DLPACK_ON_DEVICE = (2, 13)  # plain and managed CUDA memory
 _BATCH = 32  # launches between two looks at a flag
 _LONG_WORK, _LAUNCH_WORK = 3 * 10**11, 10**7  # operations that take about 0.3 s, and 10 µs
@@ -39,6 +41,7 @@ class _Work(NamedTuple):
     routine: Routine
     fused: bool
     until: Static | None
+    may_fail: bool
 
 
 class Cuda(Engine):
@@ -56,10 +59,10 @@ class Cuda(Engine):
             self._arrays = {b: cupy.zeros(b.shape(extents), b.form.dtype) for b in code.arrays}
             self._partials = cupy.zeros(code.workspace, np.int64)
         # Each scalar has a word of its own, whatever its type.
-        self._words = cupy.zeros(2 + len(code.scalars), np.int64)
+        self._words = cupy.zeros(_HEADER + len(code.scalars), np.int64)
         self._scalars = {
             buffer: self._words[word : word + 1].view(buffer.form.dtype)[:1].reshape(())
-            for word, buffer in enumerate(code.scalars, start=2)
+            for word, buffer in enumerate(code.scalars, start=_HEADER)
         }
         for static in plan.program.statics:
             if static.is_scalar:
@@ -68,9 +71,12 @@ class Cuda(Engine):
         self._delivery: Delivery | None = None
         launches = [x for each in code.launches.values() for x in each.before + each.after]
         self._prepared = {launch: self._prepare(launch) for launch in launches}
-        self._count = self._module.get_function("om_count_call")
+        self._count = self._module.get_function("om_count_calls")
+        self._never = self._words[1:2].view(np.bool_)  # a flag that is false while the run goes on
+        self._fallible = set(filter(failures_in, plan.program.routines))
         self.long = long_routines(plan, _LONG_WORK, _LAUNCH_WORK)
         self._lent: dict[Buffer, Any] = {}
+        self._pinned: dict[Buffer, Any] = {}
         self._borrowed: list[tuple[Any, Any]] = []  # arrays, and the events that release them
         self._recorder = cupy.cuda.Stream(non_blocking=True)  # the default one cannot be captured
         self._graphs: dict[tuple[_Work, int, tuple[int, ...]], tuple[Any, dict[Buffer, Any]]] = {}
@@ -109,13 +115,18 @@ class Cuda(Engine):
         self._graphs.clear()
         return bool(usable)
 
+    def pin(self, static: Static, is_pinned: bool) -> None:
+        self._pinned.pop(buffer := Buffer.on(self.plan.grid, static), None)
+        if is_pinned:
+            self._pinned[buffer] = self._arrays[buffer]
+
     def spares(self) -> list[Any]:
         return [array for buffer, array in self._arrays.items() if buffer.role == "spare"]
 
     def settle(self) -> None:
         arrays = self._arrays
         with self._on_device():
-            for buffer, lent in self._lent.items():
+            for buffer, lent in (self._lent | self._pinned).items():
                 if arrays[buffer] is not lent:
                     holder = next(each for each, array in arrays.items() if array is lent)
                     exchange(lent, arrays[buffer], both=holder.role != "spare")
@@ -129,9 +140,10 @@ class Cuda(Engine):
         self, delivery: Delivery, routine: Routine, steps: int, until: Static | None
     ) -> int:
         self._delivery = delivery
-        calls = self.run(routine, steps, until)
-        self._receive()
-        return calls
+        try:
+            return self.run(routine, steps, until)
+        finally:
+            self._receive()
 
     def _receive(self) -> None:
         delivery, self._delivery = self._delivery, None
@@ -158,25 +170,38 @@ class Cuda(Engine):
         while left:
             left -= self._run(body, min(left, _BATCH) if loop.until else left, loop.until)
             if loop.until and self.storage(loop.until):
-                break
+                return
+        check_converged(self, loop)
 
     def _run_straight(self, routine: Routine, steps: int, until: Static | None) -> int:
-        start, singly = dict(self._arrays), _Work(routine, False, until)
-        left = steps
-        if until is None and routine in self.plan.passes:
-            passes, left = divmod(steps, self.plan.passes[routine].steps)
-            self._repeat(_Work(routine, True, None), passes)
-        self._repeat(singly, left)
-        if until is None:
-            return steps
-        # Kernels launched after the last call did nothing, so their exchanges are undone.
-        made = int(self._words[_CALLS])
-        self._words[: _STOPPED + 1] = 0
-        if made < steps:
+        done, may_fail = 0, routine in self._fallible
+        if until is None and (fused := self.plan.passes.get(routine)):
+            # A pass that would fail does nothing. Single calls then go as far as they can.
+            passes, _ = self._attempt(_Work(routine, True, None, may_fail), steps // fused.steps)
+            done = passes * fused.steps
+        calls, error = self._attempt(_Work(routine, False, until, may_fail), steps - done)
+        if error:
+            raise error
+        return done + calls
+
+    def _attempt(self, work: _Work, times: int) -> tuple[int, OrthotopeError | None]:
+        """Repeats the work until it stops, and tells how often it was done."""
+        start, kernels = dict(self._arrays), self._calls(work)
+        self._repeat(work, times)
+        if not times or (work.until is None and not work.may_fail):
+            return times, None
+        made, error = self._progress()
+        if made < times * len(kernels):  # the launches after the stop must move no arrays
             self._arrays = start
-            for launches in self._calls(singly) * made:
+            for launches in islice(cycle(kernels), made):
                 self._swap(launches)
-        return made
+        return made // max(len(kernels), 1), error
+
+    def _progress(self) -> tuple[int, OrthotopeError | None]:
+        """The calls of kernels since it was last asked, and what stopped them."""
+        made, _, *record = self._words[:_HEADER].get().tolist()
+        self._words[:_HEADER] = 0
+        return made, self.plan.program.error(record) if record[0] else None
 
     def _calls(self, work: _Work) -> list[Launches]:
         plan, launches = self.plan, self._code.launches
@@ -216,14 +241,19 @@ class Cuda(Engine):
         return self._graphs[key]
 
     def _launch_all(self, work: _Work, times: int) -> None:
-        calls = self._calls(work)
+        calls, until = self._calls(work), self.storage(work.until) if work.until else self._never
         for _ in range(times):
-            for launches in calls:
+            for number, launches in enumerate(calls, start=1):
                 self._launch(launches.before)
                 self._swap(launches)
                 self._launch(launches.after)
-            if work.until is not None:
-                self._count((1,), (1,), (self._words, self.storage(work.until)))
+                if work.may_fail:
+                    self._count_calls(1, until if number == len(calls) else self._never)
+            if work.until and not work.may_fail:
+                self._count_calls(max(len(calls), 1), until)
+
+    def _count_calls(self, count: int, until: Any) -> None:
+        self._count((1,), (1,), (self._words, np.int64(count), until))
 
     def _launch(self, launches: list[Launch]) -> None:
         for launch in launches:
@@ -271,6 +301,8 @@ class Cuda(Engine):
             timed(launches.before)
             self._swap(launches)
             timed(launches.after)
+            if error := self._progress()[1]:
+                raise error
         return seconds
 
     def batch(self, routine: Routine) -> int:

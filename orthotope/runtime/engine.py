@@ -9,7 +9,7 @@ import numpy as np
 
 from ..analysis.plan import Plan
 from ..analysis.stages import Stage
-from ..builder.kernels import Kernel, Routine
+from ..builder.kernels import Kernel, Loop, Routine
 from ..builder.operations import Array
 from ..builder.statics import Static
 from .folding import Folded
@@ -87,15 +87,29 @@ class Engine(ABC):
         """Lets the kernels work in the caller's array itself, if they can. None takes it back."""
         return False
 
+    def pin(self, static: Static, is_pinned: bool) -> None:  # noqa: B027
+        """Makes `settle` bring the static back to the memory that it has now, or no longer."""
+
     def spares(self) -> list[Any]:
         """The arrays that hold no static just now."""
         return []
 
     def settle(self) -> None:  # noqa: B027
-        """Moves the state back into any lent array that the kernels have swapped away."""
+        """Moves the state back into any lent or pinned array that the kernels have swapped away."""
 
     def wait(self) -> None:  # noqa: B027
         """Returns when all calls so far have finished."""
+
+
+def check_converged(engine: Engine, routine: Routine) -> None:
+    """Follows a call whose steps were made from Python."""
+    if (
+        isinstance(routine, Loop)
+        and routine.until
+        and routine.failure
+        and not engine.storage(routine.until)
+    ):
+        raise routine.failure.error()
 
 
 def exchange(lent: Any, other: Any, both: bool) -> None:

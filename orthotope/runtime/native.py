@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import threading
 import time
 import weakref
 from collections.abc import Callable
@@ -19,7 +18,8 @@ from ..analysis.stages import Stage
 from ..analysis.targets import Cpu
 from ..analysis.terms import Buffer
 from ..analysis.tiling import Tiling, choose_tilings
-from ..builder.errors import OutOfMemoryError
+from ..builder.errors import OrthotopeError, OutOfMemoryError
+from ..builder.failures import RECORD
 from ..builder.kernels import Kernel, Routine, loops_in
 from ..builder.operations import Array
 from ..builder.statics import Static
@@ -63,6 +63,7 @@ class Native(Engine):
         }
         # Kernels exchange pointers, so an address tells which array a static has now.
         self._arrays = {array.ctypes.data: array for array in arrays.values()}
+        self._record = (ctypes.c_int64 * RECORD)()
         self._state = self._initial_state(arrays, code.scalars)
 
         library = compiler.library(code.text, plan.math)
@@ -86,16 +87,17 @@ class Native(Engine):
         self._set_lap = _typed(library.om_set_lap, None, ctypes.c_void_p, ctypes.c_void_p)
         self.long = long_routines(plan, _LONG_WORK)
         self._lent: dict[Buffer, int] = {}  # the addresses of the caller's arrays
-        self._running = threading.Lock()
+        self._pinned: dict[Buffer, int] = {}  # and of ours that the caller views
 
     def _initial_state(self, arrays: dict[Buffer, Array], scalars: list[Buffer]) -> Array:
         """The generated `State`."""
         fields, grid = self._fields, self.plan.grid
         layout: list[Any] = [("extent", np.int64, (grid.ndim,)), ("listings", np.int64)]
+        layout += [("failure", np.int64)]
         layout += [(fields[buffer], np.int64, (1 + buffer.rank,)) for buffer in arrays]
         layout += [(fields[buffer], buffer.form.dtype) for buffer in scalars]
         state = np.zeros((), np.dtype(layout, align=True))
-        state["extent"] = grid.extents
+        state["extent"], state["failure"] = grid.extents, ctypes.addressof(self._record)
         for buffer, array in arrays.items():
             state[fields[buffer]] = _described(array)
         for static in self.plan.program.statics:
@@ -127,36 +129,47 @@ class Native(Engine):
         buffer = Buffer.on(self.plan.grid, static)
         array = as_memory(array, static, self.plan.grid)
         usable = array is not None and array.flags.aligned
-        with self._running:
-            if self._lent.pop(buffer, None) is not None or usable:
-                shape = buffer.shape(self.plan.grid.extents)
-                memory = array.reshape(shape) if usable else padded_zeros(shape, static.dtype, 0)
-                del self._arrays[int(self._state[self._fields[buffer]][0])]
-                self._arrays[memory.ctypes.data] = memory
-                self._state[self._fields[buffer]] = _described(memory)
-            if usable:
-                self._lent[buffer] = array.ctypes.data
+        if self._lent.pop(buffer, None) is not None or usable:
+            shape = buffer.shape(self.plan.grid.extents)
+            memory = array.reshape(shape) if usable else padded_zeros(shape, static.dtype, 0)
+            del self._arrays[int(self._state[self._fields[buffer]][0])]
+            self._arrays[memory.ctypes.data] = memory
+            self._state[self._fields[buffer]] = _described(memory)
+        if usable:
+            self._lent[buffer] = array.ctypes.data
         return bool(usable)
+
+    def pin(self, static: Static, is_pinned: bool) -> None:
+        self._pinned.pop(buffer := Buffer.on(self.plan.grid, static), None)
+        if is_pinned:
+            self._pinned[buffer] = int(self._state[self._fields[buffer]][0])
 
     def spares(self) -> list[Any]:
         names = (name for b, name in self._fields.items() if b.role == "spare" and b.rank)
         return [self._arrays[int(self._state[name][0])] for name in names]
 
     def settle(self) -> None:
-        fields = {b: self._state[name] for b, name in self._fields.items() if self._lent and b.rank}
-        with self._running:
-            for buffer, address in self._lent.items():
-                if (own := fields[buffer])[0] != address:
-                    holder = next(each for each, field in fields.items() if field[0] == address)
-                    there, here = self._arrays[address], self._arrays[int(own[0])]
-                    exchange(there, here, both=holder.role != "spare")
-                    own[...], fields[holder][...] = _described(there), _described(here)
+        homes = self._lent | self._pinned
+        fields = {b: self._state[name] for b, name in self._fields.items() if homes and b.rank}
+        for buffer, address in homes.items():
+            if (own := fields[buffer])[0] != address:
+                holder = next(each for each, field in fields.items() if field[0] == address)
+                there, here = self._arrays[address], self._arrays[int(own[0])]
+                exchange(there, here, both=holder.role != "spare")
+                own[...], fields[holder][...] = _described(there), _described(here)
 
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:
         entry = self._entries[routine]
         flag = None if until is None else self.storage(until).ctypes.data
-        with self._running:
-            return entry.function(entry.address, steps, flag)
+        calls = entry.function(entry.address, steps, flag)
+        if self._record[0]:
+            raise self._failure()
+        return calls
+
+    def _failure(self) -> OrthotopeError:
+        error = self.plan.program.error(self._record)
+        self._record[0] = 0
+        return error
 
     def run_during(
         self, delivery: Delivery, routine: Routine, steps: int, until: Static | None
@@ -190,11 +203,13 @@ class Native(Engine):
         entry, times = self._entries[kernel], []
         run = self._run_record(*[entry.single._replace(steps=1, depth=1)] * 2)
         lap = _Lap(lambda: times.append(time.perf_counter()))
-        with self._running, interrupts_deferred():
+        with interrupts_deferred():
             self._set_lap(self._pipeline, lap)
             lap()
             entry.function(ctypes.c_void_p(run.ctypes.data), 1, None)
             self._set_lap(self._pipeline, None)
+        if self._record[0]:
+            raise self._failure()
         stages = (stage for stage in self.plan.kernels[kernel].stages if stage.axes)
         return dict(zip(stages, np.diff(times).tolist(), strict=True))
 

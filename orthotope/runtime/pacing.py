@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import sys
 import time
-from typing import Any
+from collections.abc import Callable
 
 from ..builder.kernels import Kernel, Loop, Routine
 from ..builder.statics import Static
-from .engine import Engine
+from .engine import Engine, check_converged
 
 _BATCH_SECONDS = 0.1  # how long Ctrl-C and the progress bar may have to wait
 
+Between = Callable[
+    [int, bool], None
+]  # hears of the calls in each batch, and whether it is the last
+
 
 def run_in_batches(
-    engine: Engine, routine: Routine, steps: int | None, flag: Static | None, bar: Any = None
+    engine: Engine,
+    routine: Routine,
+    steps: int | None,
+    flag: Static | None,
+    between: Between | None = None,
 ) -> int:
     limit = sys.maxsize if steps is None else steps
     done, batch = 0, (least := engine.batch(routine))
@@ -25,10 +33,10 @@ def run_in_batches(
         else:
             calls = engine.run(routine, min(batch, limit - done), flag)
         done += calls
-        if bar is not None:
-            engine.wait()
-            bar.update(calls)
-        if flag is not None and engine.storage(flag):
+        is_met = flag is not None and bool(engine.storage(flag))
+        if between:
+            between(calls, is_met or done == limit)
+        if is_met:
             break
         seconds = time.perf_counter() - start
         if seconds > 2 * _BATCH_SECONDS:
@@ -43,4 +51,5 @@ def _call_in_pieces(engine: Engine, routine: Routine) -> int:
     steps, flag = (routine.steps, routine.until) if isinstance(routine, Loop) else (1, None)
     for call in routine.calls:
         run_in_batches(engine, call, steps, flag)
+    check_converged(engine, routine)
     return 1

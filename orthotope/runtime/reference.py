@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..analysis.boxes import Reach, here
 from ..analysis.grid import Grid
 from ..analysis.regions import losses, needs
 from ..builder import graph as ops
+from ..builder.columns import least_pivot, most_growth
 from ..builder.graph import Graph, Node, Store
 from ..builder.kernels import Kernel, Program, Routine, kernels_run
 from ..builder.operations import OPERATIONS, Array, convert, evaluate, identity
@@ -41,7 +43,7 @@ class Reference(Engine):
 
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:
         for done in range(steps):
-            self._state = after_call(routine, self._kernels, self._state)
+            make_call(routine, self._kernels, self._state)
             if until is not None and self._state[until]:
                 return done + 1
         return steps
@@ -50,11 +52,11 @@ class Reference(Engine):
         return f"The numpy back end runs each graph as written, node by node.\n\n{self.source}"
 
 
-def after_call(routine: Routine, kernels: Mapping[Kernel, Interpreter], before: State) -> State:
-    state = dict(before)
+def make_call(routine: Routine, kernels: Mapping[Kernel, Interpreter], state: State) -> None:
     for kernel in kernels_run(routine, state.__getitem__):
-        state |= kernels[kernel].call(state)
-    return state
+        after = kernels[kernel].call(state)
+        for static in {store.static for store in kernel.graph.stores}:
+            state[static][...] = after[static]  # in place, since a user may hold a view
 
 
 def _listing(kernel: Kernel) -> str:
@@ -108,6 +110,8 @@ class Interpreter:
                 return np.full((1,) * (ndim + 1), value, node.dtype)
             case ops.Size(axis):
                 return np.full((1,) * (ndim + 1), self.grid.shape[axis], node.dtype)
+            case ops.Cyclic(axis):
+                return np.full((1,) * (ndim + 1), axis not in self.ended)
             case ops.Index(axis):
                 return _along(self._cells(axis, reach) - self.grid.margins[axis][0], axis, ndim)
             case ops.Load(static):
@@ -121,11 +125,9 @@ class Interpreter:
                 return _along(np.arange(self.grid.length(length)), -1, ndim)
             case ops.Sample():
                 field, *point = (operand(arg, here(ndim)) for arg in node.args)
-                self.check_indices(node, point, self.grid.shape)
                 return points.sample(field, point, self.grid)
             case ops.Scatter(offsets):
                 rows = [operand(arg) for arg in node.args]
-                self.check_indices(node, rows[:ndim], self.grid.shape)
                 return points.scatter(rows[:ndim], rows[ndim:], offsets, reach, self.grid)
             case ops.Scan(axis) | ops.Solve(axis):
                 column = tuple((0, 0) if a == axis else reach[a] for a in range(ndim))
@@ -153,8 +155,15 @@ class Interpreter:
                 return convert(operands[0], node.dtype)
             case ops.Component(number):
                 return operands[0][number : number + 1]
+            case ops.Stack():
+                return np.concatenate(np.broadcast_arrays(*operands))
+            case ops.Require(failure):
+                holds, *numbers = np.broadcast_arrays(*operands[1:])
+                if not holds.all():
+                    raise failure.error([each[~holds][0] for each in numbers])
+                return np.broadcast_arrays(operands[0], holds)[0]
             case ops.Take(table):
-                self.check_indices(node, operands, state[table].shape)
+                self.check_indices(node, operands, table)
                 return points.take(state[table], operands)
         assert isinstance(node.op, ops.Hint)
         return operands[0]
@@ -163,19 +172,29 @@ class Interpreter:
         index = tuple(values[node].item() for node in store.index)
         if all(0 <= k < size for k, size in zip(index, table.shape, strict=False)):
             table[(*index, ...)] = values[store.values[0]].squeeze()
-        else:
-            self.check_store(store, index)
 
-    # Hooks for `check=True`.
+    def check_indices(self, node: Node, indices: Sequence[Array], table: Static) -> None:
+        """A hook for `check=True`."""
 
-    def check_indices(self, node: Node, indices: Sequence[Array], sizes: Sequence[int]) -> None:
-        pass
+    def is_bad(self, pivot: Array, taken: Array, size: Array) -> Array:
+        """Whether elimination has `taken` far more from a row than its `size`, or all of it."""
+        most, least = most_growth(pivot.dtype) * size, least_pivot(pivot.dtype) * size
+        bad: Array = (abs(taken) > most) | (abs(pivot) < least)
+        return bad
 
-    def check_store(self, store: Store, index: tuple[int, ...]) -> None:
-        pass
-
-    def check_pivots(self, node: Node, level: int, pivots: Array) -> None:
-        pass
+    def _check_pivots(self, node: Node, mask: list[Array], level: int, *row: Array) -> None:
+        assert isinstance(node.op, ops.Solve)
+        bad = self.is_bad(*row) & (mask[0][level] if mask else True)
+        grid, across = self.grid, [axis for axis in range(self.grid.ndim) if axis != node.op.axis]
+        # The first of the columns along each axis, counted from the start of the interior.
+        starts = {a: self.needed[node][a][0] - grid.margins[a][0] for a in across}
+        for _, *places in np.argwhere(bad).tolist():
+            varying = zip(across, places, bad.shape[1:], strict=True)
+            cell = {a: starts[a] + place if size > 1 else 0 for a, place, size in varying}
+            if all(0 <= cell[axis] < grid.shape[axis] for axis in across):
+                column = ", ".join(str(cell.get(axis, ":")) for axis in range(grid.ndim))
+                place = f" It is at level {level} of the column [{column}]."
+                raise replace(node.op.failure, cause=node.op.failure.cause + place).error()
 
     def _along_columns(self, node: Node, axis: int, operands: list[Array], state: State) -> Array:
         size, interior = self.grid.shape[axis], self._interior(axis)
@@ -189,8 +208,8 @@ class Interpreter:
             cells += not node.op.reverse
         else:
             solve = columns.thomas if axis in self.ended else columns.periodic
-            lower, diagonal, upper, rhs = levels
-            result = solve(lower, diagonal, upper, rhs, partial(self.check_pivots, node))
+            lower, diagonal, upper, rhs, *mask = levels
+            result = solve(lower, diagonal, upper, rhs, partial(self._check_pivots, node, mask))
         extended: Array = result.take(cells, 0, mode="clip")
         return np.moveaxis(extended, 0, axis + 1)
 

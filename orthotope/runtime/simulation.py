@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -19,21 +21,26 @@ from .binding import Bindings
 from .engine import Engine
 from .files import datasets, reading, writing
 from .folding import Folded
-from .pacing import run_in_batches
+from .pacing import Between, run_in_batches
 from .peeking import peek
 from .profiling import profile
 from .state import State
+from .threads import FairLock
 
 
 class Simulation:
     """What `Machine.build` returns."""
 
-    def __init__(self, program: Program, grid: Grid, engine: Engine) -> None:
+    def __init__(
+        self, program: Program, grid: Grid, engine: Engine, again: Callable[[], Simulation]
+    ) -> None:
+        """`again` builds another like it."""
+        self._again, self._lock = again, FairLock()
         self._program, self._grid, self._engine = program, grid, engine
         self._statics = {static.name: static for static in program.statics}
         self._bindings = Bindings(program, grid, engine)
         self._state = State(program, grid, engine, self._bindings)
-        self._routines = {routine.name: routine for routine in program.routines}
+        self._routines = program.named
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -82,16 +89,23 @@ class Simulation:
             steps = whole_number(steps, "steps", least=0)
         elif until is None:
             steps = 1
-        if steps == 1 and until is None and not progress and not self._bindings.arrays:
-            return self._call(routine)
-        flag = None if until is None else self._flag(until, routine, endless=steps is None)
-        with self._bindings.running(routine):
-            if not progress:
-                return self._run_in_batches(routine, steps, flag, None)
-            from tqdm.auto import tqdm
+        with self._lock:
+            if steps == 1 and until is None and not progress and self._bindings.are_idle:
+                return self._call(routine)
+            flag = None if until is None else self._flag(until, routine, endless=steps is None)
+            with self._bindings.running(routine), _bar(routine, steps, progress) as bar:
+                return self._run_in_batches(
+                    routine, steps, flag, partial(self._pause, routine, bar)
+                )
 
-            with tqdm(total=steps, desc=routine.name, unit=" steps") as bar:
-                return self._run_in_batches(routine, steps, flag, bar)
+    def _pause(self, routine: Routine, bar: Any, calls: int, is_last: bool) -> None:
+        if bar is not None:
+            self._engine.wait()
+            bar.update(calls)
+        if self._lock.is_wanted and not is_last:
+            self._bindings.copy_out(routine)
+            self._lock.give_way()
+            self._bindings.copy_in()
 
     def _call(self, routine: Routine) -> int:
         if routine in self._engine.long:
@@ -99,57 +113,66 @@ class Simulation:
         return self._engine.run(routine, 1, None)
 
     def _run_in_batches(
-        self, routine: Routine, steps: int | None, flag: Static | None, bar: Any
+        self, routine: Routine, steps: int | None, flag: Static | None, between: Between | None
     ) -> int:
-        return run_in_batches(self._engine, routine, steps, flag, bar)
+        return run_in_batches(self._engine, routine, steps, flag, between)
 
     def read(self, name: str | Static, margins: bool = False) -> Any:
         """A read-only NumPy copy of the interior, or of the whole allocation; components first."""
-        copy = self._engine.to_host(self._cells(self._static(name), margins))
+        with self._lock:
+            copy = self._engine.to_host(self._cells(self._static(name), margins))
         copy.flags.writeable = False
         return copy[()] if copy.ndim == 0 else copy
 
     def write(self, name: str | Static, x: Any, margins: bool = False) -> None:
         """Assigns to the interior, or to the whole allocation, with NumPy's broadcasting."""
         static = self._static(name)
-        self._state.check_writable(static)
         data = intake.assignable(x, static, self._grid, margins, self._engine)
-        self._assign(static, data, margins)
+        with self._lock:
+            self._state.check_writable(static)
+            self._assign(static, data, margins)
 
     def _assign(self, static: Static, data: Any, margins: bool) -> None:
         with np.errstate(over="ignore"):
             self._engine.assign(self._cells(static, margins), data)
 
     def view(self, name: str | Static) -> Any:
-        """The interior itself: a writable NumPy or CuPy array, good until the next `run`."""
+        """The interior itself, as a writable NumPy or CuPy array, for as long as it is held."""
         static = self._static(name)
-        if isinstance(stored := self._bindings.storage(static), Folded):
-            if static not in self._grid.chosen:
-                raise WrongValueError(
-                    f"no strided view can show {static.name!r}, whose layout has "
-                    f"{stored.layout.describe(static.axes)}.",
-                    'read and assign it, which converts; or use stride=1 with "soa" or "aos".',
-                )
-            self._bindings.unfold(static)
-        return self._cells(static, margins=False)
+        with self._lock:
+            if isinstance(stored := self._bindings.storage(static), Folded):
+                self._unfold(static, stored)
+            return self._bindings.leased(static, self._cells(static, margins=False))
+
+    def _unfold(self, static: Static, stored: Folded) -> None:
+        if static not in self._grid.chosen:
+            raise WrongValueError(
+                f"no strided view can show {static.name!r}, whose layout has "
+                f"{stored.layout.describe(static.axes)}.",
+                'read and assign it, which converts; or use stride=1 with "soa" or "aos".',
+            )
+        self._bindings.unfold(static)
 
     def bind(self, name: str | Static, array: Any) -> None:
         """Makes a NumPy or DLPack array the storage: each `run` starts from it, and ends in it.
 
         With None, the static keeps its numbers, in storage of its own again.
         """
-        self._bindings.bind(self._static(name), array)
+        with self._lock:
+            self._bindings.bind(self._static(name), array)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes the whole state to a NetCDF-4 file, which is replaced only when all is written.
 
         An old file that is no checkpoint is kept under a numbered name, unless `overwrite`.
         """
-        writing.save(self._state, path, overwrite=overwrite)
+        with self._lock:
+            writing.save(self._state, path, overwrite=overwrite)
 
     def restore(self, path: str | os.PathLike[str]) -> None:
         """Takes the state from a file of `save`. If the file is refused, nothing changes."""
-        reading.restore(self._state, path)
+        with self._lock:
+            reading.restore(self._state, path)
 
     def series(
         self,
@@ -168,16 +191,18 @@ class Simulation:
 
     def to_xarray(self) -> Any:
         """A copy of every static's interior, as an `xarray.Dataset`."""
-        return datasets.to_xarray(self._state, self.read)
+        with self._lock:
+            return datasets.to_xarray(self._state, self.read)
 
     def peek(self, kernel: str | Routine, name: str) -> Any:
         """The interior of a value from `b.name`, as the kernel's next call would compute it."""
         read = partial(self.read, margins=True)
-        return peek(self._program, self._grid, self._routine(kernel), name, read)
+        with self._lock:
+            return peek(self._program, self._grid, self._routine(kernel), name, read)
 
     def profile(self, kernel: str | Routine) -> str:
-        """The time and the bandwidth of each stage. It runs them, and puts the state back."""
-        with self._bindings.running(routine := self._routine(kernel)):
+        """The calls, time and bandwidth of each stage. It runs them, and puts the state back."""
+        with self._lock, self._bindings.running(routine := self._routine(kernel)):
             return profile(self._engine.unchecked, routine)
 
     def plot(
@@ -226,6 +251,18 @@ class Simulation:
         """The names of the statics."""
         return iter(self._statics)
 
+    def __copy__(self) -> Simulation:
+        """One with the same numbers, in storage of its own."""
+        with self._lock:
+            return _restarted(self._again, ((name, self.read(name, True)) for name in self))
+
+    def __deepcopy__(self, _: object) -> Simulation:
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self._lock:
+            return _restarted, (self._again, [(name, self.read(name, True)) for name in self])
+
     def __repr__(self) -> str:
         size = "×".join(map(str, self.shape))
         return f"<simulation of {self._program.owner.name!r} on {size} cells, {self.backend}>"
@@ -255,3 +292,18 @@ class Simulation:
                 "store the condition in it, or give a number of steps.",
             )
         return flag
+
+
+def _restarted(again: Callable[[], Simulation], state: Iterable[tuple[str, Any]]) -> Simulation:
+    sim = again()
+    for name, data in state:
+        sim.write(name, data, margins=True)
+    return sim
+
+
+def _bar(routine: Routine, steps: int | None, is_wanted: bool) -> AbstractContextManager[Any]:
+    if not is_wanted:
+        return nullcontext()
+    from tqdm.auto import tqdm
+
+    return tqdm(total=steps, desc=routine.name, unit=" steps")

@@ -42,7 +42,7 @@ def randomize(sim: Simulation, seed: int = 0, *, extreme: bool = False) -> None:
 
     Floats lie between 0.5 and 1.5, and integers between 0 and 3. With `extreme`, scalars are set
     too, and numbers have either sign and include NaN, infinities, subnormals and each type's ends.
-    A table of shape (..., P, ndim) then gets points, most of them on the grid.
+    A table of shape (..., P, ndim) gets points on the grid.
     """
     for name in sim:
         old = sim.read(name, margins=True)
@@ -50,8 +50,8 @@ def randomize(sim: Simulation, seed: int = 0, *, extreme: bool = False) -> None:
             generator = np.random.default_rng([seed, zlib.crc32(name.encode())])
             data = (_extreme if extreme else _tame)(generator, old.dtype, old.shape)
             table = sim._static(name).table
-            if extreme and len(table) > 1 and old.shape[-1] == len(sim.shape):
-                data = _points(generator, data, sim.shape)
+            if len(table) > 1 and old.shape[-1] == len(sim.shape):
+                data = _on_grid(_points(generator, data, sim.shape) if extreme else data, sim)
             sim.write(name, data, margins=True)
 
 
@@ -80,6 +80,14 @@ def _points(generator: np.random.Generator, wild: Array, grid: tuple[int, ...]) 
     if kind(wild.dtype) == 2:
         points = points + generator.random(shape) * (generator.random(shape) < 0.8)
     return np.where(sometimes(0.06), wild, points.astype(wild.dtype))
+
+
+def _on_grid(points: Array, sim: Simulation) -> Array:
+    """Only a cyclic axis takes those outside."""
+    is_cyclic = np.array([rule == "cyclic" for rule in sim._grid.boundary])
+    last = np.where(is_cyclic, 2**30, np.array(sim.shape) - 1)
+    inside = np.clip(np.nan_to_num(points.astype(float)), -last * is_cyclic, last)
+    return np.asarray(inside.astype(points.dtype))
 
 
 def _tame(generator: np.random.Generator, dtype: DType, shape: tuple[int, ...]) -> Array:

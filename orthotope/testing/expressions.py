@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -243,7 +243,12 @@ class Expressions:
         return cast(self.exact(want.split(1)), self._choose.pick(self._scope.dtypes))
 
     def _fill(self, want: Want) -> Term:
-        choose, scope, term = self._choose, self._scope, self.exact(want.split(1))
+        term = self.exact(want.split(1))
+        filled = replace(term, expression=syntax.Fill((term.expression,), self._rules(term)))
+        return self._shifted(filled)  # nothing else would see the padding
+
+    def _rules(self, term: Term) -> Part | Boundary:
+        choose, scope = self._choose, self._scope
 
         def usable(rules: Boundary) -> bool:
             return term.axes == term.common_axes and suits(rules, term.dtype, term.axes)
@@ -255,15 +260,9 @@ class Expressions:
             if term.width
             and sum(part.variable is each for part in parts) == term.width == each.components
         ]
-        rules: Part | Boundary
         if parts and choose.chance(40):
-            rules = choose.pick(parts)
-        else:
-            rules = draw_boundary(
-                choose, scope.kinds, term.dtype, term.common_axes, scope.variables
-            )
-        filled = replace(term, expression=syntax.Fill((term.expression,), rules))
-        return self._shifted(filled)  # nothing else would see the padding
+            return choose.pick(parts)
+        return draw_boundary(choose, scope.kinds, term.dtype, term.common_axes, scope.variables)
 
     def reduction(self, want: Want) -> Term:
         choose, everywhere = self._choose, self._everywhere
@@ -310,9 +309,15 @@ class Expressions:
         widths = [self._choose.pick([None, None, want.width]), None, None, want.width]
         operands = [self.exact(want.split(4)._replace(width=width)) for width in widths]
         dtype = self._float()
-        operands = [cast(operand, dtype) for operand in operands]
-        solve = syntax.Solve(tuple(operand.expression for operand in operands), axis)
-        return _along(derived(solve, Type(dtype), *operands), axis)
+        lower, extra, upper, rhs = (cast(operand, dtype) for operand in operands)
+        sizes = [apply("absolute", each) for each in (lower, upper, extra)]
+        size = reduce(partial(apply, "add"), sizes, constant(1))
+        diagonal = apply("multiply", size, constant(self._choose.pick([2, -2])))  # dominant
+        solve = syntax.Solve(tuple(x.expression for x in (lower, diagonal, upper, rhs)), axis)
+        term = _along(derived(solve, Type(dtype), diagonal, rhs), axis)
+        if "fill" in self._scope.features and self._choose.chance(70):
+            return replace(term, expression=replace(solve, walls=self._rules(term)))
+        return term
 
     def _float(self) -> DType:
         return np.dtype(self._choose.pick(["float32", "float64"]))
@@ -331,11 +336,12 @@ class Expressions:
         varies = 4 if want.axes or want.row else 1
         how = choose.weighted({"fixed": 2, "step": 4 * bool(counter), "near": 2 * varies, "any": 1})
         if how == "fixed":
-            return constant(choose.pick([0, size - 1, size // 2, size // 3, -1, size]))
+            number = choose.pick([0, size - 1, size // 2, size // 3, -1, size])
+            return constant(number) if 0 <= number < size else terms.hidden(constant(number))
         if counter and how == "step":
             now = terms.load(counter)
             return apply("subtract", now, constant(1)) if choose.chance(25) else now
-        term = self.exact(want)
+        term = terms.hidden(self.exact(want))
         if how == "any":
             return cast(term, INT64) if term.kind == 2 else term
         wrapped = apply("remainder", cast(term, np.dtype("int32")), constant(size + 2))

@@ -10,7 +10,7 @@ from string import ascii_lowercase
 import numpy as np
 
 from ..analysis.layouts import Layout
-from ..builder.dtypes import BOOL, DTYPES, DType
+from ..builder.dtypes import BOOL, DTYPES, INT64, DType
 from . import syntax, terms
 from .choices import Choices
 from .expressions import Expressions, Scope, Want
@@ -277,6 +277,9 @@ class _Generator:
         def store() -> Store:
             row = table.table[-1] if choose.chance(60) else None
             term = expressions.exact(self._want((), None)._replace(row=row, size=6))
+            if table in scope.points:  # which must stay on the grid
+                term = apply("remainder", terms.cast(term, INT64), constant(min(scope.shape)))
+                term = terms.cast(term, np.dtype(table.dtype))
             value = terms.storable(term, np.dtype(table.dtype)).expression
             return Store(table, value, at=_at(expressions, table.table[: -1 if row else None]))
 
@@ -377,4 +380,11 @@ class _Generator:
 
 
 def _at(expressions: Expressions, sizes: tuple[int, ...]) -> tuple[syntax.Expression, ...]:
-    return tuple(expressions.index(Want(frozenset(), None, 2), n).expression for n in sizes)
+    """An index that falls outside becomes -1, so that the store is skipped and does not fail."""
+
+    def index(size: int) -> terms.Term:
+        k = terms.cast(expressions.index(Want(frozenset(), None, 2), size), INT64)
+        tests = apply("greater_equal", k, constant(0)), apply("less", k, constant(size))
+        return apply("where", apply("bitwise_and", *tests), k, constant(-1))
+
+    return tuple(index(size).expression for size in sizes)

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..analysis.layouts import Layout
 from ..analysis.schedule import Schedule
-from ..builder.errors import OrthotopeWarning
 from ..machine import Machine
 from ..runtime.simulation import Simulation
 from .data import bind_copies, randomize
+from .settings import suits
 from .syntax import Boundary, Kernel, Part, Sequence, Variable, spell_boundary
 
 _IMPORTS = "import numpy as np\nimport orthotope as om\nfrom orthotope import testing\n"
 _TOLERANCES = {"float32": 1e-5, "float64": 1e-11}  # for functions such as exp and lgamma
-_COEFFICIENT = ".* a coefficient that no kernel writes"  # a warning: random programs mean it
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -49,9 +49,7 @@ class Program:
         """A simulation in the starting state. `options` replace or add to `Machine.build`'s."""
         names = _execute(f"{self._declarations()}\noptions = dict({', '.join(self._options())})")
         machine: Machine = names["m"]
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", _COEFFICIENT, OrthotopeWarning)
-            sim = machine.build(**{**names["options"], "math": "strict", **options})
+        sim = machine.build(**{**names["options"], "math": "strict", **options})
         randomize(sim, self.seed, extreme=self.extreme)
         for counter, start in self.counters:
             sim[counter.name] = start
@@ -62,9 +60,7 @@ class Program:
         """Asserts that a back end gives the bits that NumPy's does. A failure has the script."""
         script = self.script(backend)
         try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", _COEFFICIENT, OrthotopeWarning)
-                _execute(script)
+            _execute(script)
         except Exception as error:
             error.add_note(f"\nThis script reproduces it:\n\n{script}")
             raise
@@ -99,8 +95,12 @@ class Program:
     def _options(self) -> list[str]:
         options = [f"shape={self.shape}, threads={self.threads}"]
         options.append(f"boundary={spell_boundary(self.boundary)}")
-        if self.override:
-            entries = (f"{part.source()}: {spell_boundary(rules)}" for part, rules in self.override)
+        # An array that no kernel changes must be told that the walls are meant for it too.
+        has_walls = any(isinstance(rule, tuple) for rule in self.boundary)
+        arrays = (each for each in self.variables if each.axes and has_walls)
+        suited = (x for x in arrays if suits(self.boundary, np.dtype(x.dtype), x.axes))
+        if override := dict.fromkeys(map(Part, suited), self.boundary) | dict(self.override):
+            entries = (f"{part.source()}: {spell_boundary(x)}" for part, x in override.items())
             options.append(f"override={{{', '.join(entries)}}}")
         if sizes := {each.name: each.table for each in self.variables if each.sized_late}:
             options.append(f"sizes={sizes}")

@@ -109,6 +109,10 @@ class Part:
         return name if self.component is None else f"({name}, {self.component})"
 
 
+def spell_rules(rules: Boundary | Part) -> str:
+    return rules.source() if isinstance(rules, Part) else spell_boundary(rules)
+
+
 @dataclass(frozen=True, eq=False)
 class Expression:
     """A value or a vector. One object that is used twice is a shared subexpression."""
@@ -218,8 +222,7 @@ class Fill(Expression):
     rules: Boundary | Part
 
     def source(self, *operands: str) -> str:
-        rules = self.rules.source() if isinstance(self.rules, Part) else spell_boundary(self.rules)
-        return f"om.fill({operands[0]}, {rules})"
+        return f"om.fill({operands[0]}, {spell_rules(self.rules)})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -232,9 +235,7 @@ class Reduce(Expression):
         arguments = [operands[0], f'"{self.op}"']
         if self.axes is not None:
             arguments.append(f"axis={self.axes if len(self.axes) > 1 else self.axes[0]}")
-        if self.interior:
-            arguments.append("interior=True")
-        return f"om.reduce({', '.join(arguments)})"
+        return f"om.reduce({', '.join(arguments)}, interior={self.interior})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -262,9 +263,11 @@ class Scan(Expression):
 @dataclass(frozen=True, eq=False)
 class Solve(Expression):
     axis: int
+    walls: Boundary | Part | None = None
 
     def source(self, *operands: str) -> str:
-        return f"om.solve_tridiagonal({', '.join(operands)}, axis={self.axis})"
+        fill = spell_rules(self.walls) if self.walls else False
+        return f"om.solve_tridiagonal({', '.join(operands)}, axis={self.axis}, fill={fill})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -440,5 +443,5 @@ class Loop(Sequence):
     until: Variable | None
 
     def source(self) -> str:
-        until = f", until={self.until.name}" if self.until else ""
+        until = f", until={self.until.name}, must_converge=False" if self.until else ""
         return f'{self.name} = m.loop("{self.name}", {self.calls[0]}, {self.steps}{until})'

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..builder.dtypes import BOOL, FLOAT64, INT64, DType, Number, Type, fits, kind, promote
 from ..builder.operations import OPERATIONS
-from .syntax import OPERATORS, Apply, Cast, Constant, Expression, Hint, Load, Variable
+from .syntax import OPERATORS, Apply, Cast, Constant, Expression, Hint, Index, Load, Size, Variable
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,21 @@ def computed(expression: Expression) -> Expression:
     return Hint((expression,), "inlined") if expression.is_number else expression
 
 
+def hidden(term: Term) -> Term:
+    """For an index, which would be refused if it were a constant out of range."""
+    is_bare = isinstance(term.expression, Cast | Apply | Constant) and not term.axes
+    return replace(term, expression=Hint((term.expression,), "inlined")) if is_bare else term
+
+
 def fitted(term: Term, dtype: DType) -> Term:
-    """`term`, or a smaller number if it is a Python integer that `dtype` cannot hold."""
-    number = term.expression.number if isinstance(term.expression, Constant) else None
-    if type(number) is int and term.type.weak and not fits(number, dtype):
-        return constant(abs(number) % 100)
-    return term
+    """`term`, if it is no weak integer that `dtype` may be unable to hold."""
+    if term.type != Type(INT64, weak=True) or kind(dtype) != 1:
+        return term
+    if isinstance(term.expression, Constant):
+        number = term.expression.number
+        return term if fits(number, dtype) else constant(abs(number) % 100)
+    is_safe = dtype == INT64 or (isinstance(term.expression, Index | Size) and dtype.itemsize > 1)
+    return term if is_safe else cast(term, dtype)
 
 
 def storable(term: Term, dtype: DType) -> Term:

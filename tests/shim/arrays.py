@@ -76,6 +76,10 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
             "Please use `.get()` to construct a NumPy array explicitly."
         )
 
+    @property
+    def __cuda_array_interface__(self):
+        return {**self._cells.__array_interface__, "stream": 1, "allocation": self._allocation}
+
     def __dlpack_device__(self):
         return 2, 0
 
@@ -158,6 +162,10 @@ def _on_device(cells):
 
 
 def asarray(data, dtype=None):
+    if not isinstance(data, ndarray) and hasattr(data, "__cuda_array_interface__"):
+        interface = data.__cuda_array_interface__  # whose owner CuPy keeps alive
+        owner = SimpleNamespace(__array_interface__=interface, owner=data)
+        data = ndarray(np.asarray(owner), interface["allocation"])
     if not isinstance(data, ndarray):
         counts["uploads"] += 1
         return _on_device(np.asarray(data, dtype))

@@ -83,6 +83,12 @@ bool __ldg(const bool*) = delete;
     inline T atomicAdd(T* p, T x) { const T old = *p; *p = old + x; return old; }
 SHIM_ATOMIC(int) SHIM_ATOMIC(unsigned) SHIM_ATOMIC(unsigned long long)
 SHIM_ATOMIC(float) SHIM_ATOMIC(double)
+inline unsigned long long atomicCAS(unsigned long long* p, unsigned long long old,
+                                    unsigned long long x) {
+  const unsigned long long found = *p;
+  if (found == old) *p = x;
+  return found;
+}
 inline unsigned long long atomicExch(unsigned long long* p, unsigned long long x) {
     const unsigned long long old = *p;
     *p = x;

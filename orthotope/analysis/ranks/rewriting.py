@@ -17,7 +17,7 @@ from ...builder import graph as ops
 from ...builder import nodes
 from ...builder.dtypes import INT64, Type
 from ...builder.functions import maximum, minimum, where
-from ...builder.graph import Body, Graph, Node, Store
+from ...builder.graph import Graph, Node, Store
 from ...builder.kernels import Kernel, Program, Routine, kernel_calls
 from ...builder.operations import identity
 from ...builder.statics import Components, Static
@@ -70,24 +70,20 @@ class _Rewriter:
         self._numbers: dict[str, Static] = {}
 
     def phases(self, kernel: Kernel) -> list[Phase]:
-        new: dict[Node, Node] = {}
-        bodies: dict[Body, Body] = {}
         depth: dict[Node, int] = {}
         early: dict[int, dict[Store, Partial]] = defaultdict(dict)
-        for node in kernel.graph.nodes:
+
+        def rewrite(node: Node, same: Node) -> Node:
             depth[node] = max((depth[arg] for arg in node.args), default=0)
-            same = replace(node, args=tuple(new[arg] for arg in node.args))
-            if across := self.cut.across(node):
-                store, new[node] = self._contribution(same, across)
-                combine = node.op.combine if isinstance(node.op, ops.Reduce) else None
-                early[depth[node]][store] = Partial(store.static, across, combine)
-                depth[node] += 1
-            elif isinstance(op := node.op, ops.Scan):
-                if op.body not in bodies:
-                    bodies[op.body] = _rebuilt(op.body, new)
-                new[node] = replace(same, op=replace(op, body=bodies[op.body]))
-            else:
-                new[node] = self._placed(same)
+            if not (across := self.cut.across(node)):
+                return self._placed(same)
+            store, whole = self._contribution(same, across)
+            combine = node.op.combine if isinstance(node.op, ops.Reduce) else None
+            early[depth[node]][store] = Partial(store.static, across, combine)
+            depth[node] += 1
+            return whole
+
+        new = ops.rebuilt(kernel.graph.nodes, rewrite)
         phases = []
         for _, stores in sorted(early.items()):
             graph = Graph(self.grid.ndim, tuple(stores))
@@ -104,6 +100,9 @@ class _Rewriter:
                 return self._size(axis)._node
             case ops.Index(axis) if axis in self.cut.axes:
                 return self._index(axis)._node
+            case ops.Solve() if cut := sorted(node.axes & self.cut.axes):  # halos may hold anything
+                is_own = _all([self._is_own(axis, self._local_index(axis)) for axis in cut])
+                return replace(node, args=(*node.args, is_own))
             case ops.Scatter():
                 point = [*map(Value, node.args[: self.grid.ndim])]
                 for axis in self.cut.axes:
@@ -219,14 +218,3 @@ class _Rewriter:
 def _all(tests: list[Any]) -> Node:
     both: Value = reduce(lambda one, other: one & other, tests)
     return both._node
-
-
-def _rebuilt(body: Body, outside: dict[Node, Node]) -> Body:
-    steps: dict[Node, Node] = {}
-
-    def new(node: Node) -> Node:
-        return steps.get(node) or outside.get(node, node)
-
-    for step in body.steps:
-        steps[step] = replace(step, args=tuple(map(new, step.args)))
-    return Body(body.carries, tuple(steps.values()), tuple(map(new, body.results)))

@@ -22,6 +22,7 @@ _STATUSES = {
     "OUT_OF_MEMORY": "the host or the device has no room",
     "DEVICE_ERROR": "CUDA reported a failure",
     "UNKNOWN_ERROR": "anything else",
+    "KERNEL_FAILED": "a bad index, point or pivot, or a loop that did not converge",
 }
 _BEFORE_A_VERB = re.compile(r"_(?=(view|read|bind|get|set|run|repeat|until)(_|$))")
 _LONGEST_IN_FORTRAN = 63

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 
 from ...analysis.gpu_plan import GpuPlan
 from ...analysis.layouts import IndexMap, loop_order
+from ...analysis.overflow import longest_axis
 from ...analysis.plan import Plan
 from ...analysis.regions import Margins
 from ...analysis.terms import Buffer
 from ...builder.dtypes import BOOL, DType, kind
 from ...builder.errors import Location, WrongValueError
+from ...builder.failures import NUMBER
 from ...builder.graph import Reduce
 from ...builder.kernels import Routine, stored_by
 from ...builder.statics import Static
@@ -119,6 +121,7 @@ class Interface:
     arrays: list[Variable]  # and tables
     scalars: list[Variable]
     routines: list[Method]
+    failures: list[list[str]]  # by code from 1: the pieces of a message, between its numbers
     loops: tuple[int, ...]  # the axes in the order of the kernels' extents; all else is the user's
     fortran_axes: tuple[int, ...]  # the fastest first, as most of the arrays lie
 
@@ -171,12 +174,13 @@ def describe(plan: Plan, language: str) -> Interface:
         plan.math,
         grid.shape,
         _least_sizes(plan),
-        plan.grid.written(_most_sizes(plan)),
+        _most_sizes(plan),
         grid.margins,
         tuple(map(str, grid.boundary)),
         [each for each in variables if each.rank],
         [each for each in variables if not each.rank],
         routines,
+        [f"{x.at}: {x.cause} Fix: {x.fix}".split(NUMBER) for x in program.failures],
         plan.grid.numbers,
         loop_order(grid.layouts, grid.ndim)[::-1],
     )
@@ -190,7 +194,9 @@ def _most_sizes(plan: Plan) -> tuple[int, ...]:
         for stage, blocking in plan.blockings.items():
             for axis in stage.solves:
                 most[axis] = min(most[axis], blocking.threads[axis])
-    return tuple(n - sum(margin) for n, margin in zip(most, plan.grid.margins, strict=True))
+    grid = plan.grid.as_written
+    pairs = enumerate(zip(plan.grid.written(most), grid.margins, strict=True))
+    return tuple(longest_axis(plan.program, grid, a, n - sum(margin)) for a, (n, margin) in pairs)
 
 
 def _least_sizes(plan: Plan) -> tuple[int, ...]:

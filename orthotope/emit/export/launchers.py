@@ -9,7 +9,7 @@ from ...analysis.plan import KernelPlan
 from ...analysis.stages import Stage
 from ...analysis.terms import Buffer
 from ...builder.dtypes import BOOL
-from ...builder.kernels import Kernel, Loop, Routine, kernel_calls, loops_in
+from ...builder.kernels import Kernel, Loop, Routine, failures_in, kernel_calls, loops_in
 from .. import loops as ir
 from .. import printer
 from ..cuda import FINISHERS, CudaModule, Launch
@@ -100,13 +100,13 @@ def _routine(module: CudaModule, routine: Routine) -> ir.Function:
 
 def _with_loops(module: CudaModule, routine: Routine) -> ir.Expr:
     assert not isinstance(routine, Kernel)
-    steps, flag = 1, ir.Symbol("nullptr")
+    steps, flag, code = 1, ir.Symbol("nullptr"), 0
     if isinstance(routine, Loop):
-        steps = routine.steps
+        steps, code = routine.steps, module.names.codes[routine.failure] if routine.failure else 0
         if routine.until:
             flag = ir.Symbol(f"&device.scalars->{module.names[Buffer.scalar(routine.until)]}")
     runs = (ir.Symbol(f"{module.names[each]}run") for each in routine.calls)
-    parts = ir.braces("", *(ir.braces("", run, steps, flag) for run in runs))
+    parts = ir.braces("", *(ir.braces("", run, steps, flag, code) for run in runs))
     return ir.call(ir.Member(_DEVICE, "run_in_turn"), parts, _STEPS, _UNTIL)
 
 
@@ -115,7 +115,8 @@ def _straight(module: CudaModule, routine: Routine) -> ir.Expr:
 
     def work(kernels: list[KernelPlan]) -> ir.Expr:
         launches = (ir.Symbol(f"{module.titles[kernel]}launch") for kernel in kernels)
-        return ir.braces("", ir.braces("", *launches), ir.Constant(plan.is_short(routine), BOOL))
+        facts = plan.is_short(routine), bool(failures_in(routine))
+        return ir.braces("", ir.braces("", *launches), *(ir.Constant(x, BOOL) for x in facts))
 
     arguments = [work([plan.kernels[kernel] for kernel in kernel_calls(routine)]), _STEPS, _UNTIL]
     if fused := plan.passes.get(routine):

@@ -132,15 +132,25 @@ OM_INLINE Column<T, place> column(u64* memory, i64 levels, int start, int words)
   return {reinterpret_cast<T*>(block + levels * start * blockDim.x) + threadIdx.x};
 }
 
+// Reports a failure, unless there has been one already.
+OM_INLINE void fail(i64* record, i64 code, i64 first = 0, i64 second = 0) {
+  if (atomicCAS((unsigned long long*)record, 0, (unsigned long long)code)) return;
+  record[1] = first;
+  record[2] = second;
+}
+
 // Solves tridiagonal systems with a thread for each row; those of a column lie `distance` apart.
 // Each round removes a row's two neighbours from it, and so couples it to rows twice as far away.
 template <int threads, int distance>
 struct CyclicReduction {
   Index level;
   Range rows;
+  float most_growth, least_pivot;
+  i64* record;
+  i64 code;
 
   template <class T>
-  OM_INLINE T operator()(T a, T b, T c, T d) const {
+  OM_INLINE T operator()(T a, T b, T c, T d, bool is_watched) const {
     __shared__ T lower[threads];
     __shared__ T upper[threads];
     __shared__ T right[threads];
@@ -155,6 +165,7 @@ struct CyclicReduction {
       right[own] = d = is_row ? d * scale : 0;
       __syncthreads();
       if (step >= rows.size()) break;
+      const T size = 1 + fabs(a) + fabs(c);
       b = 1;
       if (above) {
         const int other = own - int(step) * distance;
@@ -164,6 +175,8 @@ struct CyclicReduction {
         const int other = own + int(step) * distance;
         b -= c * lower[other], d -= c * right[other], c *= -upper[other];
       }
+      const bool is_bad = fabs(1 - b) > most_growth * size || fabs(b) < least_pivot * size;
+      if (is_watched && is_bad) fail(record, code);
     }
     return right[own + int(rows.lo + clamp(level - rows.lo, rows.size()) - level) * distance];
   }

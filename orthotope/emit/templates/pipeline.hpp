@@ -19,6 +19,16 @@ OM_INLINE void finish_stores() {
 #endif
 }
 
+// Reports a failure, unless there has been one already.
+OM_COLD inline void fail(i64* record, i64 code, i64 first = 0, i64 second = 0) {
+  i64 none = 0;
+  if (!__atomic_compare_exchange_n(record, &none, code, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+    return;
+  }
+  record[1] = first;
+  record[2] = second;
+}
+
 template <class T>
 OM_INLINE void swap(T& a, T& b) {
   const T first = a;

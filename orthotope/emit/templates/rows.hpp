@@ -203,6 +203,19 @@ inline void reduce(Stored& total, T nothing, const Stored* row, Range cells) {
   total = combine(total, part[0]);
 }
 
+// Whether a row of floats holds anything but +0.
+template <class T>
+OM_INLINE bool any(const T* row, Range cells) {
+  decltype(wrapping(T{})) seen = 0;
+  #pragma omp simd reduction(| : seen)
+  for (Index i = cells.lo; i < cells.hi; ++i) {
+    decltype(seen) bits;
+    memcpy(&bits, row + i, sizeof bits);
+    seen |= bits;
+  }
+  return seen;
+}
+
 // How many columns of so many levels a tile should have, where the cache has room for `cells`.
 // Cutting a row that nearly fits would cost more than it saves.
 OM_INLINE Index columns_in(Index cells, Index levels, Range row) {

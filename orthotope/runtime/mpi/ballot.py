@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+from ...builder.errors import OrthotopeError
 from ..interrupts import interrupts_deferred, interrupts_raise
 
 _HEARD, _OVERDUE = 1, 2
@@ -44,5 +45,10 @@ def balloting(comm: Any) -> Iterator[Ballot]:
     """A handler of the user's own gets its signal when the run has ended."""
     is_usual = interrupts_raise()
     with interrupts_deferred() as heard:
-        yield (ballot := Ballot(comm, heard if is_usual else []))
+        ballot = Ballot(comm, heard if is_usual else [])
+        try:
+            yield ballot
+        except OrthotopeError:  # which all ranks raise, and may survive
+            ballot.close()
+            raise
         ballot.close()

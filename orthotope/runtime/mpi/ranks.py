@@ -9,18 +9,23 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from mpi4py import MPI
 
 from ...analysis.ranks.halos import Halo
 from ...analysis.ranks.messages import messages
 from ...analysis.ranks.rewriting import Local, Partial
 from ...analysis.ranks.windows import Window
-from ...builder.kernels import Loop, Routine, Sequence, stored_by
+from ...builder.errors import OrthotopeError, ZeroPivotError
+from ...builder.kernels import Loop, Routine, Sequence, failures_in, stored_by
 from ...builder.operations import OPERATIONS
 from ...builder.statics import Static
-from ..engine import Engine
+from ..engine import Engine, check_converged
+from ..pacing import Between
 from .ballot import balloting
 from .exchange import Exchange
 from .team import Team, as_bytes
+
+_Run = Callable[[Routine, int, Static | None], int]
 
 
 class Ranks:
@@ -41,6 +46,9 @@ class Ranks:
             )
         )
         self._stored = cache(lambda routine: frozenset(stored_by(routine)))
+        self._pivots = cache(
+            lambda routine: [x for x in failures_in(routine) if x.kind is ZeroPivotError]
+        )
         self._changing: frozenset[Static] = frozenset()
         self._exchanged: set[tuple[Routine, int]] = set()
         self._exchange = Exchange(team.comm, window, engine)
@@ -50,24 +58,32 @@ class Ranks:
             for axes in dict.fromkeys(x.across for x in partials)
         }
 
-    def run(self, routine: Routine, steps: int | None, until: Static | None, bar: Any) -> int:
+    def run(
+        self, routine: Routine, steps: int | None, until: Static | None, between: Between | None
+    ) -> int:
         # Any array may have been assigned since the last run.
         self._changing, self._exchanged = self._stored(routine), set()
         with balloting(self._comm) as self._ballot:
             limit = sys.maxsize if steps is None else steps
-            return self._repeat(routine, limit, until, bar, in_loop=False)
+            return self._repeat(routine, limit, until, between, in_loop=False)
 
     def _repeat(
-        self, routine: Routine, steps: int, until: Static | None, bar: Any, in_loop: bool
+        self,
+        routine: Routine,
+        steps: int,
+        until: Static | None,
+        between: Between | None,
+        in_loop: bool,
     ) -> int:
         done = 0
         while done < steps:
             if done:
                 self._ballot.take(in_loop)
             done += (calls := self._advance(routine, steps - done, until))
-            if bar is not None:
-                bar.update(calls)
-            if until is not None and self._engine.storage(until):
+            is_met = until is not None and bool(self._engine.storage(until))
+            if between:
+                between(calls, is_met or done == steps)
+            if is_met:
                 break
         return done
 
@@ -77,19 +93,34 @@ class Ranks:
             run = self._runner(routine, calls)
             *early, last = self._phases[routine]
             for phase in early:
-                run(phase.routine, 1, None)
+                self._together(run, phase.routine, 1, None)
                 run = self._engine.run
                 for each in phase.partials:
                     self._combine(each)
-            return run(last.routine, calls, until)
+            return self._together(run, last.routine, calls, until)
         if isinstance(routine, Loop):
             self._repeat(routine.calls[0], routine.steps, routine.until, None, in_loop=True)
+            check_converged(self._engine, routine)
         elif isinstance(routine, Sequence):
             for call in routine.calls:
                 self._advance(call, 1, None)
         return 1
 
-    def _runner(self, routine: Routine, calls: int) -> Callable[[Routine, int, Static | None], int]:
+    def _together(self, run: _Run, routine: Routine, calls: int, until: Static | None) -> int:
+        """All ranks meet any other failure alike, but a bad pivot lies in one rank's cells."""
+        if not (pivots := self._pivots(routine)):
+            return run(routine, calls, until)
+        failed, own = np.zeros(len(pivots), bool), None
+        try:
+            calls = run(routine, calls, until)
+        except OrthotopeError as error:
+            own, failed[:] = error, [(type(error), error.at) == (x.kind, x.at) for x in pivots]
+        self._comm.Allreduce(MPI.IN_PLACE, failed, MPI.LOR)
+        if first := pivots[failed.argmax()].error() if failed.any() else own:
+            raise first
+        return calls
+
+    def _runner(self, routine: Routine, calls: int) -> _Run:
         """Starts the exchange that these calls need, and gives the way to run during it."""
         statics = self._changing if (routine, calls) in self._exchanged else self._statics
         self._exchanged.add((routine, calls))

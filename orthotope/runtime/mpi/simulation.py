@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import zlib
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from ...builder.errors import WrongValueError
 from ...builder.kernels import Program, Routine
 from ...builder.statics import Static
 from ..backends import Options, simulate
+from ..folding import Folded
+from ..pacing import Between
 from ..simulation import Simulation
 from . import job
 from .ranks import Ranks
@@ -30,7 +33,7 @@ from .team import Team, as_bytes
 
 class Distributed(Simulation):
     def __init__(self, program: Program, grid: Grid, options: Options, comm: Any) -> None:
-        team = Team.of(comm)
+        team, again = Team.of(comm), partial(Distributed, program, grid, options, comm)
         team.agree(f"build {program.owner.name!r} on {grid.shape} cells")
         counts = tuple(comm.dims) if isinstance(comm, MPI.Cartcomm) else None
         cut = decompose(program, grid, comm.size, counts)
@@ -45,7 +48,7 @@ class Distributed(Simulation):
             own = {x.routine: given.of_routine(r) for r in deep for x in local.phases[r]}
             options = options._replace(schedule=replace(given, own=own))
         self._local = simulate(local.program, local.grid, job.on_this_node(team.comm, options))
-        super().__init__(program, grid, self._local._engine)
+        super().__init__(program, grid, self._local._engine, again)
         self._bindings = self._local._bindings
         self._team, self._window = team, window
         self._state = SharedState(program, self._engine, self._bindings, team, window)
@@ -63,11 +66,11 @@ class Distributed(Simulation):
         return self._run_in_batches(routine, 1, None, None)
 
     def _run_in_batches(
-        self, routine: Routine, steps: int | None, flag: Static | None, bar: Any
+        self, routine: Routine, steps: int | None, flag: Static | None, between: Between | None
     ) -> int:
         until = f" until {flag.name!r}" if flag else ""
         self._team.agree(f"run {routine.name!r} for {steps} step(s){until}")
-        return self._ranks.run(routine, steps, flag, bar)
+        return self._ranks.run(routine, steps, flag, between)
 
     def read(self, name: str | Static, margins: bool = False) -> Any:
         if not (static := self._static(name)).axes:
@@ -104,9 +107,8 @@ class Distributed(Simulation):
         data = data if isinstance(data, np.ndarray) else self._engine.to_host(data)
         return f"{data} " if not data.ndim else f"data of checksum {zlib.crc32(data.tobytes())} "
 
-    def view(self, name: str | Static) -> Any:
-        self._local.view(static := self._static(name))  # which unfolds it, or says why it cannot
-        return self._cells(static, margins=False)
+    def _unfold(self, static: Static, stored: Folded) -> None:
+        self._local._unfold(static, stored)
 
     def profile(self, kernel: str | Routine) -> str:
         raise WrongValueError(

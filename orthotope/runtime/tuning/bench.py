@@ -22,7 +22,7 @@ from ...analysis.grid import Grid
 from ...analysis.schedule import Schedule, Schedules
 from ...builder.dtypes import kind
 from ...builder.errors import OrthotopeError
-from ...builder.kernels import Program, Routine, kernel_calls, stored_by
+from ...builder.kernels import Program, Routine, failures_in, kernel_calls, stored_by
 from ...builder.statics import Static
 from ..backends import Options, simulate
 from ..engine import Engine
@@ -137,6 +137,8 @@ class Bench:
         return {static: engine.unfolded(engine.storage(static)).copy() for static in self.written}
 
     def _run(self, sim: Simulation, steps: int, repeats: int = 1) -> float:
+        if repeats > 1 and failures_in(self.task.routine):  # a longer run may fill a table
+            return sum(self._run(sim, steps) for _ in range(repeats)) / repeats
         for static, data in self.start.items():
             sim.write(static, data, margins=True)
         sim._engine.wait()

@@ -1,0 +1,140 @@
+"""Sources and receivers: the ways between a table of points and the grid."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from . import nodes
+from .dtypes import INT64, Type, kind, promote
+from .errors import OutOfRangeError, WrongTypeError, WrongValueError, user_line
+from .failures import NUMBER, Failure
+from .functions import cast, ceil, floor, is_cyclic, require, shift, where
+from .graph import Offset, Sample, Scatter, Size
+from .tables import as_index, as_table, entries_of, indexed
+from .values import Value, Vector, as_operand, nodes_of
+
+_FARTHEST = 2.0**62  # cells
+
+
+def _coordinates(points: Any) -> list[Value]:
+    """One row for each axis."""
+    table = as_table(points)
+    static, ndim = table.static, table.static.owner.ndim
+    if len(static.table) - len(table.taken) != 2 or static.table[-1] != ndim:
+        raise WrongValueError(
+            f"points need a table of shape (P, {ndim}), and {static.name!r} has {static.table}.",
+            f"declare it with m.table(name, (P, {ndim}), dtype), where P may be None.",
+        )
+    entries = entries_of(static, len(table.taken))
+    return [indexed(static, (*table.taken, entries, axis)) for axis in range(ndim)]
+
+
+def _on_grid(points: Any, axis: int, first: Any, last: Any, is_number: Any = True) -> Value:
+    """The coordinate of each point's `first` cell. It wraps, or else all its cells lie inside."""
+    table = as_table(points)
+    size = Value(nodes.leaf(Size(axis), Type(INT64, weak=True), table.static.owner))
+    failure = Failure(
+        OutOfRangeError,
+        f"point {NUMBER} of {table.static.name!r} lies outside the grid, whose axis {axis} has "
+        f"cells from 0 to {NUMBER}.",
+        "move it inside; coordinates count cells, and wrap only on a cyclic axis.",
+        user_line(),
+    )
+    fits = is_number & (is_cyclic(axis) | (first >= 0) & (last < size))
+    entry, wrapped = entries_of(table.static, len(table.taken)), first % size
+    cell: Value = require(where(is_cyclic(axis), wrapped, first), fits, failure, entry, size - 1)
+    return cell
+
+
+def _cells(points: Any) -> list[Value]:
+    indices = (Value(as_index(each._node)) for each in _coordinates(points))
+    return [_on_grid(points, axis, index, index) for axis, index in enumerate(indices)]
+
+
+def _each_component(v: Any, function: Any) -> Any:
+    v = as_operand(v)
+    return Vector(map(function, v), v.names) if isinstance(v, Vector) else function(v)
+
+
+def _sampled(v: Any, cell: Sequence[Value]) -> Any:
+    def read(value: Value) -> Value:
+        (node,), coordinates = nodes_of(value), [each._node for each in cell]
+        if node.row:
+            raise WrongTypeError("a row is not on the grid.", "read it with om.take.")
+        return Value(
+            nodes.derived(Sample(), [nodes.settled(node), *coordinates], drop=[*node.axes])
+        )
+
+    return _each_component(v, read)
+
+
+def _scattered(cell: Sequence[Value], amounts: dict[Offset, Value]) -> Value:
+    parts = [each._node for each in amounts.values()]
+    if any(node.axes for node in parts):
+        raise WrongTypeError(
+            "the amounts vary over the grid, but each point needs one number.",
+            "use om.sample(v, points), or multiply the result of om.scatter by v.",
+        )
+    common = promote([node.type for node in parts])
+    operands = [*(each._node for each in cell), *(nodes.converted(n, common) for n in parts)]
+    node = nodes.derived(Scatter(tuple(amounts)), operands, common)
+    return Value(replace(node, axes=frozenset(range(len(cell)))))
+
+
+def sample(v: Any, points: Any) -> Any:
+    """A row with `v` at each point of a loaded (P, ndim) integer table."""
+    return _sampled(v, _cells(points))
+
+
+def scatter(points: Any, amounts: Any) -> Any:
+    """A field with an amount at each point and zero elsewhere. Duplicates are summed in order."""
+    cell = _cells(points)
+    return _each_component(amounts, lambda each: _scattered(cell, {(0,) * len(cell): each}))
+
+
+def _corners(positions: Any, may_pass_ends: bool) -> tuple[list[Value], dict[Offset, Any]]:
+    """The cell below each position, and the multilinear weight of each corner from there."""
+    places, cell = _coordinates(positions), []
+    for axis, x in enumerate(places):
+        below = cast(floor(x), "int64")
+        last = below if may_pass_ends else cast(ceil(x), "int64")
+        cell.append(_on_grid(positions, axis, below, last, abs(x * 1.0) < _FARTHEST))
+    fractions = [x - floor(x) for x in places]
+    weights = {
+        corner: math.prod(f if up else 1 - f for f, up in zip(fractions, corner, strict=True))
+        for corner in itertools.product((0, 1), repeat=len(places))
+    }
+    return cell, weights
+
+
+def _like(weight: Any, v: Value) -> Any:
+    """Positions in float64 should not widen a float32 kernel."""
+    return cast(weight, v.dtype) if kind(v.dtype) == 2 and not v._node.type.weak else weight
+
+
+def sample_between(v: Any, positions: Any) -> Any:
+    """Like `sample`, for positions between cells, by multilinear interpolation."""
+    cell, weights = _corners(positions, may_pass_ends=True)  # a shift reads through the wall
+
+    def read(value: Value) -> Any:
+        corners = (shift(value, [-n for n in corner]) for corner in weights)
+        terms = [
+            where(w == 0, 0, _like(w, value) * _sampled(each, cell))
+            for w, each in zip(weights.values(), corners, strict=True)
+        ]
+        return sum(terms[1:], terms[0])
+
+    return _each_component(v, read)
+
+
+def scatter_between(positions: Any, amounts: Any) -> Any:
+    """Like `scatter`, for positions between cells, which share each amount multilinearly."""
+    cell, weights = _corners(positions, may_pass_ends=False)
+    return _each_component(
+        amounts,
+        lambda each: _scattered(cell, {k: _like(w, each) * each for k, w in weights.items()}),
+    )
