@@ -1,0 +1,101 @@
+"""Outside memory as a static's storage."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...analysis.grid import Grid
+from ...builder.errors import WrongTypeError, WrongValueError
+from ...builder.statics import Static
+from ..engine import Engine
+from .labels import Labelled, is_xarray, labelled, unmasked
+from .names import arranged
+
+_DLPACK_ON_HOST = 1
+_DLPACK_WRITES = "2.2.5"  # the first NumPy that heeds a tensor's flag
+_REFUSALS = (AttributeError, BufferError, TypeError, RuntimeError)  # of other libraries
+
+
+def bindable(given: Any, static: Static, grid: Grid, engine: Engine, is_stored: bool) -> Any:
+    """The memory of `given`, as an array that can be the static's storage."""
+    data = labelled(given.load()) if is_xarray(given) else Labelled(given)
+    viewed = replace(data, values=_viewed(data.values, static, engine))
+    array, shape = arranged(viewed, static, copy=False), grid.allocation(static)
+    if array.dtype != static.dtype:
+        raise WrongTypeError(
+            f"{array.dtype} memory cannot hold the {static.dtype} {static.name!r}.",
+            "bind an array of that very type, or assign, which converts.",
+        )
+    if array.shape != shape:
+        raise WrongValueError(
+            f"{static.name!r} needs an array of shape {shape}, not {array.shape}.",
+            "include the margins of open axes, and put components first.",
+        )
+    slowest_first = sorted(range(array.ndim), key=lambda k: -array.strides[k])
+    if not array.transpose(slowest_first).flags.c_contiguous:
+        raise WrongValueError(
+            f"the array for {static.name!r} has gaps, or runs backwards.",
+            "bind a contiguous array, or a transpose of one.",
+        )
+    if is_stored and not getattr(array.flags, "writeable", True):
+        cause, fix = _doubt(data.values) or ("it is read-only", "bind a writable array.")
+        raise WrongValueError(
+            f"a kernel stores to the array for {static.name!r}, but {cause}.", fix
+        )
+    return array
+
+
+def is_on_host(tensor: Any) -> bool:
+    return bool(tensor.__dlpack_device__()[0] == _DLPACK_ON_HOST)
+
+
+def _viewed(given: Any, static: Static, engine: Engine) -> Any:
+    try:
+        if isinstance(given, np.ndarray):
+            return unmasked(given, static)
+        if is_on_host(given):
+            return _from_dlpack(given)
+        if engine.name == "cuda":
+            return engine.adopt(given)
+    except _REFUSALS as error:
+        cause = f"{type(given).__name__} cannot be bound to {static.name!r}: {error}."
+        raise WrongTypeError(cause, "pass a NumPy array, or one that has __dlpack__.") from None
+    raise WrongValueError(
+        f"the array for {static.name!r} is on a device.", 'build with backend="cuda".'
+    )
+
+
+def _from_dlpack(tensor: Any) -> Any:
+    """Where DLPack cannot tell that it is writable, the tensor's own NumPy view may."""
+    array = np.from_dlpack(tensor)
+    if not array.flags.writeable and _doubt(tensor):
+        with suppress(*_REFUSALS, ValueError):
+            view = np.asarray(tensor)
+            if len({(x.ctypes.data, x.dtype, x.shape, x.strides) for x in (array, view)}) == 1:
+                return view
+    return array
+
+
+def _doubt(tensor: Any) -> tuple[str, str] | None:
+    """Why NumPy would take it as read-only even if it is not, and the fix."""
+    if isinstance(tensor, np.ndarray):
+        return None
+    try:
+        is_versioned = "dltensor_versioned" in repr(tensor.__dlpack__(max_version=(1, 0)))
+    except _REFUSALS:
+        is_versioned = False
+    if not is_versioned:
+        return (
+            "it uses DLPack from before 1.0, which cannot say that it is writable",
+            "bind a writable NumPy view of it, upgrade its library, or assign, which copies.",
+        )
+    if np.lib.NumpyVersion(np.__version__) < _DLPACK_WRITES:
+        return (
+            f"NumPy {np.__version__} takes every DLPack tensor as read-only",
+            f"upgrade to NumPy {_DLPACK_WRITES}, or bind a writable NumPy view of it.",
+        )
+    return None
