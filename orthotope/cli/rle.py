@@ -1,4 +1,4 @@
-"""Patterns of Conway's Life in run-length encoded (RLE) form."""
+"""Patterns of Conway's Life in run-length encoded (RLE) form, as Golly documents it."""
 
 from __future__ import annotations
 
@@ -14,8 +14,9 @@ from ..builder.operations import Array
 
 # These match lines in lower case, without white space.
 _HEADER = re.compile(r"x=(\d{1,20})[,;]?y=(\d{1,20})[,;]?(?:rule=(.+?)[,;]?)?")
-_RULE_COMMENT = re.compile(r"#r([bs\d]*/[bs\d]*)")  # where older programs put the rule
-_CONWAY = re.compile(r"b3/?s23|s23/?b3|23/3|life|conway.*")
+_RULE_COMMENT = re.compile(r"#r([bs\d]*/[bs\d]*(:.*)?)")  # where older programs put the rule
+# A suffix such as :T64,64 gives a grid, but the simulation has its own.
+_CONWAY = re.compile(r"(b3/?s(23|32)|s(23|32)/?b3|(23|32)/3|life|conway.*)(:[ptkcs][\d*+,-]*)?")
 _LONGEST_SIDE = 20_000
 _FORM = (
     "a pattern such as 'bo$2bo$3o!' is made of counts, b (dead), o (alive), $ (next row) and "
@@ -45,36 +46,50 @@ def read_rle(path: str | os.PathLike[str]) -> Array:
 
 
 def _parse(text: str) -> tuple[str, tuple[int, int] | None]:
-    size, body = None, ""
+    size, body, rule = None, "", None
     for number, written in enumerate(re.split(r"\r\n?|\n", text), start=1):
-        line, rule = "".join(written.lower().split()), None
-        if comment := _RULE_COMMENT.fullmatch(line):
-            rule = comment[1]
+        line = "".join(written.split())
+        if not rule and (comment := _RULE_COMMENT.fullmatch(line.lower())):
+            rule = number, comment[1]
         line, end, _ = line.partition("#")[0].partition("!")
-        if not body and (header := _HEADER.fullmatch(line)):
-            size, rule = (int(header[2]), int(header[1])), header[3]
-        elif "=" in line:
+        if not body and (header := _HEADER.fullmatch(line.lower())):
+            size, rule = (
+                (int(header[2]), int(header[1])),
+                (number, header[3]) if header[3] else rule,
+            )
+            continue
+        if line and rule and not _CONWAY.fullmatch(rule[1]):
+            break  # the rule is the cause of any other states
+        if "=" in line:
             raise _Malformed(
                 f"line {number}: expected one header, at the top", "write it as 'x = 3, y = 3'."
             )
-        elif stray := re.search(r"[^\dbo$]", line):
+        if stray := re.search(r"[^\dbo.a$]", line, re.IGNORECASE):
             raise _Malformed(f"line {number}: unexpected {stray[0]!r}")
-        else:
-            body += line + end
-        if rule and not _CONWAY.fullmatch(rule):
-            raise _Malformed(
-                f"line {number}: the rule is {rule.upper()}, but Life is B3/S23",
-                "if your machine follows that rule, take it out of the file.",
-            )
+        body += line + end
         if end:
             break
-    return body, size
+    if rule and not _CONWAY.fullmatch(rule[1]):
+        raise _Malformed(
+            f"line {rule[0]}: the rule is {rule[1].upper()}, but Life is B3/S23",
+            "if your machine follows that rule, take it out of the file.",
+        )
+    return _two_states(body, has_header=size is not None), size
+
+
+def _two_states(body: str, has_header: bool) -> str:
+    """Spells the cells as b and o. Golly also takes . and A, from its rules with more states."""
+    if "B" in body and ("A" in body or "O" not in body.upper()):
+        raise _Malformed("B is a third state, but Life has two", "write b (dead) or o (alive).")
+    if "." in body and not has_header and not re.search(r"[$!]", body):
+        raise _Malformed("this is a picture of cells, with no $ between its rows")
+    return body.lower().replace(".", "b").replace("a", "o")
 
 
 def _expand(body: str, size: tuple[int, int] | None) -> Array:
-    """Turns runs such as `bo$2bo$3o!` into cells, and checks them against the header's size."""
+    """Turns runs such as `bo$2bo$3o!` into cells. The header's size can only add dead ones."""
     too_large = _Malformed(
-        f"the pattern is more than {_LONGEST_SIDE} cells across", "check its counts and its header."
+        f"the pattern is more than {_LONGEST_SIDE} cells across", "check its counts."
     )
     if re.search(r"\d{20}", body):
         raise too_large
@@ -88,24 +103,15 @@ def _expand(body: str, size: tuple[int, int] | None) -> Array:
         if tag == "o":
             runs.append((row, column, column + count))
         row, column = (row + count, 0) if tag == "$" else (row, column + count)
-    if not runs:
+    if not runs and (size is None or (any(size) and not body)):
         raise _Malformed("found no live cells")
 
-    height, width = runs[-1][0] + 1, max(stop for *_, stop in runs)
-    rows, columns = size or (height, width)
-    if height > rows or width > columns:
-        raise _Malformed(
-            f"the pattern needs x = {width}, y = {height}, more than its header says",
-            "correct the header, or remove it.",
-        )
-    if height < rows and not body.endswith("!"):
-        raise _Malformed(
-            f"the pattern stops after {height} of {rows} rows, with no closing !",
-            "copy the whole of it.",
-        )
-    if max(rows, columns) > _LONGEST_SIDE:
+    needed = (runs[-1][0] + 1, max(stop for *_, stop in runs)) if runs else (0, 0)
+    if max(needed) > _LONGEST_SIDE:
         raise too_large
-    pattern = np.zeros((rows, columns), bool)
+    if size is None or max(size) > _LONGEST_SIDE:
+        size = needed
+    pattern = np.zeros(np.maximum(size, needed), bool)
     for row, first, stop in runs:
         pattern[row, first:stop] = True
     return pattern

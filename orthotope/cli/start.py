@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import math
+import operator
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..builder.errors import MissingFileError, WrongValueError
+from ..builder.dtypes import fits, kind
+from ..builder.errors import BadFileError, MissingFileError, WrongValueError
 from ..builder.operations import Array
+from ..builder.statics import Static
+from ..runtime import intake
+from ..runtime.intake import Labelled
 from ..runtime.simulation import Simulation
 from . import spelling
 from .arrays import read_netcdf, read_npy
@@ -18,18 +26,24 @@ from .spelling import Part
 
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTHS |= {"false": False, "no": False, "off": False, "0": False}
+_MISSING = re.compile(r"(.+?)\s*,\s*missing\s*=\s*(.*)", re.IGNORECASE)
 
 
 class Source(NamedTuple):
+    """`FILE[:VARIABLE][,missing=NUMBER]`"""
+
     path: Path
     variable: str | None
+    missing: str | None
 
     @classmethod
     def parse(cls, text: str) -> Source:
+        found = _MISSING.fullmatch(text)
+        text, missing = found.groups() if found else (text, None)
         file, _, variable = text.rpartition(":")
         if not file or Path(text).expanduser().exists():
-            return cls(Path(text).expanduser(), None)
-        return cls(Path(file).expanduser(), variable.strip())
+            return cls(Path(text).expanduser(), None, missing)
+        return cls(Path(file).expanduser(), variable.strip(), missing)
 
 
 class Start:
@@ -53,39 +67,45 @@ class Start:
 
 def _assign(sim: Simulation, part: Part, text: str) -> None:
     static, component = part
-    inner, whole = (sim._grid.shape_of(static, m)[component is not None :] for m in (False, True))
-    data: Any = _number(part, text)
-    if data is None:
-        data = _converted(_read(part, text, inner), part, text)
-        while data.ndim > len(inner) and len(data) == 1:  # such as a time with one record
-            data = data[0]
-        if data.shape not in (inner, whole):
-            raise WrongValueError(
-                f"{text} has the shape {data.shape}, but {str(part)!r} has {inner}.",
-                "change --shape or the file; components come first.",
-            )
-    margins = np.shape(data) == whole  # as in a checkpoint with open axes
+    target = static if component is None else replace(static, name=str(part), components=None)
+
+    def checked(x: Any, margins: bool = False) -> Any:
+        return intake.assignable(x, target, sim._grid, margins, sim._engine)
+
+    if (number := _number(part, text)) is not None:
+        data, margins = checked(number), False
+    else:
+        source, shapes = Source.parse(text), [sim._grid.shape_of(target, m) for m in (False, True)]
+        found = _read(part, source, text, shapes[0])
+        filler = _filler(found, part, source, text)
+        cells, margins = _fitted(found, target, shapes, text)
+        if filler is None:
+            data = checked(_lowered(cells, target, text), margins)
+        else:  # filled in the static's type, since the file's may not hold the number
+            cells, holes = _emptied(cells)
+            data = checked(_lowered(cells, target, text), margins).astype(target.dtype, copy=False)
+            data[holes] = checked(filler)
     if component is not None:
         vector = sim.read(static, margins).copy()
-        vector[component] = _converted(np.asarray(data), part, text)
+        vector[component] = data
         data = vector
     sim.write(static, data, margins)
 
 
 def _number(part: Part, text: str) -> bool | int | float | None:
     """None if the text is no number, and so may name a file."""
-    kind, text = part.static.dtype.kind, text.replace("−", "-")
+    letter, text = part.static.dtype.kind, text.replace("−", "-")
     if (truth := _TRUTHS.get(text.lower())) is not None:
         return truth
     try:
         number = float(text)
     except ValueError:
         return None
-    if kind == "f":
-        if np.isfinite(number) and abs(number) > float(np.finfo(part.static.dtype).max):
+    if letter == "f":
+        if math.isinf(number) and "inf" not in text.lower():  # too large even for Python
             raise _unfit(part, text)
         return number
-    if kind == "b" or (size := spelling.whole(text.lstrip("+-").removesuffix(".0"))) is None:
+    if letter == "b" or (size := spelling.whole(text.lstrip("+-").removesuffix(".0"))) is None:
         raise _unfit(part, text)
     return -size if number < 0 else size
 
@@ -98,8 +118,9 @@ def _unfit(part: Part, text: str) -> WrongValueError:
     )
 
 
-def _read(part: Part, text: str, shape: tuple[int, ...]) -> Array:
-    path, variable = Source.parse(text)
+def _read(part: Part, source: Source, text: str, shape: tuple[int, ...]) -> Labelled:
+    """Each format gives its numbers, with whatever names and mask it has."""
+    path, variable, _ = source
     if not path.is_file():
         if part.static.is_scalar and not path.suffix[1:].isalpha():
             raise _unfit(part, text)
@@ -112,10 +133,14 @@ def _read(part: Part, text: str, shape: tuple[int, ...]) -> Array:
         return read_netcdf(path, variable, part.static.name)
     if variable is not None:
         raise WrongValueError(f"{path} has no variables.", f"leave out ':{variable}'.")
-    return read_npy(path) if suffix == ".npy" else _centred(read_rle(path), shape, path)
+    return read_npy(path) if suffix == ".npy" else Labelled(_centred(read_rle(path), shape, path))
 
 
 def _centred(pattern: Array, shape: tuple[int, ...], path: Path) -> Array:
+    if len(shape) == 2 and np.greater(pattern.shape, shape).any():  # a header may ask too much
+        live = np.argwhere(pattern)
+        box = map(slice, live.min(0), live.max(0) + 1) if len(live) else [slice(0)] * 2
+        pattern = pattern[tuple(box)]
     if len(shape) != 2 or (spare := np.subtract(shape, pattern.shape)).min() < 0:
         raise WrongValueError(
             f"the pattern in {path} does not fit an array of shape {shape}.",
@@ -124,15 +149,56 @@ def _centred(pattern: Array, shape: tuple[int, ...], path: Path) -> Array:
     return np.pad(pattern, [(n // 2, n - n // 2) for n in spare])
 
 
-def _converted(data: Array, part: Part, text: str) -> Array:
-    """Floats may be rounded, but integers and bools must keep their values."""
-    dtype = part.static.dtype
-    if data.dtype.kind in "biuf":
-        with np.errstate(all="ignore"):
-            converted = data.astype(dtype, copy=False)
-        if dtype.kind == "f" or np.array_equal(converted, data):
-            return converted
+def _filler(data: Labelled, part: Part, source: Source, text: str) -> bool | int | float | None:
+    """The number for missing cells, which may be left out if there are none."""
+    if source.missing is not None:
+        if (number := _number(part, source.missing)) is None:
+            raise _unfit(part, source.missing)
+        return number
+    if count := np.ma.getmask(data.values).sum():
+        raise BadFileError(
+            f"{text} has {count} missing value(s).", f"give them a number, as in {text},missing=0."
+        )
+    return None
+
+
+def _fitted(
+    data: Labelled, target: Static, shapes: list[tuple[int, ...]], text: str
+) -> tuple[Array, bool]:
+    """The cells, and whether they include the margins, as those of a checkpoint do."""
+    cells = intake.arranged(data, target)
+    while cells.ndim > len(shapes[0]) and len(cells) == 1:  # such as a time with one record
+        cells = cells[0, ...]
+    # Only names can tell a profile from a file of the wrong shape.
+    suits = intake.broadcasts if intake.is_named(data, target) else operator.eq
+    for margins, shape in zip((False, True), shapes, strict=True):
+        if suits(cells.shape, shape):
+            return cells, margins
     raise WrongValueError(
-        f"{text} holds {data.dtype.name} values that the {dtype} {str(part)!r} cannot.",
+        f"{text} has the shape {cells.shape}, but {target.name!r} has {shapes[0]}.",
+        "change --shape or the file; components come first.",
+    )
+
+
+def _emptied(cells: Array) -> tuple[Array, Array]:
+    """A copy with zeros for the cells that are masked or NaN, and where those are."""
+    data = np.array(cells)
+    holes = np.ma.getmaskarray(cells) | (np.isnan(data) if data.dtype.kind == "f" else False)
+    data[holes] = 0
+    return data, holes
+
+
+def _lowered(cells: Array, target: Static, text: str) -> Array:
+    """A command has no `astype`, so data may go down a kind if that changes no value."""
+    if cells.dtype.kind in "biuf":
+        if kind(cells.dtype) <= kind(target.dtype):
+            return cells
+        with np.errstate(all="ignore"):
+            lowered = cells.astype(target.dtype)
+            # A cast that saturates gives 2**63 - 1, which equals 2.0**63 as a float.
+            if np.array_equal(lowered, cells) and fits(int(cells.max()), target.dtype):
+                return lowered
+    raise WrongValueError(
+        f"{text} holds {cells.dtype.name} values that the {target.dtype} {target.name!r} cannot.",
         "convert the data, or declare the static with another type.",
     )
