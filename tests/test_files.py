@@ -170,11 +170,11 @@ def test_a_profile_along_another_axis_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("times", [[0, 0, 0], [0, -1, -2]])
-def test_resuming_drops_nothing_if_the_times_do_not_increase(tmp_path, times):
+def test_resuming_drops_nothing_without_a_restore(tmp_path, times):
     series = started().series(tmp_path / "series.nc", "q")
     for each in times:
         series.append(each)
-    with pytest.raises(ValueError, match="do not increase"):
+    with pytest.raises(FileExistsError, match="not restored"):
         started().series(tmp_path / "series.nc", "q", resume=True).append(times[-1])
     assert xarray.load_dataset(tmp_path / "series.nc")["time"].values.tolist() == times
 
@@ -281,7 +281,7 @@ write()
     assert python(BIG.format(how=how) + code, FOLDER=str(tmp_path)).wait() == -signal.SIGKILL
     assert_old_file_is_good(tmp_path, how)
     if how == "save":
-        assert len(os.listdir(tmp_path)) == 2
+        assert len(list(tmp_path.glob(".*.part"))) == 1
         started().save(tmp_path / "state.nc")
         assert os.listdir(tmp_path) == ["state.nc"]
 
@@ -303,12 +303,16 @@ def test_a_series_grows_while_it_is_open_elsewhere_and_resumes(tmp_path, small_b
     sim["time"] = 0
     path.write_text("replaced")
     series = sim.series(path, "q", "mask")
-    for _ in range(4):
+    for number in range(4):
+        if number == 2:
+            sim.save(tmp_path / "state.nc")
         series.append()
         states.append(sim["q"])
         with netCDF4.Dataset(path):
             series.append(sim["time"] + 0.25)
         sim.run("step")
+    sim.restore(tmp_path / "state.nc")
+    sim["q"] = 7
     sim.series(path, "q", "mask", resume=True).append(1.0)
     with xarray.open_dataset(path) as file:
         assert file["time"].values.tolist() == [0, 0.25, 0.5, 0.75, 1]

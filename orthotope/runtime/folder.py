@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import tempfile
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from ..builder.errors import FileError, FileInTheWayError, WrongTypeError
+from .files.drafts import replacing
 
 _COMMENTS = {
     ".f90": "! {}",
@@ -42,11 +43,9 @@ def write_folder(directory: object, files: Mapping[str, str]) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         # Unchanged files keep their dates, so that they are not compiled again.
         new = {p: text for p, text in texts.items() if not p.exists() or p.read_bytes() != text}
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".exporting-") as drafts:
+        with ExitStack() as drafts:  # none takes its place until all are written
             for path, text in new.items():
-                Path(drafts, path.name).write_bytes(text)
-            for path in new:
-                Path(drafts, path.name).replace(path)
+                drafts.enter_context(replacing(path)).write_bytes(text)
         for header in (path for path in texts if path.suffix == ".hpp"):
             for source in map(header.with_suffix, (".cpp", ".cu")):
                 if source not in texts and _is_ours(source):  # from the other language

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 from ..analysis.grid import Grid
@@ -18,6 +19,17 @@ T = TypeVar("T")
 Block: TypeAlias = tuple[slice, ...]  # along each dimension of a static's allocation
 
 
+@dataclass
+class History:
+    """The files that led to a state, by their ids. files/history.py keeps it, for the leader."""
+
+    checkpoint: str | None = None  # the last that was saved or restored
+    lengths: dict[str, int] = field(default_factory=dict)  # of each series so far
+    restored: str | None = None  # the last checkpoint that was restored
+    digests: dict[str, int] = field(default_factory=dict)  # of each static in that one
+    appended: set[str] = field(default_factory=set)  # the series that have grown since
+
+
 class State:
     """In one process, which is its own leader. Ranks all make the same calls, and one leads."""
 
@@ -25,6 +37,7 @@ class State:
 
     def __init__(self, program: Program, grid: Grid, engine: Engine, bindings: Bindings) -> None:
         self.program, self.grid, self._engine, self._bindings = program, grid, engine, bindings
+        self.history = History()
 
     def agree(self, call: str) -> None:
         """Checks that all have come to this call."""

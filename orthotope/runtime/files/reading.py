@@ -13,9 +13,10 @@ import numpy as np
 
 from ...builder.errors import BadFileError, FileError, MissingFileError, OrthotopeError
 from ..interrupts import interrupts_deferred
-from ..state import Block, State
+from ..state import Block, History, State
+from . import history
 from .drafts import as_path
-from .schema import CHECKSUM, FORMAT, Schema, Variable, checksum
+from .schema import CHECKSUM, FORMAT, Schema, Variable, attributes, checksum
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _HEADER = 96  # bytes, which tell the length of the whole
@@ -34,6 +35,7 @@ def restore(state: State, path: object) -> None:
     with ExitStack() as stack:
         file = state.lead(lambda: stack.enter_context(opened(source)))
         found = state.lead(partial(_verified, file, schema, source)) or {}
+        past = state.lead(partial(_history, file, source)) or history.restored({})
         with interrupts_deferred():
             for each in schema.variables:
                 for place, block in each.blocks():
@@ -41,12 +43,13 @@ def restore(state: State, path: object) -> None:
                         partial(_read, found.get(each.static.name), each, place, source)
                     )
                     state.scatter(each.static, block, data)
+            state.history, past.digests = past, history.digests(state)
 
 
 def notes(path: Path) -> dict[str, Any]:
     """A file's attributes."""
-    with opened(path) as file, _damage(path):
-        return dict(file.attrs)
+    with opened(path) as file, damage(path):
+        return attributes(file)
 
 
 @contextmanager
@@ -65,17 +68,17 @@ def opened(path: Path) -> Iterator[Any]:
                 f"{path} is not a NetCDF-4 file, so Orthotope did not write it.",
                 "name a file from sim.save.",
             )
-        with _damage(path, is_cut=stream.seek(0, 2) < _HEADER):
+        with damage(path, is_cut=stream.seek(0, 2) < _HEADER):
             file = stack.enter_context(h5netcdf.File(stream, "r"))
         yield file
 
 
 def check(file: Any, schema: Schema, path: Path) -> dict[str, Any]:
     """Each static's variable, if the file has just what the schema describes."""
-    with _damage(path):
-        _check_origin(dict(file.attrs), schema.attributes, path)
+    with damage(path):
+        _check_origin(attributes(file), schema.attributes, path)
         found = {
-            json.loads(each.attrs["static"]) if "static" in each.attrs else name: each
+            json.loads(attributes(each)["static"]) if "static" in each.attrs else name: each
             for name, each in file.variables.items()
             if name not in file.dimensions
         }
@@ -86,7 +89,7 @@ def check(file: Any, schema: Schema, path: Path) -> dict[str, Any]:
         is_series = schema.attributes["orthotope_kind"] == "series"
         for name, each in ours.items():
             theirs = found[name]
-            held = _summary(theirs.dtype, theirs.shape[is_series:], theirs.attrs)
+            held = _summary(theirs.dtype, theirs.shape[is_series:], attributes(theirs))
             if held != (wanted := _summary(each.dtype, each.shape, each.attributes)):
                 raise _mismatch(path, f"its {name!r} is {held}, not {wanted}")
             along = (theirs.dimensions[is_series:], each.dimensions)
@@ -120,9 +123,9 @@ def _check_origin(theirs: dict[str, Any], ours: dict[str, Any], path: Path) -> N
             raise _mismatch(path, f"its {name} {verb} {held}, not {wanted}")
 
 
-def _summary(dtype: Any, shape: tuple[int, ...], attributes: Any) -> str:
-    components = attributes.get("components")
-    text = f"{attributes.get('dtype', np.dtype(dtype).name)} of shape {tuple(shape)}"
+def _summary(dtype: Any, shape: tuple[int, ...], notes: dict[str, Any]) -> str:
+    components = notes.get("components")
+    text = f"{notes.get('dtype', np.dtype(dtype).name)} of shape {tuple(shape)}"
     return text + f" with the components {components}" * bool(components)
 
 
@@ -142,8 +145,13 @@ def _verified(file: Any, schema: Schema, path: Path) -> dict[str, Any]:
     return found
 
 
+def _history(file: Any, path: Path) -> History:
+    with damage(path):
+        return history.restored(attributes(file))
+
+
 def _read(stored: Any, variable: Variable, place: Block, path: Path) -> Any:
-    with _damage(path):
+    with damage(path):
         data = np.asarray(stored[place])
         if not place and stored.attrs.get(CHECKSUM, checksum(data)) != checksum(data):
             raise ValueError(f"{variable.static.name!r} does not have its checksum")
@@ -151,7 +159,7 @@ def _read(stored: Any, variable: Variable, place: Block, path: Path) -> Any:
 
 
 @contextmanager
-def _damage(path: Path, is_cut: bool = False) -> Iterator[None]:
+def damage(path: Path, is_cut: bool = False) -> Iterator[None]:
     try:
         with interrupts_deferred():
             yield

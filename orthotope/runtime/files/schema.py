@@ -106,6 +106,14 @@ class Schema:
         return found
 
 
+def attributes(holder: Any) -> dict[str, Any]:
+    """Of a file or a variable. h5netcdf leaves text of one letter as bytes."""
+    return {
+        name: value.decode(errors="replace") if isinstance(value, bytes) else value
+        for name, value in holder.attrs.items()
+    }
+
+
 def checksum(number: Any) -> int:
     """For a scalar, which has no chunk to carry one."""
     return zlib.crc32(number.astype(number.dtype.newbyteorder("<")).tobytes())

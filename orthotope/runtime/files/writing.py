@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from numbers import Real
 from pathlib import Path
@@ -12,14 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from ...builder.errors import BadFileError, WrongTypeError
+from ...builder.errors import FileError, FileInTheWayError, WrongTypeError
 from ...builder.statics import Static
-from ..interrupts import interrupts_deferred, interrupts_raise
 from ..state import State
-from . import drafts, reading
-from .schema import CHECKSUM, TIME, Schema, Variable, checksum
-
-Opening = Callable[[], AbstractContextManager["_Writer"]]
+from . import drafts, history, reading
+from .owners import owning
+from .schema import TIME, Schema
+from .writer import Writer, new_file, old_file, write
 
 
 def save(
@@ -29,12 +29,29 @@ def save(
     target = drafts.as_path(path)
     state.agree("save")
     schema = Schema(state.program, state.grid, state.program.statics, "checkpoint")
-    schema.attributes |= notes or {}
-    _write(state, schema, partial(_new_file, target, schema, ()))
+    notes = {**(notes or {}), **history.checkpoint_notes(state.history)}
+
+    @contextmanager
+    def opening() -> Iterator[Writer]:
+        with new_file(target, schema, notes, lambda x: not (overwrite or _is_checkpoint(x))) as new:
+            yield new
+        state.history.checkpoint = notes[history.ID]
+
+    write(state, schema, opening)
+
+
+def _is_checkpoint(path: Path) -> bool:
+    try:
+        return reading.notes(path).get("orthotope_kind") == "checkpoint"
+    except FileError:
+        return False
 
 
 class Series:
-    """A file of snapshots along a time dimension. `Simulation.series` makes one."""
+    """A file of snapshots along a time dimension. `Simulation.series` makes one.
+
+    From its first snapshot, and for as long as it exists, no other process can write the file.
+    """
 
     def __init__(
         self,
@@ -46,114 +63,73 @@ class Series:
     ) -> None:
         self._state, self._path = state, drafts.as_path(path).absolute()
         self._schema = Schema(state.program, state.grid, statics, "series")
-        self._resume, self._started = resume, False
+        self._resume, self._overwrite = resume, overwrite
+        self._left: tuple[str, int] | None = None  # the file's id and length, for the leader
+        self._started = False
 
     def append(self, time: float | None = None) -> None:
         """Adds the present state. `time` defaults to the scalar "time", or else counts from 0."""
         if time is not None and not (isinstance(time, Real) and math.isfinite(time)):
             raise WrongTypeError(f"a snapshot's time cannot be {time!r}.", "pass a finite number.")
         self._state.agree("append to a series")
-        for static in self._state.program.statics:
-            if time is None and static.name == TIME and static.is_scalar:
-                time = np.asarray(self._state.gather(static, ())).item()
-        _write(self._state, self._schema, partial(self._record, time))
+        write(self._state, self._schema, partial(self._record, *self._moment(time)))
         self._started = True
 
-    @contextmanager
-    def _record(self, time: float | None) -> Iterator[_Writer]:
-        is_new = not self._started and not (self._resume and self._path.exists())
-        if not is_new:
-            with reading.opened(self._path) as file:
+    def _rehearse(self, time: float | None) -> None:
+        """Raises now any refusal that `append` would."""
+        self._state.lead(partial(self._place, *self._moment(time)))
+
+    def _moment(self, time: float | None) -> tuple[float | None, bool]:
+        """The time, and whether the state has changed since any restore."""
+        state = self._state
+        for static in state.program.statics:
+            if time is None and static.name == TIME and static.is_scalar:
+                time = np.asarray(state.gather(static, ())).item()
+        matters = self._resume and not self._started and state.history.restored is not None
+        return time, not matters or history.digests(state) != state.history.digests
+
+    def _place(self, time: float | None, has_run: bool) -> tuple[str, int, int] | None:
+        """The id and length of the file to continue, if any, and the next snapshot's number."""
+        if not self._left and not (self._resume and drafts.has_data(self._path)):
+            return None
+        past = self._state.history
+        with reading.opened(self._path) as file, reading.damage(self._path):
+            id = history.series_id(file, self._path)
+            if not self._left or id == self._left[0]:
                 reading.check(file, self._schema, self._path)
-        opening = _new_file(self._path, self._schema, (TIME,)) if is_new else _old_file(self._path)
-        with opening as writer:
-            times = writer.file[TIME][:]
-            number = len(times)
-            if not self._started and time is not None:  # what a lost run wrote gives way
-                number = int(np.argmax([*(times >= time), True]))
-                if not (np.diff(times[number:]) > 0).all():
-                    raise BadFileError(
-                        f"the times in {self._path} do not increase, so {time} does not tell "
-                        "which snapshots to keep. Nothing was changed.",
-                        "go on in a series with another name.",
-                    )
-            writer.file.resize_dimension(TIME, number + 1)
-            writer.file[TIME][number] = number if time is None else time
-            writer.record = (number,)
-            yield writer
+                length = len(file[TIME])
+                if not self._left:
+                    kept = history.kept(file, self._path, self._schema, past, time, has_run)
+                    return id, length, kept
+                if length in (self._left[1], past.lengths.get(id)):
+                    return id, length, length
+        raise FileInTheWayError(
+            f"another writer has taken over {self._path} since this series' last snapshot. "
+            "Nothing was changed.",
+            "append to the newer series, or give each a file of its own.",
+        )
+
+    @contextmanager
+    def _record(self, time: float | None, has_run: bool) -> Iterator[Writer]:
+        path, past = self._path, self._state.history
+        with drafts.owned(path):
+            notes = history.series_notes(past)
+            id, length, number = (place := self._place(time, has_run)) or (notes[history.ID], 0, 0)
+            if number < length:  # apart, so that no snapshot is changed while it can be seen
+                with old_file(path, shrinks=True) as writer:
+                    writer.file.resize_dimension(TIME, number)
+            new = partial(new_file, path, self._schema, notes, lambda _: not self._overwrite)
+            with old_file(path) if place else new() as writer:
+                writer.file.resize_dimension(TIME, number + 1)
+                writer.file[TIME][number] = number if time is None else time
+                writer.record = (number,)
+                yield writer
+            if not self._left:
+                (owner := ExitStack()).enter_context(owning(path))
+                weakref.finalize(self, owner.close)
+            self._left, past.lengths[id] = (id, number + 1), number + 1
+            past.appended.add(id)
 
     def __repr__(self) -> str:
         names = [each.static.name for each in self._schema.variables]
         return f"<series of {names} in {self._path}>"
-
-
-class _Writer:
-    def __init__(self, file: Any, draft: drafts.Draft) -> None:
-        self.file, self._draft = file, draft
-        self.record: tuple[int, ...] = ()
-
-    def put(self, variable: Variable, place: tuple[slice, ...], data: Any) -> None:
-        stored, data = self.file[variable.name], data.astype(variable.dtype, copy=False)
-        stored[(*self.record, *place)] = data
-        if not stored.dimensions:
-            stored.attrs[CHECKSUM] = checksum(data)
-        self._draft.check()
-
-
-def _write(state: State, schema: Schema, opening: Opening) -> None:
-    def put(variable: Variable, place: tuple[slice, ...], data: Any) -> None:
-        # A failure closes the file within the leader's turn, so that all ranks hear of it.
-        with stack.pop_all() as closing:
-            writers[0].put(variable, place, data)
-            stack.push(closing.pop_all())
-
-    # HDF5 calls back into Python, where Ctrl-C would be lost.
-    may_stop, writers = interrupts_raise() and state.is_alone, list[_Writer]()
-    with interrupts_deferred() as heard, ExitStack() as stack:
-        stack.callback(writers.clear)
-        state.lead(lambda: writers.append(stack.enter_context(opening())))
-        for variable in schema.variables:
-            for place, block in variable.blocks():
-                if heard and may_stop:
-                    raise KeyboardInterrupt
-                state.lead(partial(put, variable, place, state.gather(variable.static, block)))
-        state.lead(stack.close)
-
-
-@contextmanager
-def _new_file(path: Path, schema: Schema, outer: tuple[str, ...]) -> Iterator[_Writer]:
-    import h5netcdf
-
-    with drafts.creating(path) as draft, h5netcdf.File(draft, "w") as file:
-        sizes = {name: len(values) for name, values in schema.coordinates.items()}
-        for each in schema.variables:
-            sizes |= zip(each.dimensions, each.shape, strict=True)
-        file.dimensions = dict.fromkeys(outer) | sizes
-        _describe(file, schema.attributes)
-        for name in outer:
-            _describe(file.create_variable(name, outer, float, chunks=(512,)), {"axis": "T"})
-        for name, values in schema.coordinates.items():
-            if values.start:  # or else readers count the same way
-                file.create_variable(name, (name,), data=np.arange(values.start, values.stop))
-        for each in schema.variables:
-            chunk = (1,) * len(outer) + each.chunk
-            storage = {"chunks": chunk, "fletcher32": True} if chunk else {}
-            dimensions = (*outer, *each.dimensions)
-            _describe(
-                file.create_variable(each.name, dimensions, each.dtype, **storage), each.attributes
-            )
-        yield _Writer(file, draft)
-
-
-@contextmanager
-def _old_file(path: Path) -> Iterator[_Writer]:
-    import h5netcdf
-
-    with drafts.amending(path) as draft, h5netcdf.File(draft, "r+") as file:
-        yield _Writer(file, draft)
-
-
-def _describe(target: Any, attributes: Mapping[str, Any]) -> None:
-    """Text is stored as characters, which more readers know than NetCDF-4's strings."""
-    for name, value in attributes.items():
-        target.attrs[name] = np.bytes_(value) if isinstance(value, str) else value

@@ -1,0 +1,116 @@
+"""Ties checkpoints and series to each other, so that a resumed series drops only a lost future.
+
+Each file has an id. A checkpoint holds the length of each series that its run has written, and
+a series holds the id of the last checkpoint before it began.
+"""
+
+from __future__ import annotations
+
+import json
+import uuid
+import zlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...builder.errors import BadFileError, FileInTheWayError
+from ..state import History, State
+from .schema import TIME, Schema, attributes
+
+ID, _LENGTHS, _FOLLOWS = "id", "series_lengths", "follows"
+_UNKNOWN = "unknown"  # the id of a checkpoint that has none
+
+
+def checkpoint_notes(history: History) -> dict[str, str]:
+    return {ID: uuid.uuid4().hex, _LENGTHS: json.dumps(history.lengths)}
+
+
+def series_notes(history: History) -> dict[str, str]:
+    return {ID: uuid.uuid4().hex} | ({_FOLLOWS: history.checkpoint} if history.checkpoint else {})
+
+
+def restored(notes: Mapping[str, Any]) -> History:
+    """The history of a state that has come from a checkpoint with these attributes."""
+    id = notes.get(ID, _UNKNOWN)
+    return History(id, json.loads(notes.get(_LENGTHS, "{}")), id)
+
+
+def series_id(file: Any, path: Path) -> str:
+    return str(attributes(file).get(ID, path.name))
+
+
+def digests(state: State) -> dict[str, int]:
+    """Of each static's interior, for the leader."""
+    schema = Schema(state.program, state.grid, state.program.statics, "series")
+    return {
+        each.static.name: _digest(state.gather(each.static, block) for _, block in each.blocks())
+        for each in schema.variables
+    }
+
+
+def _digest(blocks: Iterable[Any]) -> int:
+    digest = 0
+    for block in blocks:
+        digest = digest if block is None else zlib.crc32(block.tobytes(), digest)
+    return digest
+
+
+def kept(
+    file: Any, path: Path, schema: Schema, history: History, time: float | None, has_run: bool
+) -> int:
+    """How many snapshots of an old series come before the present state."""
+    times, notes, id = file[TIME][:], attributes(file), series_id(file, path)
+    if time is not None and (times < time).all():
+        return len(times)
+    has_clock = time is not None and (np.diff(times) > 0).all()
+    earlier = int((times < time).sum()) if has_clock else None
+    is_restored = history.restored is not None and id not in history.appended
+    length = history.lengths.get(id)
+
+    if is_restored and length is None and ID not in notes:  # only its times can tell
+        if time is not None and earlier is None:
+            raise BadFileError(
+                f"the times in {path} do not increase, so {time} does not tell which snapshots "
+                "to keep. Nothing was changed.",
+                "go on in a series with another name.",
+            )
+        return len(times) if earlier is None else earlier
+    if is_restored and length is None and notes.get(_FOLLOWS) == history.restored:
+        length = 0
+    if length is None or not (is_restored or length == len(times)):
+        raise FileInTheWayError(
+            f"{path} holds {len(times)} snapshot(s) of a run from which this simulation was not "
+            "restored. Nothing was changed.",
+            "restore a checkpoint of that run first, or start a new series without resuming.",
+        )
+
+    length = min(length, len(times))
+    if earlier is None:
+        return _by_contents(file, schema, history, length, has_run) if is_restored else length
+    if earlier < length and times[length - 1] != time:
+        raise FileInTheWayError(
+            f"a snapshot at the time {time} would drop {length - earlier} of those in {path} "
+            "that came before the present state. Nothing was changed.",
+            f"pass a time from {times[length - 1]} on, or start a new series.",
+        )
+    return earlier
+
+
+def _by_contents(file: Any, schema: Schema, history: History, length: int, has_run: bool) -> int:
+    """The checkpoint's own state may have been appended just before the save, or just after.
+
+    That snapshot stays, unless it is about to be made again.
+    """
+
+    def is_the_checkpoint(number: int) -> bool:
+        return all(
+            _digest(file[each.name][(number, *place)] for place, _ in each.blocks())
+            == history.digests[each.static.name]
+            for each in schema.variables
+        )
+
+    near = range(max(length - 2, 0), min(length + 2, len(file[TIME])))
+    same = list(filter(is_the_checkpoint, near))
+    return same[0] + has_run if same in ([length - 1], [length]) else length
