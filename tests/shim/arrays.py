@@ -46,6 +46,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def copy(self):
         return _on_device(self._cells)
 
+    def sum(self):
+        return _on_device(np.asarray(self._cells.sum()))
+
     def __len__(self):
         return len(self._cells)
 

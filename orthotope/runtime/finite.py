@@ -1,0 +1,173 @@
+"""Notices a blow-up: state that feeds back into itself, and that has stopped being finite."""
+
+from __future__ import annotations
+
+import functools
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from ..builder.errors import NotFiniteError
+from ..builder.graph import Apply, Const, Graph, Load, Node, Reduce, Scan, Take
+from ..builder.kernels import Routine, kernel_calls, stored_by
+from ..builder.statics import Static
+
+_PATIENCE = 100  # a glance rests this many times as long as the last look took
+# What a value may hold on purpose. With _ANYWHERE, that may be so in all cells at once.
+_NAN, _PLUS, _MINUS, _ANYWHERE = "nan", "inf", "-inf", "anywhere"
+_LOSES = {"minimum": _PLUS, "fmin": _PLUS, "maximum": _MINUS, "fmax": _MINUS}
+
+Meant = frozenset[str]
+
+
+class Watch:
+    """Make it before the first step. `read` gives a static's interior, in NumPy or CuPy."""
+
+    def __init__(self, routine: Routine, read: Callable[[Static], Any], step: int = 0) -> None:
+        self._routine, self._read, self._step, self._rests_until = routine, read, step, 0.0
+        flow = _Flow(routine)
+        # Cells are counted, not placed, so that those which are not finite may move.
+        self._start = {static: _in_bad_cells(static, read(static)) for static in flow.statics}
+        given = {static: _kinds(read(static)) for static, count in self._start.items() if count}
+        written, inherited = flow.meant({}), flow.meant(given)
+        # Land in one array soon shows in others. In its own, it must not spread.
+        self._meant = {x: (written if x in given else inherited)[x] for x in flow.fed_back()}
+
+    def check(self, step: int) -> None:
+        """Raises if the state, which is now that of `step`, has blown up."""
+        began = time.perf_counter()
+        for static, meant in self._meant.items():
+            if _has_blown_up(self._read(static), self._start[static], meant):
+                raise NotFiniteError(
+                    f"{static.name!r} stopped being finite between steps {self._step} and {step} "
+                    f"of {self._routine.name!r}.",
+                    "take smaller steps, or find the line with check=True (--check).",
+                )
+        self._step, now = step, time.perf_counter()
+        self._rests_until = now + _PATIENCE * (now - began)
+
+    def glance(self, step: int) -> None:
+        """Checks only so often that it costs about 1% of the time."""
+        if time.perf_counter() >= self._rests_until:
+            self.check(step)
+
+
+def _has_blown_up(array: Any, at_start: int, meant: Meant) -> bool:
+    if (count := array.size - _count(np.isfinite(array))) <= at_start:
+        return False
+    if count == array.size and _ANYWHERE not in meant:
+        return True
+    excused = _count(np.isnan(array)) if _NAN in meant else 0
+    excused += _count(np.isinf(array)) if meant & {_PLUS, _MINUS} else 0
+    return bool(count - excused > at_start)
+
+
+def _in_bad_cells(static: Static, array: Any) -> int:
+    """The numbers in cells that are not finite. One component spoils the whole cell."""
+    finite = np.isfinite(array)
+    if static.components:
+        finite = functools.reduce(np.logical_and, (finite[part] for part in static.parts))
+    return int(array.size) - _count(finite) * len(static.parts)
+
+
+def _count(truths: Any) -> int:
+    return int(truths.sum())
+
+
+def _kinds(array: Any) -> Meant:
+    cells = {_NAN: np.isnan(array), _PLUS: array == math.inf, _MINUS: array == -math.inf}
+    found = frozenset(kind for kind, where in cells.items() if _count(where))
+    return found if _count(np.isfinite(array)) else found | {_ANYWHERE}
+
+
+class _Flow:
+    """How floats pass between statics. A comparison, or a cast to an integer, stops a NaN."""
+
+    def __init__(self, routine: Routine) -> None:
+        self._graphs = [kernel.graph for kernel in dict.fromkeys(kernel_calls(routine))]
+        self._stored = stored_by(routine)
+        self._edges: nx.DiGraph[Any] = nx.DiGraph()
+        for graph in self._graphs:
+            for node in filter(_is_float, _nodes(graph)):
+                self._edges.add_edges_from((source, node) for source in _sources(node))
+            for store in filter(lambda store: _is_float(store.static), graph.stores):
+                self._edges.add_edges_from((value, store.static) for value in store.values)
+        self.statics = [x for x in self._edges if isinstance(x, Static) and _is_float(x)]
+
+    def fed_back(self) -> list[Static]:
+        """Those that last from step to step, and depend on themselves. Any other can recover."""
+        lasting, renewed = set[Static | None](), set[Static]()
+        for graph in self._graphs:
+            lasting |= {_read_by(node) for node in _nodes(graph)} - renewed
+            renewed |= {x.static for x in graph.stores if x.region is None and not x.static.table}
+        found: list[Static] = []
+        for cycle in nx.strongly_connected_components(self._edges):
+            members = [x for x in cycle & lasting if isinstance(x, Static) and len(cycle) > 1]
+            # A scalar among arrays, such as a time step, may be infinite and do no harm.
+            found += [x for x in members if not x.is_scalar] or members
+        return sorted(found, key=lambda static: (static.is_scalar, static.name))
+
+    def meant(self, given: Mapping[Static, Meant]) -> dict[Any, Meant]:
+        """What the kernels' constants, and these starting values, can put in each static."""
+        found: dict[Any, Meant] = defaultdict(frozenset, given)
+        moving = set[Any](self._stored)
+        while True:
+            before = [found[static] for static in self.statics]
+            for graph in self._graphs:
+                for node in _nodes(graph):
+                    if not moving.isdisjoint(_sources(node)):
+                        moving.add(node)
+                    found[node] = _passed_on(node, found, moving)
+                for store in graph.stores:
+                    for value in store.values:
+                        found[store.static] |= found[value]
+            if before == [found[static] for static in self.statics]:
+                return found
+
+
+def _passed_on(node: Node, found: Mapping[Any, Meant], moving: set[Any]) -> Meant:
+    op, operands = node.op, [found[source] for source in _sources(node)]
+    kinds = frozenset[str]().union(*operands)
+    if isinstance(op, Const) and not math.isfinite(op.value):
+        return frozenset({str(float(op.value)), _ANYWHERE})
+    if not kinds or not _is_float(node):
+        return frozenset()
+    name = op.name if isinstance(op, Apply) else op.combine if isinstance(op, Reduce) else None
+    if name == "where":  # a mask that stands still leaves the other cells alone
+        is_mask = node.args[0].axes and node.args[0] not in moving
+        return kinds - {_ANYWHERE} if is_mask else kinds
+    if name in _LOSES:
+        if isinstance(op, Apply):
+            is_lost = not all(_LOSES[name] in each for each in operands)
+        else:
+            is_lost = _ANYWHERE not in kinds
+        kinds -= {_LOSES[name]} if is_lost else set()
+    elif name and kinds & {_PLUS, _MINUS}:
+        kinds |= {_PLUS, _MINUS} | ({_NAN} if name in ("subtract", "divide") else set())
+    return kinds if kinds - {_ANYWHERE} else frozenset()
+
+
+def _nodes(graph: Graph) -> Iterator[Node]:
+    """Each after its sources."""
+    for node in graph.nodes:
+        yield from node.op.body.steps if isinstance(node.op, Scan) else ()
+        yield node
+
+
+def _sources(node: Node) -> list[Node | Static]:
+    inner = node.op.body.results if isinstance(node.op, Scan) else ()
+    return [*node.args, *inner, *filter(None, [_read_by(node)])]
+
+
+def _read_by(node: Node) -> Static | None:
+    op = node.op
+    return op.static if isinstance(op, Load) else op.table if isinstance(op, Take) else None
+
+
+def _is_float(each: Node | Static) -> bool:
+    return each.dtype.kind == "f"
