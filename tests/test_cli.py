@@ -373,7 +373,7 @@ def test_a_checkpoint_is_continued_only_by_its_own_run():
     fails(f"{line} --steps 8 --set rate=1", "--set was u=start.npy")
     fails(f"{line} --steps 8 --shape 4x7", "shape")
     fails(f"{line} --steps 8 --record v", "does not fit")
-    fails(f"{line} --steps 8 --checkpoint typo.nc", "would overwrite run.nc")
+    fails(f"{line} --steps 8 --checkpoint typo.nc", "the series run.nc exists")
     fails(f"{RUN} --steps 8 --resume --checkpoint run.nc", "step is unknown")
     assert before == (Path("state.nc").read_bytes(), Path("run.nc").read_bytes())
 

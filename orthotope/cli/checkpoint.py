@@ -11,6 +11,7 @@ from ..builder.errors import BadFileError, FileInTheWayError, WrongValueError
 from ..builder.kernels import Routine
 from ..runtime.files import reading, writing
 from ..runtime.simulation import Simulation
+from .fingerprint import fingerprint
 from .problem import Problem
 from .start import Start
 
@@ -29,15 +30,18 @@ class Checkpoint:
             "--set": sorted(f"{part}={text}" for part, text in start.values),
             "--setup": start.setup,
         }
+        self._code = {"--kernel": fingerprint([routine])}
+        if start.setup:
+            self._code["--setup"] = fingerprint(problem.routines[name] for name in start.setup)
 
-    def earlier_step(self, resume: bool) -> int | None:
-        """Where the run that wrote the file had got to, or None if there is no file."""
-        if not self.path.exists():
+    def earlier_step(self, resume: bool, overwrite: bool, accept_edits: bool) -> int | None:
+        """Where the run that wrote the file had got to, or None if this one starts anew."""
+        if not self.path.exists() or (overwrite and not resume):
             return None
         if not resume:
             raise FileInTheWayError(
                 f"the checkpoint {self.path} exists, and a new run would overwrite it.",
-                "pass --resume to go on from it, or delete it to start again.",
+                "pass --resume to go on from it, or --overwrite to start again.",
             )
         notes = reading.notes(self.path)
         if "run_step" not in notes:
@@ -55,12 +59,21 @@ class Checkpoint:
                     f"{self.path} is from a run whose {option} was {was}, not {now}.",
                     "resume with the same options, or start a new run with another checkpoint.",
                 )
-        self._options = earlier
+        code = json.loads(notes.get("run_code", "{}"))
+        for option, digest in self._code.items():
+            if code.get(option, digest) != digest and not accept_edits:
+                raise WrongValueError(
+                    f"what {option} {', '.join(earlier[option])} computes, or a static's initial "
+                    f"value, has been edited since {self.path} was written.",
+                    "undo the edit, or add --accept-edits to go on from the checkpoint's state.",
+                )
+        self._options, self._code = earlier, code | self._code
         return int(notes["run_step"])
 
     def save(self, sim: Simulation, step: int) -> None:
-        notes = {"run_step": step, "run_options": json.dumps(self._options)}
-        writing.save(sim._state, self.path, notes)
+        options, code = json.dumps(self._options), json.dumps(self._code)
+        notes = {"run_step": step, "run_options": options, "run_code": code}
+        writing.save(sim._state, self.path, notes, overwrite=True)
 
 
 def _spelled(rules: Iterable[object]) -> str:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ..builder.errors import FileError, FileInTheWayError
 from ..builder.kernels import Routine, stored_by
-from ..runtime.files import reading
+from ..runtime.files.drafts import has_data, numbered, writing_errors
+from ..runtime.files.owners import owning
 from ..runtime.files.schema import TIME
 from ..runtime.simulation import Simulation
 from . import spelling
 from .problem import Problem
+from .reports import say
 from .spelling import Part
 
 
@@ -33,6 +36,16 @@ def check_destinations(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
             )
 
 
+@contextmanager
+def reserved(outputs: Iterable[Path]) -> Iterator[None]:
+    """For a whole run, so that no other can write them between this one's turns."""
+    with ExitStack() as stack:
+        for path in outputs:
+            with writing_errors(path):
+                stack.enter_context(owning(path))
+        yield
+
+
 class Picture:
     def __init__(self, problem: Problem, text: str) -> None:
         from ..runtime.seeing.figures import checked_path  # and with it, matplotlib
@@ -47,14 +60,22 @@ class Picture:
 
 class Snapshots:
     def __init__(
-        self, sim: Simulation, path: Path, names: list[str], routine: Routine, resume: bool
+        self,
+        sim: Simulation,
+        path: Path,
+        names: list[str],
+        routine: Routine,
+        resumed_step: int | None,
+        overwrite: bool,
     ) -> None:
-        self._series = sim.series(path, *names, resume=resume)
-        # A resumed series finds its place by the time, so a time that stands still is no use.
+        resume = resumed_step is not None
+        self._series = sim.series(path, *names, resume=resume, overwrite=overwrite)
+        # A time that stands still would not tell the snapshots apart.
         self._has_clock = any(x.name == TIME and x.is_scalar for x in stored_by(routine))
-        if resume and path.exists():
-            with reading.opened(path) as file:
-                reading.check(file, self._series._schema, path)
+        if resume:
+            self._series._rehearse(None if self._has_clock else resumed_step)
+        elif has_data(path) and not overwrite:
+            say(f"The old {path} will be kept as {numbered(path.resolve()).name}.")
 
     def append(self, step: int) -> None:
         self._series.append(None if self._has_clock else step)

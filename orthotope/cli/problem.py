@@ -28,7 +28,7 @@ class Problem:
         program, ndim = self.machine._program(), self.machine.ndim
         self.statics = {static.name: static for static in program.statics}
         self.arrays = {name: static for name, static in self.statics.items() if static.axes}
-        self._routines = {routine.name: routine for routine in program.routines}
+        self.routines = {routine.name: routine for routine in program.routines}
         self.boundary = parse_boundary(boundary, ndim, self.statics)
         pairs = (spelling.pair(text, "--override", "u=clamp") for text in overrides or ())
         self.overrides = {
@@ -48,22 +48,22 @@ class Problem:
         }
 
     def kernels(self, texts: list[str] | None) -> list[str]:
-        return spelling.names_among(texts or (), self._routines, "kernel")
+        return spelling.names_among(texts or (), self.routines, "kernel")
 
     def step(self, texts: list[str] | None) -> Routine:
         """These kernels in turn; by default the only one, or else the one called "step"."""
-        names = self.kernels(texts) or [name for name in self._routines if name == "step"]
-        if not names and len(self._routines) != 1:
+        names = self.kernels(texts) or [name for name in self.routines if name == "step"]
+        if not names and len(self.routines) != 1:
             raise WrongValueError(
-                f"the machine has {len(self._routines)} kernels, and none is called 'step'.",
-                f"choose with --kernel among {', '.join(self._routines)}."
-                if self._routines
+                f"the machine has {len(self.routines)} kernels, and none is called 'step'.",
+                f"choose with --kernel among {', '.join(self.routines)}."
+                if self.routines
                 else "declare one with @m.kernel.",
             )
-        names = names or list(self._routines)
+        names = names or list(self.routines)
         if len(names) > 1:
             return self.machine.sequence(", ".join(names), *names)
-        return self._routines[names[0]]
+        return self.routines[names[0]]
 
     def _table_sizes(self, texts: list[str]) -> dict[str, tuple[int, ...]]:
         tables = {name: static.table for name, static in self.statics.items() if static.table}

@@ -9,10 +9,11 @@ import typer
 from ..builder.errors import FileInTheWayError, WrongValueError
 from ..builder.kernels import Routine, stored_by
 from ..builder.statics import Static, as_flag
+from ..runtime.finite import Watch
 from . import options, spelling
 from .checkpoint import Checkpoint
 from .options import BUILDING, RUNNING, WRITING, Texts, option
-from .outputs import Picture, Snapshots, check_destinations
+from .outputs import Picture, Snapshots, check_destinations, reserved
 from .problem import Problem
 from .progress import showing_progress
 from .reports import say
@@ -49,9 +50,19 @@ CheckpointEvery = Annotated[
 Resume = Annotated[
     bool, option("--resume", "", "Go on from the checkpoint, if there is one.", WRITING)
 ]
+AcceptEdits = Annotated[
+    bool, option("--accept-edits", "", "Resume even if the kernels have been edited.", WRITING)
+]
+Overwrite = Annotated[
+    bool, option("--overwrite", "", "Let a new run replace an old series and checkpoint.", WRITING)
+]
+AllowNan = Annotated[
+    bool, option("--allow-nan", "", "Go on even if the state stops being finite.", RUNNING)
+]
 
 
 def run(
+    context: typer.Context,
     file: options.File,
     shape: options.Shape,
     boundary: options.Boundary,
@@ -67,6 +78,7 @@ def run(
     kernels: options.Kernels = None,
     steps: Steps = None,
     until: Until = None,
+    allow_nan: AllowNan = False,
     series: Series = None,
     record: Record = None,
     picture: Pictures = None,
@@ -74,6 +86,8 @@ def run(
     checkpoint: CheckpointFile = None,
     checkpoint_every: CheckpointEvery = None,
     resume: Resume = False,
+    accept_edits: AcceptEdits = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Run a machine, and print its final scalars."""
     total, period = spelling.count(steps, "--steps", 0), spelling.count(every, "--every", 1)
@@ -83,6 +97,7 @@ def run(
     _needs("--every", every, "--series, --picture or --checkpoint", series or picture or checkpoint)
     _needs("--checkpoint-every", checkpoint_every, "--checkpoint", checkpoint)
     _needs("--resume", resume, "--checkpoint", checkpoint)
+    _needs("--accept-edits", accept_edits, "--resume", resume)
     series, checkpoint = (path and path.expanduser() for path in (series, checkpoint))
 
     problem = Problem(file, machine, shape, boundary, overrides, sizes)
@@ -90,12 +105,13 @@ def run(
     flag = None if until is None else _flag(problem, until, routine)
     recorded = spelling.names_among(record or (), problem.statics, "static")
     pictures = [Picture(problem, text) for text in picture or ()]
-    outputs = [series, checkpoint, *(each.path for each in pictures)]
-    check_destinations(filter(None, outputs), [file, *start.files])
+    outputs = [path for path in (checkpoint, series, *(x.path for x in pictures)) if path]
+    check_destinations(outputs, [file, *start.files])
+    context.with_resource(reserved(outputs))
     saved = Checkpoint(checkpoint, problem, start, routine) if checkpoint else None
-    earlier = saved.earlier_step(resume) if saved else None
+    earlier = saved.earlier_step(resume, overwrite, accept_edits) if saved else None
     if resume:
-        _check_resumable(earlier, total, series)
+        _check_resumable(earlier, total, None if overwrite else series)
 
     sim = problem.machine.build(
         **problem.grid, backend=backend, math=math, threads=threads, check=check
@@ -105,8 +121,9 @@ def run(
         say(f"Resuming from step {earlier}.")
     else:
         start.apply(sim)
-    snapshots = Snapshots(sim, series, recorded, routine, resume) if series else None
+    snapshots = Snapshots(sim, series, recorded, routine, earlier, overwrite) if series else None
     stepper = Stepper(sim, routine, earlier or 0, total, flag)
+    watch = None if allow_nan else Watch(routine, stepper.read, stepper.step)
 
     def is_due(period: int | None) -> bool:
         return stepper.finished or (stepper.step % period if period else stepper.step) == 0
@@ -114,6 +131,9 @@ def run(
     with noting_signals() as heard, showing_progress(stepper, prod(sim.shape)) as update:
         while True:
             stopping = bool(heard)
+            if watch:  # before anything is written
+                is_seen = stopping or is_due(period) or is_due(saving_period)
+                (watch.check if is_seen else watch.glance)(stepper.step)
             for each in pictures if is_due(period) else ():
                 each.draw(sim, stepper.step)
             # A run that resumes from this checkpoint writes the snapshot below, or replaces it.
@@ -153,7 +173,7 @@ def _flag(problem: Problem, until: str, routine: Routine) -> Static:
 def _check_resumable(earlier: int | None, total: int | None, series: Path | None) -> None:
     if earlier is None and series and series.exists():
         raise FileInTheWayError(
-            f"there is no checkpoint to resume from, and a new run would overwrite {series}.",
+            f"there is no checkpoint to resume from, although the series {series} exists.",
             "check the checkpoint's path, or leave out --resume to start again.",
         )
     if earlier is None:

@@ -6,9 +6,11 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from ..builder.kernels import Routine
 from ..builder.statics import Static
+from ..runtime.checked import Checked
 from ..runtime.simulation import Simulation
 
 _BATCH_SECONDS = 0.2
@@ -36,12 +38,18 @@ class Stepper:
         self._sim, self._routine, self._until = sim, routine, until
         self.step, self.total, self.seconds = step, total, 0.0
         self._unit, self._units = sim._engine.batch(routine), 1
+        if isinstance(sim._engine, Checked):  # whose messages name the step
+            sim._engine._calls[routine] = step
 
     @property
     def finished(self) -> bool:
         if self.step == self.total:
             return True
         return self.step > 0 and self._until is not None and bool(self._sim[self._until])
+
+    def read(self, static: Static) -> Any:
+        """The interior, where it lies."""
+        return self._sim._engine.unfolded(self._sim._cells(static, margins=False))
 
     def advance(self, periods: list[int]) -> None:
         """One batch, which stops at the total and at each multiple of a period."""
