@@ -11,6 +11,9 @@ import pytest
 import xarray
 from test_cli import fails, scalars, succeeds
 
+import orthotope as om
+from orthotope.cli.fingerprint import fingerprint
+
 MODEL = """
 import orthotope as om
 
@@ -130,6 +133,13 @@ def test_names_places_comments_and_the_order_of_stores_are_no_edit():
     Path("moved.py").write_text(text + "m.kernel(lambda b: b.store(w, 0), name='unused')\n")
     succeeds(f"{RESUME.replace('model.py', 'moved.py')} --steps 2")
     assert xarray.load_dataset("state.nc")["u"].values == pytest.approx([1.001**4] * 3)
+
+
+def test_a_fingerprint_lasts_from_release_to_release():
+    """If it changes, every user's --resume asks for --accept-edits."""
+    u = (m := om.Machine("Pinned", 1)).array("u")
+    step = m.kernel(lambda b: b.store(u, 0.5 * b.load(u)[1]), name="step")
+    assert fingerprint([step]) == "607e5be6ecc36c1bf78a9c0ea627fc2d"
 
 
 def test_a_checkpoint_without_a_fingerprint_resumes():

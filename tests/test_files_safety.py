@@ -213,7 +213,8 @@ def test_a_clock_that_stands_still_does_not_stop_a_resume():
 
 def test_files_without_ids_restore_and_resume():
     Path("run.nc").write_bytes((HERE / "series_format_1.nc").read_bytes())
-    sim = started((2, 3))
+    (sim := started((2, 3))).save("other run")
+    sim.restore("other run")
     with pytest.raises(FileExistsError, match="not restored"):
         sim.series("run.nc", "q", resume=True).append(1)
     for name in ("run.nc", "new.nc") * 2:

@@ -20,7 +20,7 @@ from ..state import History, State
 from .schema import TIME, Schema, attributes
 
 ID, _LENGTHS, _FOLLOWS = "id", "series_lengths", "follows"
-_UNKNOWN = "unknown"  # the id of a checkpoint that has none
+_UNKNOWN = "unknown"  # stands for a checkpoint that has no id, and for the series of its run
 
 
 def checkpoint_notes(history: History) -> dict[str, str]:
@@ -34,7 +34,7 @@ def series_notes(history: History) -> dict[str, str]:
 def restored(notes: Mapping[str, Any]) -> History:
     """The history of a state that has come from a checkpoint with these attributes."""
     id = notes.get(ID, _UNKNOWN)
-    return History(id, json.loads(notes.get(_LENGTHS, "{}")), id)
+    return History(id, json.loads(notes[_LENGTHS]) if _LENGTHS in notes else {_UNKNOWN: 0}, id)
 
 
 def series_id(file: Any, path: Path) -> str:
@@ -69,7 +69,8 @@ def kept(
     is_restored = history.restored is not None and id not in history.appended
     length = history.lengths.get(id)
 
-    if is_restored and length is None and ID not in notes:  # only its times can tell
+    if is_restored and length is None and ID not in notes and _UNKNOWN in history.lengths:
+        # Such a file cannot name its run, and only its times can tell what to drop.
         if time is not None and earlier is None:
             raise BadFileError(
                 f"the times in {path} do not increase, so {time} does not tell which snapshots "
