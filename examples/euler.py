@@ -87,6 +87,7 @@ def machine(ndim: int) -> om.Machine:
     state = m.array("state", components=("density", *momenta, "energy"))
     dx, cfl = m.scalar("dx", initial=1), m.scalar("cfl", initial=0.5)
     time, end_time, done = m.scalar("time"), m.scalar("end_time"), m.scalar("done", "bool")
+    stopped = m.scalar("stopped", "bool")  # done, or unable to go on
 
     @m.kernel
     def step(b: om.Builder) -> None:
@@ -105,7 +106,8 @@ def machine(ndim: int) -> om.Machine:
         predicted = om.fill(forward(q), state)
         b.store(state, (q + forward(predicted)) / 2)
         b.store(time, b.load(time) + dt)
-        b.store(done, ~(stable < remaining))  # not >=, so that a NaN ends the run too
+        b.store(done, stable >= remaining)
+        b.store(stopped, ~((stable > 0) & (stable < remaining)))  # a NaN fails every comparison
 
     return m
 
@@ -136,8 +138,13 @@ def advance(sim: om.Simulation, end_time: float, progress: bool = False) -> int:
     if not sim["time"] <= end_time < np.inf:
         raise ValueError(f"cannot run from time {sim['time']} to {end_time}")
     sim["end_time"] = end_time
-    steps = sim.run("step", until="done", progress=progress)
-    if not np.isfinite(sim["state"]).all():
+    steps = sim.run("step", until="stopped", progress=progress)
+    state = sim["state"]
+    with np.errstate(all="ignore"):
+        density, *_, pressure = primitive(state)
+    if not (np.isfinite(state).all() and density.min() > 0 and pressure.min() >= 0):
         raise FloatingPointError("a density or pressure is not positive; try a smaller cfl")
+    if not sim["done"]:
+        raise FloatingPointError("the step has no length; cfl and dx must be positive")
     sim["time"] = end_time  # the steps add up to it only to rounding
     return steps

@@ -123,6 +123,36 @@ def test_a_negative_pressure_ends_the_run():
         euler.advance(sim, 1e9)
 
 
+def test_a_state_that_is_not_a_number_is_never_done():
+    sim = euler.start([1, 0, np.array([1, 1, np.nan, 1])], 1, ["cyclic"], "numpy")
+    with pytest.raises(FloatingPointError):
+        euler.advance(sim, 1)
+    assert not sim["done"]
+
+
+def test_a_pressure_that_turns_negative_in_the_last_step_is_an_error():
+    sim = euler.start([1, np.array([-3, -3, 3, 3]), 0.4], 1, ["outflow"], "numpy")
+    sim["cfl"] = 10
+    failures = 0
+    for end_time in np.linspace(0.2, 0.6, 21):
+        sim["state"], sim["time"] = euler.conserved([np.ones(4), np.array([-3, -3, 3, 3]), 0.4]), 0
+        try:
+            euler.advance(sim, end_time)
+        except FloatingPointError:
+            failures += 1
+        else:
+            assert np.min(euler.primitive(sim["state"])[::2]) > 0
+    assert failures
+
+
+@pytest.mark.parametrize("cfl", [0, -1, np.nan])
+def test_a_step_of_no_length_is_an_error(cfl):
+    sim = euler.start([np.ones(4), 0, 1], 1, ["cyclic"], "numpy")
+    sim["cfl"] = cfl
+    with pytest.raises(FloatingPointError):
+        euler.advance(sim, 1)
+
+
 def test_kelvin_helmholtz_agrees_on_every_back_end(backend):
     found, expected = (kelvin_helmholtz.start(12, each) for each in (backend, "numpy"))
     assert euler.advance(found, 0.05) == euler.advance(expected, 0.05)

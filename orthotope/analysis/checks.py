@@ -26,6 +26,7 @@ from ..builder.rules import (
 )
 from ..builder.statics import Static, check_owner
 from .boxes import Reach
+from .coordinates import check_coordinates
 from .grid import Grid
 from .regions import needs
 
@@ -47,6 +48,7 @@ def check(program: Program, grid: Grid) -> None:
     for boundary in (grid.boundary, *grid.overrides.values()):
         _check_statics(program, boundary)
     _check_some_array_fits(program, grid.boundary)
+    check_coordinates(program, grid)
     for (static, part), boundary in grid.overrides.items():
         for axis, rule in _rules(boundary, frozenset(static.axes)):
             _check_fit(rule, axis, Padded.of(static, part))

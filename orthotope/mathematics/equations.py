@@ -21,8 +21,12 @@ from ..builder.arguments import whole_number
 from ..builder.dtypes import INT64, Type
 from ..builder.errors import OrthotopeError, UnknownNameError, WrongTypeError, WrongValueError
 from ..builder.graph import Index
+from ..builder.limits import check
 from ..builder.statics import Static
 from ..builder.values import Value, Vector, as_operand, elementwise, nodes_of
+from . import limits
+from .jumps import exact_derivative
+from .origins import bare_coordinates
 from .stencils import Shift, Stencil, signed_sum, widened
 
 Faces = frozenset[int]  # the axes along which a value sits at +½
@@ -63,7 +67,11 @@ class Discretization:
     def __init__(self, fields: Any, spacing: Any, accuracy: Any) -> None:
         self._accuracy = whole_number(accuracy, "the accuracy", least=1)
         self._fields = {_key(key): as_operand(value) for key, value in _items(fields, "fields")}
-        self._widths = {x: self._width(x, width) for x, width in _items(spacing, "spacing")}
+        self._widths: dict[Any, Any] = {}
+        self._firsts: dict[Any, Any] = {}  # the positions of the first cells, where they are given
+        self._bare: set[Any] = set()
+        for x, given in _items(spacing, "spacing"):
+            self._place(x, given)
         self._axes = {x: axis for axis, x in enumerate(self._widths)}
         owners = (node.owner for each in self._fields.values() for node in nodes_of(each))
         self._owner = next(filter(None, owners), None)
@@ -73,41 +81,52 @@ class Discretization:
                 "list one for each axis, in their order.",
             )
         self._ndim = self._owner.ndim if self._owner else len(self._axes)
-        for x in (x for x, width in self._widths.items() if self._varies(width)):
+        for x in (x for x, e in (*self._widths.items(), *self._firsts.items()) if self._varies(e)):
             raise WrongValueError(
                 f"the spacing of {x} varies over the grid.", "keep the cells all of one size."
             )
         self._known: dict[tuple[Any, Faces], Any] = {}
 
-    def _width(self, coordinate: Any, width: Any) -> Any:
-        if not isinstance(coordinate, sp.Symbol) or coordinate in self._fields:
+    def _place(self, x: Any, given: Any) -> None:
+        if not isinstance(x, sp.Symbol) or x in self._fields:
             raise WrongTypeError(
-                f"{coordinate!r} cannot be a coordinate.", "use a SymPy symbol that is not a field."
+                f"{x!r} cannot be a coordinate.", "use a SymPy symbol that is not a field."
             )
-        if isinstance(width, Static):
-            width.refuse_as_value()
-        if isinstance(width, Value) and not width._node.axes:
+        is_pair = isinstance(given, tuple | list) and len(given) == 2
+        first, width = map(self._length, given if is_pair else (0, given))
+        if first is None or width is None or width.is_positive is False:
+            raise WrongValueError(
+                f"the spacing of {x} cannot be {given!r}.",
+                "give a positive width, or (first, width), as numbers, symbols or loaded scalars: "
+                "cells are all of one size.",
+            )
+        self._widths[x] = width
+        if is_pair:
+            self._firsts[x] = first
+
+    def _length(self, given: Any) -> Any:
+        """As an expression, or None if it is not one finite number."""
+        if isinstance(given, Static):
+            given.refuse_as_value()
+        if isinstance(given, Value) and not given._node.axes:
             # One symbol for one value lets the terms of a Laplacian share a factor.
-            known = (key for key, each in self._fields.items() if each is width)
-            self._fields[symbol := next(known, None) or sp.Dummy("h")] = width
+            known = (key for key, each in self._fields.items() if each is given)
+            self._fields[symbol := next(known, None) or sp.Dummy("h")] = given
             return symbol
-        if not isinstance(width, Value | Vector | str):
-            width = _expression(width)
-            if (
-                width.is_positive is not False
-                and width.is_finite is not False
-                and width is not sp.nan
-            ):
-                return width
-        raise WrongValueError(
-            f"the spacing of {coordinate} cannot be {width!r}.",
-            "give a positive number, a symbol or a loaded scalar: cells are all of one size.",
-        )
+        if isinstance(given, Value | Vector | str | tuple | list):
+            return None
+        length = _expression(given)
+        return None if length.is_finite is False or length is sp.nan else length
 
     def result(self, expression: Any) -> Any:
-        if isinstance(expression, list | tuple | sp.Tuple | sp.MatrixBase):
-            return Vector([self.result(each) for each in expression])
-        return as_operand(self.value(_expression(expression)))
+        tree = _expressions(expression)
+        self._bare = bare_coordinates(tree, self._widths, self._fields) - self._firsts.keys()
+        return self._operand(tree)
+
+    def _operand(self, tree: Any) -> Any:
+        if isinstance(tree, sp.Tuple):
+            return Vector([self._operand(each) for each in tree])
+        return as_operand(self.value(tree))
 
     def value(self, expression: Any, faces: Faces = _CELLS) -> Any:
         if (key := (expression, faces)) not in self._known:
@@ -149,7 +168,8 @@ class Discretization:
             return self.value(e.to_nnf(simplify=False), faces)
         if isinstance(e, sp.Heaviside):
             x, at_zero = operands()
-            return functions.where(x == 0, at_zero, functions.where(x > 0, 1.0, 0.0))
+            neither = functions.where(x == 0, at_zero, math.nan)
+            return functions.where(x > 0, 1.0, functions.where(x < 0, 0.0, neither))
         if isinstance(e, sp.UnevaluatedExpr):
             return operands()[0]
         if type(e) in _RECIPROCALS:
@@ -166,8 +186,10 @@ class Discretization:
 
     def _coordinate(self, x: Any, faces: Faces) -> Any:
         axis = self._axes[x]
-        index = Value(nodes.leaf(Index(axis), Type(INT64, weak=True), self._owner, [axis]))
-        return (index + 0.5 if axis in faces else index * 1.0) * self.value(self._widths[x])
+        op = Index(axis, is_unplaced=x in self._bare)
+        index = Value(nodes.leaf(op, Type(INT64, weak=True), self._owner, [axis]))
+        distance = (index + 0.5 if axis in faces else index * 1.0) * self.value(self._widths[x])
+        return distance + self.value(first) if (first := self._firsts.get(x, 0)) != 0 else distance
 
     def _lookup(self, e: Any) -> Any:
         """The key u serves u(x, y) with any arguments."""
@@ -270,10 +292,10 @@ class Discretization:
                     "list it in `spacing`; for time, pass the discretized rate to om.advance.",
                 )
             orders[x] += int(count)
+            check(orders[x], limits.POINTS - 1, "a derivative has the order #", "use a lower one.")
         stencil, scale = Stencil({(0,) * self._ndim: 1}), sp.S.One
         fields = operand.atoms(sp.Symbol, AppliedUndef) - self._axes.keys()
-        known = e if any(map(self._varies, fields)) else e.doit()
-        if not known.has(sp.Derivative, sp.DiracDelta):  # a formula in the coordinates alone
+        if not any(map(self._varies, fields)) and (known := exact_derivative(e)) is not None:
             return known, faces, stencil, scale
         for x, order in orders.items():
             axis, scale = self._axes[x], scale / self._widths[x] ** order
@@ -310,6 +332,12 @@ def _key(key: Any) -> Any:
             f"{key!r} cannot be a key of `fields`.", "use a SymPy symbol, or a Function such as u."
         )
     return key
+
+
+def _expressions(thing: Any) -> Any:
+    if isinstance(thing, list | tuple | sp.Tuple | sp.MatrixBase):
+        return sp.Tuple(*map(_expressions, thing))
+    return _expression(thing)
 
 
 def _expression(thing: Any) -> Any:

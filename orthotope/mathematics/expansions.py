@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import defaultdict
+import operator
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from numbers import Number
 from typing import Any
 
@@ -13,6 +15,7 @@ import sympy as sp
 
 from ..builder.arguments import is_sequence
 from ..builder.errors import WrongValueError
+from . import limits
 from .stencils import Stencil
 
 _ROUNDING = 1e-12  # below this share of its terms, a sum of floats counts as zero
@@ -33,7 +36,12 @@ def _point(given: Any, ndim: int, what: str) -> list[Any]:
     return [sp.sympify(each) for each in numbers]
 
 
+def _check_size(stencil: Stencil) -> None:
+    limits.check_terms(sum(map(limits.size, stencil.coefficients.values())), "the formula")
+
+
 def fourier_symbol(stencil: Stencil, wavenumbers: Sequence[Any]) -> Any:
+    _check_size(stencil)
     usual = sp.symbols(f"k:{stencil.ndim}", real=True)
     k = _point(wavenumbers or usual, stencil.ndim, "the wavenumbers")
     phases = {sum(map(sp.Mul, k, s)): 0 for s in stencil.coefficients}
@@ -46,24 +54,36 @@ def _series(stencil: Stencil, about: Any) -> Iterator[tuple[int, Moments]]:
     """The degrees of Taylor's series whose terms do not all cancel."""
     ndim = stencil.ndim
     centre = _point((0,) * ndim if about is None else about, ndim, "the point `about`")
-    centre = [sp.nsimplify(x, rational=True) for x in centre]
+    centre = [_plain(sp.nsimplify(x, rational=True)) for x in centre]
     arms = {
-        tuple(map(sp.Add, s, (-x for x in centre))): sp.S(a)
+        tuple(map(operator.sub, s, centre)): sp.S(a) if isinstance(a, float) else a  # no overflow
         for s, a in stencil.coefficients.items()
     }
-    axes = [axis for axis in range(ndim) if any(arm[axis] for arm in arms)]
+    axes = [axis for axis in range(ndim) if any(arm[axis] != 0 for arm in arms)]
+    is_plain = all(isinstance(x, int | Fraction) for x in (*centre, *arms.values()))
+    cost, work = 1 if is_plain else limits.SYMBOLIC // 10, 0
     # If as many degrees in a row cancel as there are points, all the rest do.
     for degree in range(2 * len(arms) + 1):
         moments: Moments = {}
         for picked in itertools.combinations_with_replacement(axes, degree):
-            terms = [a * sp.Mul(*(arm[axis] for axis in picked)) for arm, a in arms.items()]
+            powers = Counter(picked).items()
+            terms = [a * math.prod(arm[i] ** n for i, n in powers) for arm, a in arms.items()]
+            work += cost * sum(map(limits.size, terms))
+            limits.check_products(work, "the stencil's Taylor series")
             if (total := _sum_without_rounding(terms)) != 0:
-                moments[picked] = total / math.prod(math.factorial(picked.count(a)) for a in axes)
+                moments[picked] = sp.S(total) / math.prod(math.factorial(n) for _, n in powers)
         if moments:
             yield degree, moments
 
 
+def _plain(x: Any) -> Any:
+    """Python's numbers are far quicker than SymPy's."""
+    return int(x) if x.is_Integer else Fraction(x.p, x.q) if x.is_Rational else x
+
+
 def _sum_without_rounding(terms: Sequence[Any]) -> Any:
+    if all(isinstance(term, int | Fraction) for term in terms):
+        return sum(terms)
     by_symbols = defaultdict(list)
     for term in terms:
         for symbols, number in sp.expand(term).as_coefficients_dict().items():
@@ -91,6 +111,7 @@ def leading_error(stencil: Stencil, about: Any) -> Any:
 
 
 def latex(stencil: Stencil) -> str:
+    _check_size(stencil)
     shifts = [sp.Symbol(f"S_{name}", commutative=False) for name in _names(stencil.ndim)]
     terms = (a * sp.Mul(*map(sp.Pow, shifts, s)) for s, a in stencil.coefficients.items())
     return f"${sp.latex(sp.Add(*terms))}$"

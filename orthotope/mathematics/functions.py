@@ -19,7 +19,7 @@ def discretize(
     """A SymPy expression as a value, or a list or a matrix of them as a vector.
 
     `fields` maps its functions and symbols to values, and `spacing` its coordinates, in the order
-    of the axes, to the widths of a cell. A coordinate is the index times the width.
+    of the axes, to the width of a cell, or to (first, width) with the first cell's centre.
     """
     from .equations import Discretization
 
@@ -38,7 +38,7 @@ def stencil_of(kernel: Routine, target: Any = None, source: Any = None) -> Stenc
     loaded = loaded_by(kernel)
     made = _field(target, stored_by(kernel), "target")
     used = made if source is None and made[0] in loaded else _field(source, loaded, "source")
-    if (form := after_call(kernel, [used[0]]).get(made)) is None:
+    if (form := after_call(kernel, [used[0]], is_frozen=False).get(made)) is None:
         raise WrongValueError(
             f"{kernel.name!r} stores {made[0].name!r} only in a thin strip.",
             "ask of a kernel that stores it everywhere, or in a region such as np.s_[1:-1].",
@@ -53,8 +53,9 @@ def stability_limit(
 
     `values` gives the other scalars and coefficients, where their `initial` will not do.
     """
+    from .growth import Growth
     from .linear import after_call, checked_routine
-    from .stability import Growth, limit
+    from .stability import NOISE, limit
 
     kernel = checked_routine(kernel)
     loaded = loaded_by(kernel)
@@ -68,12 +69,14 @@ def stability_limit(
     given = {_name(key): number for key, number in (values or {}).items()}
     forms = after_call(kernel, [each for each in stored_by(kernel) & loaded if each.axes])
     fields = {x: each for x, each in forms.items() if x[0] in loaded}
-    growth = Growth(fields, _name(parameter), known | given)
+    nodes = (node for each in kernel_calls(kernel) for node in each.graph.nodes)
+    is_float32 = any(isinstance(x.op, Const) and x.dtype == "float32" for x in nodes)
+    rounding = 2**-22 if is_float32 else NOISE
+    growth = Growth(fields, _name(parameter), known | given, rounding)
     names = {each.label(part) for each in loaded for part in each.parts} | growth.names
     for name in sorted(given.keys() - names):
         raise UnknownNameError.among("coefficient", name, sorted(names))
-    nodes = (node for each in kernel_calls(kernel) for node in each.graph.nodes)
-    return limit(growth, any(isinstance(x.op, Const) and x.dtype == "float32" for x in nodes))
+    return limit(growth, max(rounding, 100 * NOISE))
 
 
 def _name(key: object) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import sympy as sp
@@ -14,11 +14,12 @@ from ..builder.errors import WrongTypeError, WrongValueError
 from ..builder.formulas import exact, function
 from ..builder.graph import Node, Store, operands_first
 from ..builder.kernels import Kernel, Routine, kernels_run, loaded_by
+from ..builder.limits import check
 from ..builder.statics import Static
+from . import limits
 from .stencils import Shift, Stencil
 
 Field = tuple[Static, int | None]  # an array, or one of its components
-_MOST_CALLS = 64
 _WIDEST_STRIP = 4
 _RELATIONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
 
@@ -32,6 +33,18 @@ class Linear(NamedTuple):
     def times(self, factor: Any) -> Linear:
         return Linear({x: each * factor for x, each in self.stencils.items()}, self.rest * factor)
 
+    def moved(self, shift: Shift) -> Linear:
+        return Linear({x: shift * each for x, each in self.stencils.items()}, self.rest)
+
+    def replaced(self, symbols: dict[Any, Any]) -> Linear:
+        stencils = {
+            x: Stencil({s: sp.S(a).xreplace(symbols) for s, a in each.coefficients.items()})
+            if each and any(sp.S(a).has(*symbols) for a in each.coefficients.values())
+            else each
+            for x, each in self.stencils.items()
+        }
+        return Linear(stencils, sp.S(self.rest).xreplace(symbols))
+
     def plus(self, other: Linear) -> Linear:
         fields = self.stencils | other.stencils
         sums = {x: self.stencils.get(x, 0) + other.stencils.get(x, 0) for x in fields}
@@ -44,35 +57,39 @@ def checked_routine(kernel: object) -> Routine:
     return kernel
 
 
-def after_call(routine: Routine, fields: Collection[Static]) -> dict[Field, Linear]:
-    """What one call leaves in each array that it stores, in terms of `fields` before the call."""
+def after_call(
+    routine: Routine, fields: Collection[Static], is_frozen: bool = True
+) -> dict[Field, Linear]:
+    """What one call leaves in each array that it stores, in terms of `fields` before the call.
+
+    Where it is frozen, even a cell's index is the same as its neighbours'.
+    """
 
     def holds(flag: Static) -> bool:
         raise WrongValueError(
             f"{routine.name!r} loops until {flag.name!r}.", "ask of the loop's body."
         )
 
-    state: dict[Field, Linear] = {}
-    names: dict[object, str] = {each: each.name for each in loaded_by(routine)}
+    reader = _Reader(routine, fields, is_frozen)
     for number, kernel in enumerate(kernels_run(routine, holds)):
-        if number == _MOST_CALLS:
+        if number == limits.CALLS:
             raise WrongValueError(
                 f"{routine.name!r} makes over {number} calls.", "ask of one step."
             )
-        state |= _Reader(kernel, fields, state, names).stored
-    return state
+        reader.read(kernel)
+    return reader.state
 
 
-def _bulk(stores: Sequence[Store]) -> list[Store]:
+def _bulk(stores: Sequence[Store], earlier: Mapping[Static, Store]) -> dict[Static, Store]:
     """The last store to each array, leaving out strips at the ends, as Fourier does."""
     found: dict[Static, Store] = {}
     for store in (each for each in stores if each.static.axes):
-        spans = [x if isinstance(x, slice) else slice(0, 1) for x in store.region or ()]
-        widths = [*map(_width, spans)]
-        if min(widths, default=math.inf) <= _WIDEST_STRIP:
+        if _narrowest(store) <= _WIDEST_STRIP:
             continue
-        is_second_box = store.static in found and min(widths, default=math.inf) < math.inf
-        if is_second_box or any(abs(span.step or 1) > 1 for span in spans):
+        # What an earlier kernel stored shows wherever this store does not reach, and the reverse.
+        is_apart = store.static in earlier and _differ(earlier[store.static], store)
+        is_second_box = store.static in found and _narrowest(store) < math.inf
+        if is_apart or is_second_box or any(abs(span.step or 1) > 1 for span in _spans(store)):
             raise WrongValueError(
                 f"this store to {store.static.name!r} treats some cells apart from the rest, so no "
                 "one stencil describes it.",
@@ -80,7 +97,23 @@ def _bulk(stores: Sequence[Store]) -> list[Store]:
                 store.at,
             )
         found[store.static] = store
-    return [*found.values()]
+    return found
+
+
+def _spans(store: Store) -> list[slice]:
+    region = store.region or [slice(None)] * len(store.static.axes)
+    return [x if isinstance(x, slice) else slice(0, 1) for x in region]
+
+
+def _narrowest(store: Store) -> float:
+    return min(map(_width, _spans(store)))
+
+
+def _differ(one: Store, other: Store) -> bool:
+    """Whether one is to a box, and the other reaches more than a strip more or less."""
+    cells = ([range(2**40)[span] for span in _spans(store)] for store in (one, other))
+    gaps = (max(abs(x[0] - y[0]), abs(x[-1] - y[-1])) for x, y in zip(*cells, strict=True))
+    return min(_narrowest(one), _narrowest(other)) < math.inf and max(gaps) > _WIDEST_STRIP
 
 
 def _width(span: slice) -> float:
@@ -90,22 +123,26 @@ def _width(span: slice) -> float:
 
 
 class _Reader:
-    def __init__(
-        self,
-        kernel: Kernel,
-        fields: Collection[Static],
-        state: dict[Field, Linear],
-        names: dict[object, str],
-    ) -> None:
-        self.names = names
-        self.ndim, self.fields, self.state = kernel.graph.ndim, fields, state
-        stores = _bulk(kernel.graph.stores)
-        wanted = {(x.static, part): x.value(part) for x in stores for part in x.static.parts}
+    def __init__(self, routine: Routine, fields: Collection[Static], is_frozen: bool) -> None:
+        self.ndim, self.fields, self.is_frozen = routine.owner.ndim, fields, is_frozen
+        self.names: dict[object, str] = {each: each.name for each in loaded_by(routine)}
+        self.state: dict[Field, Linear] = {}
+        self.stores: dict[Static, Store] = {}
         self.forms: dict[tuple[Node, int | None], Linear] = {}
+        self.terms = 0
+
+    def read(self, kernel: Kernel) -> None:
+        stores = _bulk(kernel.graph.stores, self.stores)
+        wanted = {(x, part): store.value(part) for x, store in stores.items() for part in x.parts}
         for node in operands_first([node for node, _ in wanted.values()], lambda node: node.args):
             for part in node.parts:
-                self.forms[node, part] = self._form(node, part)
-        self.stored = {field: self.forms[source] for field, source in wanted.items()}
+                self.forms[node, part] = form = self._form(node, part)
+                weights = (a for x in form.stencils.values() for a in x.coefficients.values())
+                self.terms += sum(map(limits.size, weights))
+                what, fix = "the stencils of its values have # terms", "ask of a part of the step."
+                check(self.terms, limits.READ, what, fix, kernel.at)
+        self.state |= {field: self.forms[source] for field, source in wanted.items()}
+        self.stores |= stores
 
     def _form(self, node: Node, part: int | None) -> Linear:
         chosen = node.op.number if isinstance(node.op, ops.Component) else part
@@ -124,8 +161,10 @@ class _Reader:
                     {}, sp.Symbol(f"{'n' if isinstance(node.op, ops.Size) else 'i'}{axis}")
                 )
             case ops.Shift() as shift:
-                moved = Shift([-n for n in shift.offset(self.ndim)])
-                return Linear({x: s * moved for x, s in args[0].stencils.items()}, args[0].rest)
+                offset = [-n for n in shift.offset(self.ndim)]
+                moved = args[0].moved(Shift(offset))
+                indices = zip(sp.symbols(f"i:{self.ndim}"), offset, strict=True)
+                return moved if self.is_frozen else moved.replaced({i: i + n for i, n in indices})
             case ops.Component() | ops.Hint() | ops.Fill():
                 return args[0]
             case ops.Cast() if kind(node.dtype) >= kind(node.args[0].dtype):

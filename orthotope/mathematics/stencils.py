@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import operator
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
@@ -18,7 +20,11 @@ from ..builder.box import Point
 from ..builder.dtypes import kind
 from ..builder.errors import WrongTypeError, WrongValueError
 from ..builder.functions import shift
+from ..builder.limits import OPERATIONS, check
 from ..builder.values import Operand, as_operand, nodes_of
+from . import limits
+
+Moves = frozenset[tuple[Any, int]]  # symbols that were taken past a shift, each with its axis
 
 
 class Stencil:
@@ -33,13 +39,14 @@ class Stencil:
             )
         terms = [(whole_numbers(s, "an offset"), _weight(a)) for s, a in coefficients.items()]
         sizes = {len(offset) for offset, _ in terms}
-        sizes |= set() if ndim is None else {whole_number(ndim, "ndim", least=1)}
+        sizes |= set() if ndim is None else {limits.dimensions(ndim)}
         if len(sizes) != 1 or 0 in sizes:
             raise WrongValueError(
                 f"the offsets {[*coefficients]} do not settle the number of dimensions.",
                 "give each one number for each axis; a stencil with none needs ndim=.",
             )
         self._ndim, self._terms = sizes.pop(), _collected(terms)
+        self._moves: Moves = frozenset()
 
     @property
     def ndim(self) -> int:
@@ -53,7 +60,9 @@ class Stencil:
     @property
     def T(self) -> Stencil:
         """The transpose, whose offsets point the other way."""
-        return self._of((tuple(-n for n in s), a) for s, a in self._terms.items())
+        terms = self._terms.items()
+        moves = frozenset().union(*(_moves([a], [s]) for s, a in terms))
+        return self._of(((tuple(-n for n in s), a) for s, a in terms), moves)
 
     @staticmethod
     def derivative(
@@ -68,14 +77,16 @@ class Stencil:
         """Exact weights for unit spacing: centred, at +½, or one-sided."""
         from .weights import weights
 
-        axis = axis_number(axis, ndim := whole_number(ndim, "ndim", least=1))
+        axis = axis_number(axis, ndim := limits.dimensions(ndim))
         along = weights(order, accuracy, bool(staggered), side).items()
         return Stencil({tuple(n * (a == axis) for a in range(ndim)): w for n, w in along}, ndim)
 
     # The algebra
 
-    def _of(self, terms: Iterable[tuple[Point, Any]]) -> Stencil:
-        return Stencil(_collected(terms), self._ndim)
+    def _of(self, terms: Iterable[tuple[Point, Any]], moves: Moves = frozenset()) -> Stencil:
+        result = Stencil({}, self._ndim)
+        result._terms, result._moves = _collected(terms), self._moves | moves
+        return result
 
     def _like(self, other: Any) -> Stencil:
         """A number is that multiple of the identity."""
@@ -89,12 +100,17 @@ class Stencil:
         return other
 
     def __add__(self, other: Any) -> Stencil:
-        return self._of([*self._terms.items(), *self._like(other)._terms.items()])
+        right = self._like(other)
+        return self._of([*self._terms.items(), *right._terms.items()], right._moves)
 
     def __mul__(self, other: Any) -> Stencil:
-        theirs = self._like(other)._terms.items()
-        pairs = ((s, a, t, b) for s, a in self._terms.items() for t, b in theirs)
-        return self._of((tuple(map(operator.add, s, t)), a * b) for s, a, t, b in pairs)
+        right = self._like(other)
+        limits.check_product(self._terms.values(), right._terms.values())
+        # A plain factor makes a multiple, on whichever side it is written.
+        moves = _moves(right._terms.values(), self._terms if right is other else [])
+        pairs = ((s, a, t, b) for s, a in self._terms.items() for t, b in right._terms.items())
+        terms = ((tuple(map(operator.add, s, t)), a * b) for s, a, t, b in pairs)
+        return self._of(terms, moves | right._moves)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -111,22 +127,32 @@ class Stencil:
         return (-self).__add__(other)
 
     def __truediv__(self, other: Any) -> Stencil:
-        return self.__mul__(self._like(other) ** -1)
+        inverse = self._like(other) ** -1
+        return self.__mul__(inverse if isinstance(other, Stencil) else sum(inverse._terms.values()))
 
     def __rtruediv__(self, other: Any) -> Stencil:
         return (self**-1).__mul__(other)
 
     def __pow__(self, exponent: int) -> Stencil:
-        if (n := whole_number(exponent, "the power of a stencil")) >= 0:
-            half = self ** (n // 2) if n > 1 else self._like(1)
-            return half * half * self if n % 2 else half * half
+        n = whole_number(exponent, "the power of a stencil")
+        bits = limits.POWER.bit_length()
+        check(n.bit_length(), bits, "the power of a stencil has # bits", "use a lower one.")
+        if n >= 0:
+            result = self._like(1)
+            for bit in f"{n:b}":
+                result = result * result * self if bit == "1" else result * result
+            if any(isinstance(a, float) and not math.isfinite(a) for a in result._terms.values()):
+                raise WrongValueError(
+                    f"the weights of a stencil overflow at the power {n}.", "use a lower one."
+                )
+            return result
         if len(self._terms) != 1:
             raise WrongValueError(
                 f"{self} has no inverse that is a stencil.",
                 "divide only by a shift or a number other than 0; om.solve_tridiagonal solves.",
             )
-        ((offset, weight),) = self.T._terms.items()
-        return self._of([(offset, Fraction(1) / weight)]) ** -n
+        ((offset, weight),) = (back := self.T)._terms.items()
+        return back._of([(offset, Fraction(1) / weight)]) ** -n
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Stencil) and other._ndim != self._ndim:
@@ -147,6 +173,8 @@ class Stencil:
 
     def __call__(self, v: Any, symbols: Mapping[Any, Any] | None = None) -> Any:
         """Σ aₛ v[s], for a value or a vector. `symbols` gives values to those in the weights."""
+        check(len(self._terms), OPERATIONS // 2, "the stencil has # points", "use a smaller one.")
+        _check_constant(self._moves, symbols)
         is_whole = all(isinstance(weight, int) for weight in self._terms.values())
         v, by_size = widened(v, 1 if is_whole else 1.0), defaultdict(list)
         for offset, weight in self._terms.items():
@@ -204,16 +232,16 @@ class Shift(Stencil):
     @classmethod
     def units(cls, ndim: int) -> tuple[Shift, ...]:
         """One for each axis, by one cell."""
-        axes = range(whole_number(ndim, "ndim", least=1))
+        axes = range(limits.dimensions(ndim))
         return tuple(cls([int(a == axis) for a in axes]) for axis in axes)
 
     @property
     def offset(self) -> Point:
         return next(iter(self._terms))
 
-    def _of(self, terms: Iterable[tuple[Point, Any]]) -> Stencil:
+    def _of(self, terms: Iterable[tuple[Point, Any]], moves: Moves = frozenset()) -> Stencil:
         """Products, powers and transposes of shifts are shifts."""
-        result = super()._of(terms)
+        result = super()._of(terms, moves)
         weights = [*result._terms.values()]
         return Shift(*result._terms) if weights == [1] and isinstance(weights[0], int) else result
 
@@ -240,6 +268,23 @@ def signed_sum(terms: Sequence[tuple[bool, Any]]) -> tuple[bool, Any]:
     )
 
 
+def _moves(weights: Iterable[Any], offsets: Iterable[Point]) -> Moves:
+    symbols = {x for a in weights for x in getattr(a, "free_symbols", ())}
+    axes = {axis for s in offsets for axis, n in enumerate(s) if n} if symbols else ()
+    return frozenset((x, axis) for x in symbols for axis in axes)
+
+
+def _check_constant(moves: Moves, symbols: Mapping[Any, Any] | None) -> None:
+    given = symbols if isinstance(symbols, Mapping) else {}
+    for x, axis in sorted(moves, key=str):
+        if x in given and any(axis in node.axes for node in nodes_of(as_operand(given[x]))):
+            raise WrongValueError(
+                f"{x} varies along axis {axis}, but a product or a transpose of stencils took it "
+                "past a shift there, as a constant.",
+                f"apply the stencils one after the other, as in A({x} * B(v)).",
+            )
+
+
 def _is_weight(thing: Any) -> bool:
     is_expression = hasattr(thing, "could_extract_minus_sign") and not hasattr(thing, "shape")
     return isinstance(thing, numbers.Real) or is_expression
@@ -247,6 +292,8 @@ def _is_weight(thing: Any) -> bool:
 
 def _weight(weight: Any) -> Any:
     """In one form, so that equal weights compare equal."""
+    if type(weight) in (int, float):
+        return weight
     if isinstance(weight, Operand):
         raise WrongTypeError(
             "a value cannot be a stencil's weight.",
@@ -257,6 +304,7 @@ def _weight(weight: Any) -> Any:
             f"{weight!r} cannot be a stencil's weight.", "use a real number or a SymPy expression."
         )
     if hasattr(weight, "expand"):
+        limits.check_terms(limits.size(weight), "a weight")
         weight = weight.expand()
         if weight.as_numer_denom()[1].expand().is_Add:
             weight = weight.cancel().expand()
@@ -277,6 +325,10 @@ def _collected(terms: Iterable[tuple[Point, Any]]) -> dict[Point, Any]:
 
 
 def _as_value(weight: Any, symbols: Mapping[Any, Any] | None) -> Any:
+    if isinstance(weight, numbers.Rational) and abs(weight) > sys.float_info.max:
+        raise WrongValueError(
+            "a weight of the stencil is too large for a float.", "divide the stencil by a number."
+        )
     if isinstance(weight, numbers.Real):
         return weight
     from .equations import Discretization
