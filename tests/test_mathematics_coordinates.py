@@ -88,7 +88,7 @@ def test_a_placed_coordinate_converges_at_second_order_between_walls():
 @pytest.mark.parametrize("written", [
     lambda z: sp.sin(sp.pi * z),
     lambda z: sp.sin(np.pi * z),
-    lambda z: 3 * z + sp.exp(-z),
+    lambda z: 3 * z + 1 / z,
     lambda z: sp.Derivative(z**2 + z**3, x) + sp.Piecewise((1, z < 0.22), (0, True)),
 ])  # fmt: skip
 @pytest.mark.parametrize("function", [

@@ -43,7 +43,7 @@ def many_steps():
     lambda: om.Shift.units(10**6),
     lambda: D(10**9, 0),
     lambda: (LAPLACE**12).accuracy(),
-    lambda: om.Stencil(dict.fromkeys(range(10_000), 1)).symbol(),
+    lambda: om.Stencil(dict.fromkeys(range(30_000), 1)).symbol(),
     lambda: discretized(sp.Derivative(U, (x, 10**9))),
     lambda: discretized(sp.Derivative(U, (x, 120), (y, 120), (z, 120))),
     lambda: discretized(sp.Derivative(sp.exp(sp.sin(x) / (1 + x**2)), (x, 100))),

@@ -27,7 +27,7 @@ def euler(stencil, **array):
 )
 @pytest.mark.parametrize("viscosity", [1e-3, 1e-6])
 def test_growth_that_starts_slowly_starts_at_twice_the_viscosity(viscosity, array):
-    found = euler(viscosity * D(1, 0, 2) - D(1, 0), **array)
+    found = limit(lambda v, dt: v + dt * (viscosity * D(1, 0, 2)(v) - D(1, 0)(v)), **array)
     assert found == pytest.approx(2 * viscosity, rel=1e-4)
 
 
@@ -47,10 +47,17 @@ def test_constants_rounded_to_float32_do_not_count_as_growth(stencil, expected, 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("stencil", [
-    -D(1, 0) / 0.7, -D(1, 0) - 0.1 * D(1, 0, 4), -0.01 * D(1, 0, 2) - D(1, 0, 4)
+    -D(1, 0) / 0.7, -D(1, 0) - 0.1 * D(1, 0, 4), -1e-4 * D(1, 0, 2) - D(1, 0, 4)
 ])  # fmt: skip
 def test_a_scheme_that_always_grows_has_the_limit_0(stencil, dtype):
     assert euler(stencil, dtype=dtype) == 0
+
+
+def test_lax_and_wendroffs_constants_need_not_agree_in_float32():
+    def update(v, dt):
+        return v - dt * (D(1, 0) / 0.013)(v) + dt * dt * (D(1, 0, 2) / (2 * 0.013**2))(v)
+
+    assert limit(update, dtype="float32") == pytest.approx(0.013, rel=1e-5)
 
 
 @pytest.mark.parametrize("scale", [1e-25, 1e25])

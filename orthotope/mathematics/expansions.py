@@ -61,7 +61,7 @@ def _series(stencil: Stencil, about: Any) -> Iterator[tuple[int, Moments]]:
     }
     axes = [axis for axis in range(ndim) if any(arm[axis] != 0 for arm in arms)]
     is_plain = all(isinstance(x, int | Fraction) for x in (*centre, *arms.values()))
-    cost, work = 1 if is_plain else limits.SYMBOLIC // 10, 0
+    cost, work = 1 if is_plain else limits.SYMBOLIC, 0
     # If as many degrees in a row cancel as there are points, all the rest do.
     for degree in range(2 * len(arms) + 1):
         moments: Moments = {}

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from ..builder.box import Point
 from ..builder.errors import UnknownNameError, WrongValueError
 from ..builder.limits import check
 from ..builder.operations import Array
@@ -48,24 +49,28 @@ class Growth:
         self._functions = sp.lambdify(variable, [*terms], dummify=True)
         self.breaks = _breaks(sp.Tuple(*terms), variable)
 
-        points = {s: n for n, s in enumerate(sorted({offset for offset, _, _ in entries}))}
+        # Each offset is taken with its opposite, so that a symmetric stencil is exactly real.
+        points = {s: n for n, s in enumerate(sorted({max(s, _back(s)) for s, _, _ in entries}))}
         offsets = np.array([*points])
         self._offsets = offsets[:, offsets.any(axis=0)] if offsets.any() else offsets[:, :1]
         reach = abs(self._offsets).max(axis=0).tolist()
-        self.shape = tuple(max(_WAVES.get(len(reach), 6), 2 * n) if n else 1 for n in reach)
+        usual = _WAVES.get(len(reach), 6)
+        self.shape = tuple(1 if n == 0 else usual if n <= usual else 2 * n for n in reach)
         work = math.prod(self.shape) * (len(points) + self.size**3)
         fix = "ask of a smaller system, or of one in fewer dimensions."
         check(work, limits.SEARCH, "one look at all waves takes # operations", fix)
 
-        weights = np.zeros((len(points), len(terms), self.size, self.size))
+        ahead, behind = np.zeros((2, len(points), len(terms), self.size, self.size))
         for number, factors in enumerate(terms.values()):
-            for (offset, i, j), factor in factors.items():
-                weights[points[offset], number, i, j] = factor
+            for (s, i, j), factor in factors.items():
+                (ahead if s in points else behind)[points[max(s, _back(s))], number, i, j] = factor
+        sizes = abs(ahead) + abs(behind)
+        self._weights = np.concatenate([ahead + behind, 1j * (ahead - behind)])
+        self._sizes = np.concatenate([sizes, sizes * (ahead != behind)])
         # Weights that cancel but for their rounding were meant to leave a constant as it is.
-        self._uniform = weights.sum(axis=0)
+        self._uniform = (ahead + behind).sum(axis=0)
         self._uniform[0] -= np.eye(self.size)
-        self._uniform[abs(self._uniform) <= rounding * abs(weights).sum(axis=0)] = 0
-        self._weights = weights
+        self._uniform[abs(self._uniform) <= rounding * sizes.sum(axis=0)] = 0
 
     def __call__(self, waves: Array, at: Any, noise: float) -> Array:
         """The largest |λ|² - 1, less what a relative error of `noise` in the weights explains."""
@@ -93,24 +98,31 @@ class Growth:
     def lacks_eigenvectors(self, waves: Array, at: Any) -> Array:
         """Whether eigenvalues meet on the unit circle, so that a wave grows with the steps."""
         change, terms, _ = self._change(waves, at)
-        roots, sensitivity = _sensitivities(change, terms)
+        roots, vectors = np.linalg.eig(change)
         scale = _scale(roots, terms)
-        is_neutral = abs(_excess(roots)) <= 1e-5 * scale
-        return np.asarray((is_neutral & ~(sensitivity <= 1e7 * scale)).any(axis=1))
+        is_neutral = abs(_excess(roots)) <= 1e-7 * scale
+        do_meet = abs(roots[:, None] - roots[:, :, None]) <= 1e-7 * scale[:, None]
+        are_parallel = abs(vectors.conj().swapaxes(1, 2) @ vectors) > 1 - 1e-12
+        return np.asarray((is_neutral & ((do_meet & are_parallel).sum(axis=1) > 1)).any(axis=1))
 
     def _change(self, waves: Array, at: Any) -> tuple[Array, Array, Array]:
         """G - 1, the sizes of the terms in each entry, and whether it has a value."""
         at = np.asarray(at, float)
         factors = np.stack(np.broadcast_arrays(at, *self._functions(at))[1:], axis=-1) * 1.0
-        phases = np.expm1(1j * (waves @ self._offsets.T))
+        angles = waves @ self._offsets.T
+        phases = np.hstack([-2 * np.sin(angles / 2) ** 2, np.sin(angles)])
         change = _total(phases, factors, self._weights, self._uniform)
-        terms = _total(abs(phases), abs(factors), abs(self._weights), abs(self._uniform))
+        terms = _total(abs(phases), abs(factors), self._sizes, abs(self._uniform))
         is_finite = (terms < 1 / _SMALLEST).all(axis=(1, 2))
         change[~is_finite] = terms[~is_finite] = 0
         return change, terms, is_finite
 
     def _roots(self, change: Array) -> Array:
         return change[:, 0] if self.size == 1 else np.linalg.eigvals(change)
+
+
+def _back(offset: Point) -> Point:
+    return tuple(-n for n in offset)
 
 
 def _total(phases: Array, factors: Array, weights: Array, uniform: Array) -> Array:

@@ -15,11 +15,11 @@ AXES = 64
 POWER = 2**40  # the farthest shift
 POINTS = 129  # of a derivative along one axis
 PRODUCTS = 1_000_000  # of two numbers, in one operation on stencils
-SYMBOLIC = 200  # products of numbers that one of SymPy's terms costs
+SYMBOLIC = 50  # products of numbers that one of SymPy's terms costs
 TERMS = PRODUCTS // SYMBOLIC  # of a weight or of a formula that is multiplied out
 FORMULA = 50_000  # symbols and operations, in the steps to an exact derivative
 CALLS = 64  # of kernels, in a sequence that is read back
-READ = 30_000  # terms in the weights of all its values
+READ = 150_000  # terms in the weights of all its values
 SEARCH = 30_000_000  # operations for one look at all waves
 _BITS = 512  # of a whole number that costs as much as a float
 

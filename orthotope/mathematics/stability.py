@@ -20,20 +20,20 @@ _SHARP = 1e-7  # a limit that rounding moves by less needs no extrapolation
 _AGREED = 1e-4  # the most by which two extrapolations may differ
 
 
-class CannotTellError(WrongValueError):
-    """Rounding, or the search, leaves a limit of stability in doubt."""
+class _Unsettled(Exception):
+    """The search has given up, for this reason."""
 
 
 def limit(growth: Growth, rounding: float) -> float:
     """`rounding` is the relative error of the kernel's constants."""
     with np.errstate(all="ignore"):
         found = _limit(growth, NOISE)
-        if found == 0:
+        if isinstance(found, str) or found == 0:
             # Constants that were rounded can make a sound scheme grow, by as little.
-            try:
-                found = _limit(growth, rounding)
-            except CannotTellError:
-                return 0.0
+            lenient = _limit(growth, rounding)
+            found = found if isinstance(lenient, str) or lenient == 0 else lenient
+        if isinstance(found, str):
+            raise _cannot_tell(growth, found)
         inside = 0.618 * (found if found < math.inf else 1)
         if found and growth.lacks_eigenvectors(_scattered(growth, 4), inside).all():
             raise _cannot_tell(
@@ -42,14 +42,22 @@ def limit(growth: Growth, rounding: float) -> float:
     return found
 
 
-def _cannot_tell(growth: Growth, why: str) -> CannotTellError:
-    return CannotTellError(
+def _cannot_tell(growth: Growth, why: str) -> WrongValueError:
+    return WrongValueError(
         f"cannot tell the limit of {growth.parameter!r}: {why}.",
         "ask of the scheme's parts one at a time, or run it and watch the largest value.",
     )
 
 
-def _limit(growth: Growth, noise: float) -> float:
+def _limit(growth: Growth, noise: float) -> float | str:
+    """The limit, or why it is in doubt."""
+    try:
+        return _extrapolated(growth, noise)
+    except _Unsettled as doubt:
+        return str(doubt)
+
+
+def _extrapolated(growth: Growth, noise: float) -> float:
     seen, waves = _Search(growth, noise).first()
     if not 0 < seen < math.inf:
         return seen
@@ -67,7 +75,7 @@ def _limit(growth: Growth, noise: float) -> float:
         return _simplest(seen, onsets[-1] - seen)
     if 0 < one <= seen and abs(one - other) < _AGREED * one:
         return _simplest(one, max(2 * abs(one - other), (seen - one) / 50))
-    raise _cannot_tell(growth, f"it is at most {seen:.6g}, where growth is as slow as rounding")
+    raise _Unsettled(f"it is at most {seen:.6g}, where growth is as slow as rounding")
 
 
 def _aitken(first: float, second: float, third: float) -> float:
@@ -102,7 +110,7 @@ class _Search:
             if onset == 0 or (earlier := self._below(onset)) is None:
                 return onset, waves
             onset, waves = self._descend(*earlier)
-        raise _cannot_tell(self.growth, f"it is at most {onset:.6g}, among many unstable bands")
+        raise _Unsettled(f"it is at most {onset:.6g}, among many unstable bands")
 
     def after(self, start: float, waves: Array) -> tuple[float, Array]:
         """The onset next above `start`, of waves like these."""
@@ -166,7 +174,7 @@ class _Search:
                 return at, waves
             peaks = self._peaks(at) if step < 3 else waves[:0]
             waves = self._climb(np.concatenate([waves, peaks]), at, waves)
-        raise _cannot_tell(self.growth, f"it is at most {at:.6g}, where the search does not settle")
+        raise _Unsettled(f"it is at most {at:.6g}, where the search does not settle")
 
     def _onset(self, waves: Array, high: float) -> float:
         def grows(at: float) -> bool:
