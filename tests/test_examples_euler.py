@@ -131,18 +131,11 @@ def test_a_state_that_is_not_a_number_is_never_done():
 
 
 def test_a_pressure_that_turns_negative_in_the_last_step_is_an_error():
-    sim = euler.start([1, np.array([-3, -3, 3, 3]), 0.4], 1, ["outflow"], "numpy")
-    sim["cfl"] = 10
-    failures = 0
-    for end_time in np.linspace(0.2, 0.6, 21):
-        sim["state"], sim["time"] = euler.conserved([np.ones(4), np.array([-3, -3, 3, 3]), 0.4]), 0
-        try:
-            euler.advance(sim, end_time)
-        except FloatingPointError:
-            failures += 1
-        else:
-            assert np.min(euler.primitive(sim["state"])[::2]) > 0
-    assert failures
+    sim = euler.start([np.array([2, 8]), np.array([2, 1]), 8], 1, ["cyclic"], "numpy")
+    sim["cfl"] = 100
+    with pytest.raises(FloatingPointError, match="not positive"):
+        euler.advance(sim, 0.75)
+    assert np.isfinite(sim["state"]).all()
 
 
 @pytest.mark.parametrize("cfl", [0, -1, np.nan])

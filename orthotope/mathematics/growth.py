@@ -115,7 +115,7 @@ class Growth:
         terms = _total(abs(phases), abs(factors), self._sizes, abs(self._uniform))
         is_finite = (terms < 1 / _SMALLEST).all(axis=(1, 2))
         change[~is_finite] = terms[~is_finite] = 0
-        return change, terms, is_finite
+        return change, terms, np.asarray(is_finite)
 
     def _roots(self, change: Array) -> Array:
         return change[:, 0] if self.size == 1 else np.linalg.eigvals(change)

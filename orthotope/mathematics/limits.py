@@ -19,7 +19,7 @@ SYMBOLIC = 50  # products of numbers that one of SymPy's terms costs
 TERMS = PRODUCTS // SYMBOLIC  # of a weight or of a formula that is multiplied out
 FORMULA = 50_000  # symbols and operations, in the steps to an exact derivative
 CALLS = 64  # of kernels, in a sequence that is read back
-READ = 150_000  # terms in the weights of all its values
+READ = 250_000  # terms in the weights of all its values
 SEARCH = 30_000_000  # operations for one look at all waves
 _BITS = 512  # of a whole number that costs as much as a float
 
@@ -62,7 +62,7 @@ def size(weight: Any) -> int:
     return 1 if isinstance(weight, numbers.Real) else _terms(weight)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2**14)
 def _terms(e: Any) -> int:
     sizes = [size(each) for each in e.args]
     if e.is_Add:

@@ -13,6 +13,7 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from ..builder.graph import Const, Load
+from ..builder.statics import Static
 from ..builder.values import nodes_of
 
 
@@ -36,7 +37,8 @@ def bare_coordinates(
 
 def _meanings(fields: Mapping[Any, Any]) -> dict[Any, Any]:
     """What each symbol holds, so that a width is known under any of its names."""
-    meanings, scalars = {}, {}
+    meanings: dict[Any, Any] = {}
+    scalars: dict[Static, Any] = {}
     for symbol, value in fields.items():
         match nodes_of(value)[0].op:
             case Const(number) if symbol.is_Symbol is True:

@@ -170,7 +170,7 @@ class _Search:
         """Lowers the value until these waves only just grow, and finds worse ones there."""
         for step in range(100):
             before, at = at, self._onset(waves, at)
-            if at == 0 or (step and at > before * (1 - 1e-11)):
+            if at == 0 or (step and at > before * (1 - 1e-9)):
                 return at, waves
             peaks = self._peaks(at) if step < 3 else waves[:0]
             waves = self._climb(np.concatenate([waves, peaks]), at, waves)

@@ -9,7 +9,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
-from functools import reduce
+from functools import lru_cache, reduce
 from types import MappingProxyType
 from typing import Any
 
@@ -304,10 +304,7 @@ def _weight(weight: Any) -> Any:
             f"{weight!r} cannot be a stencil's weight.", "use a real number or a SymPy expression."
         )
     if hasattr(weight, "expand"):
-        limits.check_terms(limits.size(weight), "a weight")
-        weight = weight.expand()
-        if weight.as_numer_denom()[1].expand().is_Add:
-            weight = weight.cancel().expand()
+        weight = _expanded(weight)
         if not (weight.is_Rational or weight.is_Float):
             return weight
     if isinstance(weight, numbers.Rational | np.integer):
@@ -316,16 +313,23 @@ def _weight(weight: Any) -> Any:
     return float(weight)
 
 
+@lru_cache(maxsize=2**14, typed=True)  # a stencil's weights repeat, and shifts keep them
+def _expanded(weight: Any) -> Any:
+    limits.check_terms(limits.size(weight), "a weight")
+    weight = weight.expand()
+    return weight.cancel().expand() if weight.as_numer_denom()[1].expand().is_Add else weight
+
+
 def _collected(terms: Iterable[tuple[Point, Any]]) -> dict[Point, Any]:
-    sums: dict[Point, Any] = defaultdict(int)
+    sums: dict[Point, Any] = {}
     for offset, weight in terms:
-        sums[offset] += weight
+        sums[offset] = sums[offset] + weight if offset in sums else weight
     weights = {offset: _weight(sums[offset]) for offset in sorted(sums)}
     return {offset: weight for offset, weight in weights.items() if weight != 0}
 
 
 def _as_value(weight: Any, symbols: Mapping[Any, Any] | None) -> Any:
-    if isinstance(weight, numbers.Rational) and abs(weight) > sys.float_info.max:
+    if type(weight) in (int, Fraction) and abs(weight) > sys.float_info.max:
         raise WrongValueError(
             "a weight of the stencil is too large for a float.", "divide the stencil by a number."
         )
