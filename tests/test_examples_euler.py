@@ -123,6 +123,29 @@ def test_a_negative_pressure_ends_the_run():
         euler.advance(sim, 1e9)
 
 
+def test_a_state_that_is_not_a_number_is_never_done():
+    sim = euler.start([1, 0, np.array([1, 1, np.nan, 1])], 1, ["cyclic"], "numpy")
+    with pytest.raises(FloatingPointError):
+        euler.advance(sim, 1)
+    assert not sim["done"]
+
+
+def test_a_pressure_that_turns_negative_in_the_last_step_is_an_error():
+    sim = euler.start([np.array([2, 8]), np.array([2, 1]), 8], 1, ["cyclic"], "numpy")
+    sim["cfl"] = 100
+    with pytest.raises(FloatingPointError, match="not positive"):
+        euler.advance(sim, 0.75)
+    assert np.isfinite(sim["state"]).all()
+
+
+@pytest.mark.parametrize("cfl", [0, -1, np.nan])
+def test_a_step_of_no_length_is_an_error(cfl):
+    sim = euler.start([np.ones(4), 0, 1], 1, ["cyclic"], "numpy")
+    sim["cfl"] = cfl
+    with pytest.raises(FloatingPointError):
+        euler.advance(sim, 1)
+
+
 def test_kelvin_helmholtz_agrees_on_every_back_end(backend):
     found, expected = (kelvin_helmholtz.start(12, each) for each in (backend, "numpy"))
     assert euler.advance(found, 0.05) == euler.advance(expected, 0.05)

@@ -27,6 +27,7 @@ from ..builder.rules import (
 from ..builder.statics import Static, check_owner
 from .boxes import Reach
 from .coefficients import check_coefficients
+from .coordinates import check_coordinates
 from .grid import Grid
 from .overflow import check_overflow
 from .regions import losses, needs
@@ -49,6 +50,7 @@ def check(program: Program, grid: Grid) -> None:
     for boundary in (grid.boundary, *grid.overrides.values()):
         _check_statics(program, boundary)
     _check_some_array_fits(program, grid.boundary)
+    check_coordinates(program, grid)
     for (static, part), boundary in grid.overrides.items():
         for axis, rule in _rules(boundary, frozenset(static.axes)):
             check_fit(rule, axis, Padded.of(static, part))
