@@ -87,7 +87,6 @@ def machine(ndim: int) -> om.Machine:
     state = m.array("state", components=("density", *momenta, "energy"))
     dx, cfl = m.scalar("dx", initial=1), m.scalar("cfl", initial=0.5)
     time, end_time, done = m.scalar("time"), m.scalar("end_time"), m.scalar("done", "bool")
-    stopped = m.scalar("stopped", "bool")  # done, or unable to go on
 
     @m.kernel
     def step(b: om.Builder) -> None:
@@ -107,7 +106,6 @@ def machine(ndim: int) -> om.Machine:
         b.store(state, (q + forward(predicted)) / 2)
         b.store(time, b.load(time) + dt)
         b.store(done, stable >= remaining)
-        b.store(stopped, ~((stable > 0) & (stable < remaining)))  # a NaN fails every comparison
 
     return m
 
@@ -133,18 +131,22 @@ def start(
     return sim
 
 
-def advance(sim: om.Simulation, end_time: float, progress: bool = False) -> int:
-    """Runs up to `end_time`, and returns the number of steps."""
-    if not sim["time"] <= end_time < np.inf:
-        raise ValueError(f"cannot run from time {sim['time']} to {end_time}")
-    sim["end_time"] = end_time
-    steps = sim.run("step", until="stopped", progress=progress)
-    state = sim["state"]
+def check_physical(state: np.ndarray) -> None:
     with np.errstate(all="ignore"):
         density, *_, pressure = primitive(state)
     if not (np.isfinite(state).all() and density.min() > 0 and pressure.min() >= 0):
         raise FloatingPointError("a density or pressure is not positive; try a smaller cfl")
-    if not sim["done"]:
+
+
+def advance(sim: om.Simulation, end_time: float, progress: bool = False) -> int:
+    """Runs up to `end_time`, and returns the number of steps."""
+    if not sim["time"] <= end_time < np.inf:
+        raise ValueError(f"cannot run from time {sim['time']} to {end_time}")
+    if not (sim["cfl"] > 0 and sim["dx"] > 0):
         raise FloatingPointError("the step has no length; cfl and dx must be positive")
+    sim["end_time"] = end_time
+    check_physical(sim["state"])
+    steps = sim.run("step", until="done", progress=progress)  # which a blow-up ends too
+    check_physical(sim["state"])
     sim["time"] = end_time  # the steps add up to it only to rounding
     return steps

@@ -58,9 +58,9 @@ def machine() -> om.Machine:
         density, _, u = moments(b.load(populations))
         centred = u + b.load(force) / (2 * density)  # halfway through the step's push
         mean = om.reduce(centred, "sum", axis=1) / b.size(1)
-        changing = abs(mean - b.load(profile)) > 1e-12 * om.reduce(abs(mean), "max")
+        settled = abs(mean - b.load(profile)) <= 1e-12 * om.reduce(abs(mean), "max")
         b.store(profile, mean)
-        b.store(steady, ~om.reduce(changing, "any"))
+        b.store(steady, om.reduce(settled, "all"))
 
     m.sequence("settle", step, measure)
     return m

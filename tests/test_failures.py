@@ -1,6 +1,5 @@
 """What goes wrong in a kernel stops the run, on every back end and in exports."""
 
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -200,6 +199,26 @@ def test_a_loop_can_be_allowed_to_reach_its_cap(backend):
     sim["u"] = 2**20
     sim.run("step", 2)
     assert (sim["u"].tolist(), sim["after"]) == ([1024] * 3, 2)
+
+
+@pytest.mark.parametrize("bound", [False, True])
+def test_a_run_with_no_count_of_steps_ends_at_a_blow_up_but_not_at_land(backend, bound):
+    m = om.Machine("Squares", 1)
+    u, n, done = m.array("u"), m.scalar("n", "int64"), m.scalar("done", "bool")
+
+    @m.kernel
+    def step(b):
+        b.store(u, b.load(u)[1] ** 2)
+        b.store(n, b.load(n) + 1)
+        b.store(done, b.load(n) == 2999)
+
+    sim = m.build(3, "cyclic", backend=backend)
+    sim.bind("u", np.zeros(3) if bound else None)
+    sim["u"] = [1, np.nan, 1]
+    assert sim.run("step", until="done") == 3000
+    sim["u"] = [1.001, np.nan, 1]
+    with pytest.raises(FloatingPointError, match="'u' stopped being finite between steps"):
+        sim.run("step", until="done")
 
 
 def test_a_bound_array_holds_the_state_after_a_failure(backend):

@@ -214,6 +214,16 @@ def test_our_files_give_their_components_bools_and_extremes(sim, tmp_path, opene
     assert (sim["uint16"] == 65535).all()
 
 
+def test_components_that_the_user_has_reordered_are_not_reordered_again(sim, tmp_path):
+    other = build(components=("e", "rho"))
+    other["q"] = [E, RHO]
+    other.save(tmp_path / "other.nc")
+    turned = xarray.load_dataset(tmp_path / "other.nc")["q"].isel(q_component=[1, 0])
+    refused(sim, "q", turned.drop_vars("q_component"), "whether they have been reordered")
+    sim["q"] = turned
+    assert_array_equal(sim["q"], [RHO, E])
+
+
 def test_bind_goes_by_name_without_a_copy(sim):
     mine = xarray.DataArray(SQUARE.copy(), dims=AXES[::-1])
     sim.bind("u", mine)

@@ -66,18 +66,18 @@ def test_a_view_that_was_dropped_costs_no_copy(monkeypatch):
 def test_a_view_stays_the_storage_under_a_layout_that_was_chosen():
     m = om.Machine("Colours", 1)
     u = m.array("u")
-    m.kernel(lambda b: b.store(u, b.load(u)[1] + 1, np.s_[::2]), name="step")
+    m.kernel(lambda b: b.store(u, b.load(u) + 1, np.s_[::2]), name="step")
     sim = m.build(4096, "cyclic", backend="cpp")
     assert "(chosen)" in sim.explain()
     v = sim.view("u")
     for _ in range(3):
         v += 10
         sim.run("step")
-    assert v[:2].tolist() == sim["u"][:2].tolist() == [31, 30]
+    assert v[:2].tolist() == sim["u"][:2].tolist() == [33, 30]
     v[1] = 7
     del v
     sim.run("step")
-    assert sim["u"][:2].tolist() == [8, 7]
+    assert sim["u"][:2].tolist() == [34, 7]
 
 
 # Copies

@@ -134,7 +134,7 @@ class Require:
     That condition is a scalar or a row. Any further operands are the numbers for the message.
     """
 
-    failure: Failure = field(repr=False)
+    failure: Failure = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ class Solve:
     """
 
     axis: int
-    failure: Failure = field(repr=False)
+    failure: Failure = field(repr=False, compare=False)
     # With "filled", its one user is a `Fill`, whose rules supply the unknowns past the ends.
     walls: Literal["unsaid", "ignored", "filled"] = field(repr=False)
 

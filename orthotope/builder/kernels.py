@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -61,7 +61,7 @@ class Loop:
     calls: tuple[Routine]
     steps: int
     until: Static | None
-    failure: Failure | None  # if the flag is still false after the last step
+    failure: Failure | None = field(compare=False)  # if the flag is still false after the last step
 
     def __repr__(self) -> str:
         return f"<loop {self.name!r} of {self.calls[0].name!r}>"

@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import networkx as nx
 import numpy as np
@@ -23,26 +24,37 @@ _NAN, _PLUS, _MINUS, _ANYWHERE = "nan", "inf", "-inf", "anywhere"
 _LOSES = {"minimum": _PLUS, "fmin": _PLUS, "maximum": _MINUS, "fmax": _MINUS}
 
 Meant = frozenset[str]
+_FLOWS: WeakKeyDictionary[Routine, _Flow] = WeakKeyDictionary()
 
 
 class Watch:
-    """Make it before the first step. `read` gives a static's interior, in NumPy or CuPy."""
+    """Make it before the first step. `read` gives a static's interior, in NumPy or CuPy.
 
-    def __init__(self, routine: Routine, read: Callable[[Static], Any], step: int = 0) -> None:
-        self._routine, self._read, self._step, self._rests_until = routine, read, step, 0.0
-        flow = _Flow(routine)
+    Where ranks share the grid, it gives this one's part, and `total` adds a number over them all.
+    """
+
+    def __init__(
+        self,
+        routine: Routine,
+        read: Callable[[Static], Any],
+        step: int = 0,
+        total: Callable[[int], int] = int,
+    ) -> None:
+        self._routine, self._read, self._total = routine, read, total
+        self._step, self._rests_until = step, 0.0
+        flow = _FLOWS.get(routine) or _FLOWS.setdefault(routine, _Flow(routine))
         # Cells are counted, not placed, so that those which are not finite may move.
-        self._start = {static: _in_bad_cells(static, read(static)) for static in flow.statics}
-        given = {static: _kinds(read(static)) for static, count in self._start.items() if count}
-        written, inherited = flow.meant({}), flow.meant(given)
+        self._start = {static: self._in_bad_cells(static) for static in flow.statics}
+        given = {static: self._kinds(read(static)) for static, n in self._start.items() if n}
+        inherited = flow.meant(given) if given else flow.written
         # Land in one array soon shows in others. In its own, it must not spread.
-        self._meant = {x: (written if x in given else inherited)[x] for x in flow.fed_back()}
+        self._meant = {x: (flow.written if x in given else inherited)[x] for x in flow.fed_back}
 
     def check(self, step: int) -> None:
         """Raises if the state, which is now that of `step`, has blown up."""
         began = time.perf_counter()
         for static, meant in self._meant.items():
-            if _has_blown_up(self._read(static), self._start[static], meant):
+            if self._has_blown_up(self._read(static), self._start[static], meant):
                 raise NotFiniteError(
                     f"{static.name!r} stopped being finite between steps {self._step} and {step} "
                     f"of {self._routine.name!r}.",
@@ -53,36 +65,33 @@ class Watch:
 
     def glance(self, step: int) -> None:
         """Checks only so often that it costs about 1% of the time."""
-        if time.perf_counter() >= self._rests_until:
+        if self._total(time.perf_counter() >= self._rests_until):
             self.check(step)
 
+    def _has_blown_up(self, array: Any, at_start: int, meant: Meant) -> bool:
+        finite = self._count(np.isfinite(array))
+        if (count := self._total(array.size) - finite) <= at_start:
+            return False
+        if not finite and _ANYWHERE not in meant:
+            return True
+        excused = self._count(np.isnan(array)) if _NAN in meant else 0
+        excused += self._count(np.isinf(array)) if meant & {_PLUS, _MINUS} else 0
+        return count - excused > at_start
 
-def _has_blown_up(array: Any, at_start: int, meant: Meant) -> bool:
-    if (count := array.size - _count(np.isfinite(array))) <= at_start:
-        return False
-    if count == array.size and _ANYWHERE not in meant:
-        return True
-    excused = _count(np.isnan(array)) if _NAN in meant else 0
-    excused += _count(np.isinf(array)) if meant & {_PLUS, _MINUS} else 0
-    return bool(count - excused > at_start)
+    def _in_bad_cells(self, static: Static) -> int:
+        """The numbers in cells that are not finite. One component spoils the whole cell."""
+        finite = np.isfinite(array := self._read(static))
+        if static.components:
+            finite = functools.reduce(np.logical_and, (finite[part] for part in static.parts))
+        return self._total(array.size) - self._count(finite) * len(static.parts)
 
+    def _kinds(self, array: Any) -> Meant:
+        cells = {_NAN: np.isnan(array), _PLUS: array == math.inf, _MINUS: array == -math.inf}
+        found = frozenset(kind for kind, where in cells.items() if self._count(where))
+        return found if self._count(np.isfinite(array)) else found | {_ANYWHERE}
 
-def _in_bad_cells(static: Static, array: Any) -> int:
-    """The numbers in cells that are not finite. One component spoils the whole cell."""
-    finite = np.isfinite(array)
-    if static.components:
-        finite = functools.reduce(np.logical_and, (finite[part] for part in static.parts))
-    return int(array.size) - _count(finite) * len(static.parts)
-
-
-def _count(truths: Any) -> int:
-    return int(truths.sum())
-
-
-def _kinds(array: Any) -> Meant:
-    cells = {_NAN: np.isnan(array), _PLUS: array == math.inf, _MINUS: array == -math.inf}
-    found = frozenset(kind for kind, where in cells.items() if _count(where))
-    return found if _count(np.isfinite(array)) else found | {_ANYWHERE}
+    def _count(self, truths: Any) -> int:
+        return self._total(int(truths.sum()))
 
 
 class _Flow:
@@ -99,6 +108,11 @@ class _Flow:
                 self._edges.add_edges_from((value, store.static) for value in store.values)
         self.statics = [x for x in self._edges if isinstance(x, Static) and _is_float(x)]
 
+    @functools.cached_property
+    def written(self) -> dict[Any, Meant]:
+        return self.meant({})
+
+    @functools.cached_property
     def fed_back(self) -> list[Static]:
         """Those that last from step to step, and depend on themselves. Any other can recover."""
         lasting, renewed = set[Static | None](), set[Static]()

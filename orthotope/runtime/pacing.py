@@ -12,9 +12,7 @@ from .engine import Engine, check_converged
 
 _BATCH_SECONDS = 0.1  # how long Ctrl-C and the progress bar may have to wait
 
-Between = Callable[
-    [int, bool], None
-]  # hears of the calls in each batch, and whether it is the last
+Between = Callable[[int, bool], None]  # hears after a batch: the calls so far, and if they are all
 
 
 def run_in_batches(
@@ -35,7 +33,7 @@ def run_in_batches(
         done += calls
         is_met = flag is not None and bool(engine.storage(flag))
         if between:
-            between(calls, is_met or done == limit)
+            between(done, is_met or done == limit)
         if is_met:
             break
         seconds = time.perf_counter() - start

@@ -20,6 +20,7 @@ from . import intake
 from .binding import Bindings
 from .engine import Engine
 from .files import datasets, reading, writing
+from .finite import Watch
 from .folding import Folded
 from .pacing import Between, run_in_batches
 from .peeking import peek
@@ -39,7 +40,7 @@ class Simulation:
         self._program, self._grid, self._engine = program, grid, engine
         self._statics = {static.name: static for static in program.statics}
         self._bindings = Bindings(program, grid, engine)
-        self._state = State(program, grid, engine, self._bindings)
+        self._state = State(program, grid, engine, self._bindings, self._lock)
         self._routines = program.named
 
     @property
@@ -93,15 +94,34 @@ class Simulation:
             if steps == 1 and until is None and not progress and self._bindings.are_idle:
                 return self._call(routine)
             flag = None if until is None else self._flag(until, routine, endless=steps is None)
+            self._agree(routine, steps, flag)
             with self._bindings.running(routine), _bar(routine, steps, progress) as bar:
+                # After a blow-up, a run with no count of steps would never end.
+                watch = (
+                    Watch(routine, self._live, total=self._state.total) if steps is None else None
+                )
                 return self._run_in_batches(
-                    routine, steps, flag, partial(self._pause, routine, bar)
+                    routine, steps, flag, partial(self._pause, routine, bar, watch)
                 )
 
-    def _pause(self, routine: Routine, bar: Any, calls: int, is_last: bool) -> None:
+    def _agree(self, routine: Routine, steps: int | None, flag: Static | None) -> None:
+        until = f" until {flag.name!r}" if flag else ""
+        self._state.agree(f"run {routine.name!r} for {steps} step(s){until}")
+
+    def _live(self, static: Static) -> Any:
+        """Its interior in the midst of a run, when a bound array may not be up to date."""
+        return self._engine.unfolded(
+            self._within_storage(self._engine.storage(static), static, False)
+        )
+
+    def _pause(
+        self, routine: Routine, bar: Any, watch: Watch | None, done: int, is_last: bool
+    ) -> None:
+        if watch and not is_last:
+            watch.glance(done)
         if bar is not None:
             self._engine.wait()
-            bar.update(calls)
+            bar.update(done - bar.n)
         if self._lock.is_wanted and not is_last:
             self._bindings.copy_out(routine)
             self._lock.give_way()
@@ -268,7 +288,9 @@ class Simulation:
         return f"<simulation of {self._program.owner.name!r} on {size} cells, {self.backend}>"
 
     def _cells(self, static: Static, margins: bool) -> Any:
-        storage = self._bindings.storage(static)
+        return self._within_storage(self._bindings.storage(static), static, margins)
+
+    def _within_storage(self, storage: Any, static: Static, margins: bool) -> Any:
         if margins or not static.axes:
             return storage
         return storage[self._grid.interior_index(static.axes)]

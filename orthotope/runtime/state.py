@@ -14,6 +14,7 @@ from ..builder.statics import Static
 from .binding import Bindings
 from .engine import Engine
 from .folding import Folded
+from .threads import FairLock
 
 T = TypeVar("T")
 Block: TypeAlias = tuple[slice, ...]  # along each dimension of a static's allocation
@@ -35,9 +36,11 @@ class State:
 
     is_alone = True
 
-    def __init__(self, program: Program, grid: Grid, engine: Engine, bindings: Bindings) -> None:
+    def __init__(
+        self, program: Program, grid: Grid, engine: Engine, bindings: Bindings, lock: FairLock
+    ) -> None:
         self.program, self.grid, self._engine, self._bindings = program, grid, engine, bindings
-        self.history = History()
+        self.lock, self.history = lock, History()
 
     def agree(self, call: str) -> None:
         """Checks that all have come to this call."""
@@ -45,6 +48,10 @@ class State:
     def lead(self, action: Callable[[], T]) -> T | None:
         """Only the leader acts, and gets the result. All get an error."""
         return action()
+
+    def total(self, number: int) -> int:
+        """Over all ranks."""
+        return int(number)
 
     def gather(self, static: Static, block: Block) -> Array | None:
         """A copy, for the leader."""

@@ -71,9 +71,10 @@ class Series:
         """Adds the present state. `time` defaults to the scalar "time", or else counts from 0."""
         if time is not None and not (isinstance(time, Real) and math.isfinite(time)):
             raise WrongTypeError(f"a snapshot's time cannot be {time!r}.", "pass a finite number.")
-        self._state.agree("append to a series")
-        write(self._state, self._schema, partial(self._record, *self._moment(time)))
-        self._started = True
+        with self._state.lock:
+            self._state.agree("append to a series")
+            write(self._state, self._schema, partial(self._record, *self._moment(time)))
+            self._started = True
 
     def _rehearse(self, time: float | None) -> None:
         """Raises now any refusal that `append` would."""

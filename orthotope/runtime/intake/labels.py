@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from ...builder.errors import BadFileError, WrongValueError
 from ...builder.statics import Static
 
+COMPONENT = re.compile(r".+_component(_\d+)?")  # of any vector, since one may start another
 _MASKING = {"_FillValue", "missing_value", "valid_range", "valid_min", "valid_max"}
 
 
@@ -22,14 +24,17 @@ class Labelled:
     values: Any  # perhaps a masked array
     name: str = ""
     dimensions: tuple[str, ...] = ()  # none, if they have no names
-    labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # coordinates of text
-    components: tuple[str, ...] = ()  # from the attribute that our files have
+    labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of entries, by dimension
+    # From the attribute that our files have, if there is no coordinate to say what it means.
+    components: tuple[str, ...] = ()
+    is_as_written: bool = True  # or else it may have been reordered since
 
 
 def labelled(x: Any) -> Labelled:
     if is_xarray(x):
         coordinates = {str(k): v.values for k, v in getattr(x, "coords", {}).items() if k in x.dims}
-        return _described(x.data, getattr(x, "name", ""), x.dims, coordinates, x.attrs)
+        found = _described(x.data, getattr(x, "name", ""), x.dims, coordinates, x.attrs)
+        return replace(found, is_as_written=False)
     if hasattr(x, "ncattrs") and hasattr(x, "shape"):
         return _from_netcdf(x)
     return Labelled(x)
@@ -63,6 +68,10 @@ def _described(
         components = tuple(map(str, json.loads(attributes["components"])))
     except (KeyError, TypeError, ValueError):  # other programs may use the word too
         components = ()
+    for key, numbers in coordinates.items():
+        is_ours = COMPONENT.fullmatch(key) and numbers.dtype.kind == "i"
+        if is_ours and set(numbers.tolist()) <= set(range(len(components))):
+            labels[key] = tuple(components[k] for k in numbers)
     return Labelled(values, str(name), tuple(map(str, dimensions)), labels, components)
 
 

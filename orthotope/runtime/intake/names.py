@@ -10,10 +10,9 @@ from typing import Any
 
 from ...builder.errors import WrongValueError
 from ...builder.statics import Static
-from .labels import Labelled
+from .labels import COMPONENT, Labelled
 
 _AXIS = re.compile(r"axis\d+")
-_COMPONENT = re.compile(r".+_component(_\d+)?")  # of any vector, since one may start another
 _BY_POSITION = "or take the names off, as with .values, to go by position."
 
 
@@ -34,10 +33,16 @@ def arranged(data: Labelled, static: Static, *, is_item: bool = False, copy: boo
         values = values[(*(slice(None) if place in kept else None for place in wanted), ...)]
     if "components" not in kept:
         return values
-    theirs = data.labels.get(data.dimensions[places.index("components")])
+    labels = data.labels.get(dimension := data.dimensions[places.index("components")])
     # The attribute outlives a selection of components, and is then out of date.
-    theirs = theirs or (data.components if len(data.components) == len(values) else ())
+    theirs = labels or (data.components if len(data.components) == len(values) else ())
     order = _order(theirs, static)
+    if order and not (labels or data.is_as_written):
+        raise WrongValueError(
+            f"the data once had the components {theirs}, and {static.name!r} has "
+            f"{static.components}. Nothing tells whether they have been reordered since.",
+            f"name them, as in x.assign_coords({dimension}={list(theirs)}), {_BY_POSITION}",
+        )
     if order and not copy:
         raise WrongValueError(
             f"the array has the components {theirs}, but {static.name!r} has {static.components}.",
@@ -59,7 +64,7 @@ def _meaning(name: str, data: Labelled, static: Static) -> str | None:
         return f"dimension {found[1]}" if found else None
     if static.components:
         shared = set(data.labels.get(name, ())) & set(static.components.names or ())
-        if shared or _COMPONENT.fullmatch(name):
+        if shared or COMPONENT.fullmatch(name):
             return "components"
     return name if _AXIS.fullmatch(name) else None
 

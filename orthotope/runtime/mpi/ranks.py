@@ -79,10 +79,10 @@ class Ranks:
         while done < steps:
             if done:
                 self._ballot.take(in_loop)
-            done += (calls := self._advance(routine, steps - done, until))
+            done += self._advance(routine, steps - done, until)
             is_met = until is not None and bool(self._engine.storage(until))
             if between:
-                between(calls, is_met or done == steps)
+                between(done, is_met or done == steps)
             if is_met:
                 break
         return done

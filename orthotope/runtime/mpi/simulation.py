@@ -51,7 +51,7 @@ class Distributed(Simulation):
         super().__init__(program, grid, self._local._engine, again)
         self._bindings = self._local._bindings
         self._team, self._window = team, window
-        self._state = SharedState(program, self._engine, self._bindings, team, window)
+        self._state = SharedState(program, self._engine, self._bindings, self._lock, team, window)
         self._ranks = Ranks(team, window, deep, local, self._engine)
 
     @property
@@ -63,13 +63,12 @@ class Distributed(Simulation):
         return f"{self._ranks.explain()}\n\n{self._engine.explain()}"
 
     def _call(self, routine: Routine) -> int:
+        self._agree(routine, 1, None)
         return self._run_in_batches(routine, 1, None, None)
 
     def _run_in_batches(
         self, routine: Routine, steps: int | None, flag: Static | None, between: Between | None
     ) -> int:
-        until = f" until {flag.name!r}" if flag else ""
-        self._team.agree(f"run {routine.name!r} for {steps} step(s){until}")
         return self._ranks.run(routine, steps, flag, between)
 
     def read(self, name: str | Static, margins: bool = False) -> Any:
@@ -121,11 +120,10 @@ class Distributed(Simulation):
             "copy into sim.view(name), which is this rank's part.",
         )
 
-    def _cells(self, static: Static, margins: bool) -> Any:
+    def _within_storage(self, storage: Any, static: Static, margins: bool) -> Any:
         """This rank's own."""
-        window, storage = self._window, self._bindings.storage(static)
-        own = self._within(window.place, margins)
-        return storage[window.index(Piece(static, own))] if static.axes else storage
+        own = self._within(self._window.place, margins)
+        return storage[self._window.index(Piece(static, own))] if static.axes else storage
 
     def _within(self, place: Place, margins: bool) -> tuple[range, ...]:
         own, grid = self._window.cut.own(place), self._grid

@@ -16,6 +16,7 @@ from ...builder.statics import Static
 from ..binding import Bindings
 from ..engine import Engine
 from ..state import Block, State, T
+from ..threads import FairLock
 from .team import Team, as_bytes
 
 
@@ -23,9 +24,15 @@ class SharedState(State):
     is_alone = False
 
     def __init__(
-        self, program: Program, engine: Engine, bindings: Bindings, team: Team, window: Window
+        self,
+        program: Program,
+        engine: Engine,
+        bindings: Bindings,
+        lock: FairLock,
+        team: Team,
+        window: Window,
     ) -> None:
-        super().__init__(program, window.cut.grid, engine, bindings)
+        super().__init__(program, window.cut.grid, engine, bindings, lock)
         self._team, self._window = team, window
 
     def agree(self, call: str) -> None:
@@ -33,6 +40,10 @@ class SharedState(State):
 
     def lead(self, action: Callable[[], T]) -> T | None:
         return self._team.lead(action)
+
+    def total(self, number: int) -> int:
+        self._team.comm.Allreduce(np.array([number], np.int64), total := np.zeros(1, np.int64))
+        return int(total[0])
 
     def gather(self, static: Static, block: Block) -> Array | None:
         comm = self._team.comm
