@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from ..builder import limits
 from ..builder.graph import Component, Fill, Graph, Load, Node, Reduce, Scan, Store, operands_first
 from ..builder.statics import Static
 from .boxes import even_piece
@@ -63,4 +64,11 @@ def needed_parts(graph: Graph, stored: dict[Static, Sequence[Part]]) -> dict[Nod
                     for each in scanned_with(node.op, arg, part, needed[node])
                 ]
             needed[arg] |= dict.fromkeys(parts)
+    for node, found in needed.items():
+        what = "this vector's components are not all treated alike, so # must be unrolled"
+        fix = "give the machine one more axis for them, along which om.reduce can sum."
+        limits.check(len(found), limits.UNROLLED, what, fix, node.origin.at)
+    count, what = sum(map(len, needed.values())), "the kernel has # operations once it is unrolled"
+    for store in graph.stores[-1:]:
+        limits.check(count, limits.OPERATIONS, what, limits.FEWER_OPERATIONS, store.at)
     return {node: list(parts) for node, parts in needed.items()}

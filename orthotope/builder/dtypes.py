@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -68,6 +69,6 @@ def rounded(number: Number, dtype: DType) -> Number:
             f"the number {number} does not fit in {dtype}.",
             "use a wider type; in a kernel, om.cast widens the other operand.",
         )
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore") if dtype == FLOAT32 else nullcontext():
         result: Number = dtype.type(number).item()
     return result

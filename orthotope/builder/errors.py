@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from types import FrameType
 from typing import NamedTuple
 
@@ -23,16 +24,18 @@ class Location(NamedTuple):
         return f"{os.path.basename(self.file)}:{self.line}"
 
 
-def _is_ours(frame: FrameType) -> bool:
-    if frame.f_globals.get("__name__") == "contextlib":  # which runs our context managers
-        return True
-    return str(frame.f_globals.get("__package__")).partition(".")[0] == "orthotope"
+@cache
+def _is_ours(module: str | None, package: str | None) -> bool:
+    # contextlib runs our context managers.
+    return module == "contextlib" or str(package).partition(".")[0] == "orthotope"
 
 
 def user_frame() -> FrameType:
     """The innermost frame that is not Orthotope's own, nor a method made for its dataclasses."""
     frame = sys._getframe(1)
-    while frame.f_back is not None and _is_ours(frame):
+    while _is_ours(frame.f_globals.get("__name__"), frame.f_globals.get("__package__")):
+        if frame.f_back is None:
+            break
         frame = frame.f_back
     return frame
 

@@ -10,9 +10,11 @@ from .errors import Location, TooLargeError
 
 OPERATIONS = 250_000  # in a kernel
 COMPONENTS = 65_536  # of a vector
+UNROLLED = 512  # of those, where compiled code must have each on its own
 CALLS = 100_000  # of kernels, that one call of a sequence expands to; a loop's count once
 DEPTH = 100  # of sequences and loops within each other
 REACH = 32_768  # cells that a kernel reads past the end of an axis that is not cyclic
+PADDING = 2**27  # cells that the NumPy back end holds around a value, beyond 8 times the grid
 CELLS = 2**56  # in a static
 
 FEWER_OPERATIONS = "split it into several, or let m.loop or a vector's components do the repeating."

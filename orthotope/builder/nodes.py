@@ -124,6 +124,7 @@ def converted(node: Node, target: Type) -> Node:
     """`node` in the type that it must take. A Python number that does not fit is refused."""
     number = literal(node)
     if number is not None and node.type.weak and kind(node.dtype) <= kind(target.dtype):
+        limits.count_operation()
         op = Const(dtypes.rounded(number, target.dtype))
         return Node(op, (), target, node.axes, None, None, node.origin)
     node = unrounded(node) if target.dtype == FLOAT64 else node

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,6 +15,7 @@ from ..analysis.boxes import Reach, here
 from ..analysis.grid import Grid
 from ..analysis.regions import losses, needs
 from ..builder import graph as ops
+from ..builder import limits
 from ..builder.columns import least_pivot, most_growth
 from ..builder.graph import Graph, Node, Store
 from ..builder.kernels import Kernel, Program, Routine, kernels_run
@@ -79,6 +81,11 @@ class Interpreter:
         self.lost = losses(graph, grid.axes("open"))
         self.uses = Counter(arg for node in graph.nodes for arg in node.args)
         self.uses.update(value for store in graph.stores for value in store.roots)
+        for node, reach in self.needed.items():
+            sizes = (grid.extents[a] + reach[a][1] - reach[a][0] for a in node.axes)
+            padding = len(node.parts) * (math.prod(sizes) - 8 * math.prod(grid.extents))
+            what = "NumPy would hold # cells past the ends for this value"
+            limits.check(padding, limits.PADDING, what, 'use backend="cpp".', node.origin.at)
 
     def call(self, state: State) -> State:
         values: dict[Node, Array] = {}
