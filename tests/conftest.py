@@ -2,13 +2,13 @@ import functools
 import gc
 import os
 import signal
-import subprocess
 import threading
 import uuid
 
 import pytest
 import shim
 from effort import SOAK
+from tools import COMPILERS, has_openmp, missing
 
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # other tests need the cores
 gc.set_threshold(50_000)  # graphs are many small objects
@@ -29,7 +29,7 @@ def compile_cache(tmp_path_factory):
 @pytest.fixture(scope="class", autouse=True)
 def knowledge_folder(tmp_path_factory):
     """No test reads the user's own knowledge, or what another test has tuned."""
-    folder = tmp_path_factory.getbasetemp() / "knowledge" / uuid.uuid4().hex
+    folder = tmp_path_factory.getbasetemp() / f"knowledge-{uuid.uuid4().hex}"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ORTHOTOPE_KNOWLEDGE", str(folder))
         yield folder
@@ -92,12 +92,18 @@ def ctrl_c():
     signal.signal(signal.SIGINT, handler)
 
 
-@functools.cache
+@pytest.fixture(params=COMPILERS)
+def each_compiler(request, monkeypatch):
+    """g++ and clang++ in turn, with no flags but those that users get."""
+    if not has_openmp(request.param):
+        missing(f"{request.param}, or its OpenMP, is not installed")
+    monkeypatch.setenv("CXX", request.param)
+    return request.param
+
+
 def quickest_compiler():
     """Clang, if it has OpenMP. Even at -O0, forced inlining would take a quarter of the time."""
-    probe = "echo 'int main() {}' | clang++ -fopenmp -include omp.h -x c++ - -o /dev/null"
-    has_clang = not subprocess.run(probe, shell=True, capture_output=True).returncode
-    compiler = os.environ.get("CXX") or ("clang++" if has_clang else "g++")
+    compiler = os.environ.get("CXX") or ("clang++" if has_openmp("clang++") else "g++")
     return f"{compiler} -O0 -Dalways_inline=unused"
 
 

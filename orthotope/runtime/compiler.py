@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..builder.errors import BackendError
-from . import cache, host
+from . import affinity, cache, host
 
 INSTALL = (
     "install g++ or clang++ (`apt install g++`, `dnf install gcc-c++`, or on macOS "
@@ -111,7 +111,7 @@ class Compiler:
             lambda path: self._check(self._compile(source, flags, path), path, source),
         )
         try:
-            return ctypes.CDLL(str(path))
+            return affinity.load(path)
         except OSError as error:
             raise BackendError(
                 f"what {shlex.join(self.program)} built cannot be loaded: {error}.",

@@ -18,6 +18,7 @@ from ..builder.errors import WrongValueError
 
 _ROOT = Path("/")
 _VECTOR_BYTES = {"avx512f": 64, "avx": 32, "sse2": 16, "asimd": 16}
+_MOST_THREADS = 256  # unless the computer has more
 
 
 class Cache(NamedTuple):
@@ -43,8 +44,13 @@ class Probe(NamedTuple):
 
 def this_cpu(threads: int | None) -> Cpu:
     """The processor, as the system describes it."""
-    threads = threads or requested_threads() or usable_threads()
+    threads = capped(threads or requested_threads() or usable_threads())
     return Cpu.with_caches(probe().name, threads, _cache_shares())
+
+
+def capped(threads: int) -> int:
+    """More would gain nothing, and OpenMP ends the process if it cannot start them all."""
+    return min(threads, max(os.cpu_count() or 1, _MOST_THREADS))
 
 
 def _cache_shares() -> dict[int, int]:
@@ -60,7 +66,7 @@ def requested_threads() -> int | None:
         raise WrongValueError(
             f"OMP_NUM_THREADS is {setting!r}.", "set it to a positive number, or unset it."
         )
-    return int(first)
+    return capped(int(first))
 
 
 def usable_threads() -> int:

@@ -29,7 +29,7 @@ def cpu_target(name: str | None, threads: int | None) -> Cpu:
     if not (corrections := _sound().corrections):
         return host.this_cpu(threads)
     cpu = cpu_of(_host(corrections, None), HW.hostCpu)
-    return replace(cpu, threads=threads or host.requested_threads() or cpu.threads)
+    return replace(cpu, threads=host.capped(threads or host.requested_threads() or cpu.threads))
 
 
 def gpu_target(name: str | None) -> Gpu:
