@@ -1,7 +1,7 @@
 """Runs random programs through a compiled back end, and compares each with the reference.
 
-A compilation costs far more than a run, so the programs of a batch share one machine, each with
-its own statics and rules, and that machine runs on several grids. A batch is fixed by its seed.
+A compilation costs far more than a run, so the programs of a batch share machines, each program
+with its own statics and rules, and a machine runs on several grids. A batch is fixed by its seed.
 """
 
 import argparse
@@ -13,11 +13,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from tools import COMPILERS, has_openmp
 
 import orthotope as om
 from orthotope.testing import settings, syntax
@@ -60,7 +62,7 @@ def merged(programs):
 
 
 def runs(seed, whole):
-    """The same machine on a tiny grid and on larger ones. Only a GPU has to recompile it."""
+    """The same machine on a tiny grid and on larger ones."""
     choose, ndim = Seeded(f"{seed} runs"), len(whole.shape)
     for run in range(RUNS):
         shapes = [settings.draw_shape(choose, ndim, MAX_CELLS[ndim]) for _ in range(run * run)]
@@ -78,18 +80,25 @@ def runs(seed, whole):
         )
 
 
+def has_regions(program):
+    return any(store.region for kernel in program.kernels for store in kernel.stores)
+
+
 def cases(seed, size):
-    """For each run of a batch, the whole machine and the call of each program in it."""
-    programs = draw_batch(seed, size)
-    for whole in runs(seed, merged(programs)):
-        yield whole, [replace(whole, kernel=each.kernel, steps=each.steps) for each in programs]
+    """For each run of a batch, a whole machine and the call of each program in it.
+
+    With stores to regions, the shape decides the layouts and which stores are done in place, so
+    each grid may need a compilation. Those programs are kept apart, and the rest need only one.
+    """
+    for _, group in itertools.groupby(sorted(draw_batch(seed, size), key=has_regions), has_regions):
+        programs = list(group)
+        for whole in runs(seed, merged(programs)):
+            yield whole, [replace(whole, kernel=each.kernel, steps=each.steps) for each in programs]
 
 
-def check_batch(seed, size, backend, before_each=lambda run, k: None, skipped=()):
+def check_batch(seed, size, backend, before_each=lambda run, k: None):
     """Raises, with a short script, if any program of a batch differs from the reference."""
     for run, (whole, calls) in enumerate(cases(seed, size)):
-        if run in skipped:
-            continue
         reference = whole.build(backend="numpy")
         try:
             sim = whole.build(backend=backend)
@@ -102,7 +111,7 @@ def check_batch(seed, size, backend, before_each=lambda run, k: None, skipped=()
                 each.run(call.kernel, call.steps)
         if lines := differences(sim, snapshot(sim), snapshot(reference), whole._rtol()):
             guilty = {line.split()[0].split("[")[0].rpartition("_")[2] for line in lines}
-            suspects = [call for k, call in enumerate(calls) if str(k) in guilty]
+            suspects = [call for call in calls if call.kernel.rpartition("_")[2] in guilty]
             blame(suspects, backend, context=True)
             raise AssertionError(f"batch {seed} differs, but no program of it alone: {lines}")
 
@@ -220,29 +229,28 @@ def is_exact(expression):
     return "min" not in name and "max" not in name
 
 
-def sanitized(environment):
-    """The environment for AddressSanitizer and UBSan, whose runtime Python must load first."""
-    compiler = environment.get("CXX", "g++")
+def sanitized(compiler):
+    """The variables for AddressSanitizer and UBSan, whose runtime Python must load first."""
     ask = [*shlex.split(compiler), "-print-file-name=libasan.so"]
     library = subprocess.run(ask, capture_output=True, text=True, check=True).stdout.strip()
     if not os.path.isfile(library):
         sys.exit(f"{compiler} has no libasan.so. Install it, or pass --sanitize 0.")
     flags = "-O1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
-    return environment | {
+    return {
         "CXX": f"{compiler} {flags}",
         "LD_PRELOAD": library,
         "ASAN_OPTIONS": "detect_leaks=0",
     }
 
 
-def supervise(seed, size, backend, environment):
+def supervise(seed, size, backend, variables):
     """Runs a batch in a process of its own, which may crash. Returns a report if it fails."""
     command = [sys.executable, __file__, "--worker", f"--seed={seed}", f"--count={size}"]
     with tempfile.TemporaryDirectory() as cache:  # no one will need these libraries again
         try:
             done = subprocess.run(
                 [*command, f"--backend={backend}"],
-                env=environment | {"ORTHOTOPE_CACHE": cache},
+                env=os.environ | variables | {"ORTHOTOPE_CACHE": cache},
                 capture_output=True,
                 text=True,
                 timeout=1800,
@@ -251,7 +259,7 @@ def supervise(seed, size, backend, environment):
             return f"Batch {seed} did not end."
     if done.returncode == 0:
         return None
-    report = f"Batch {seed} failed with CXX={environment.get('CXX', '')!r}:\n{done.stderr[-6000:]}"
+    report = f"Batch {seed} failed with CXX={variables.get('CXX', '')!r}:\n{done.stderr[-6000:]}"
     if "reproduces it" not in done.stderr and done.stdout:
         run, k = map(int, done.stdout.split()[-2:])
         program = alone(list(cases(seed, size))[run][1][k])
@@ -259,12 +267,25 @@ def supervise(seed, size, backend, environment):
     return report
 
 
+def toolchains(backend, sanitize):
+    """Each one's name, with its share of the batches and its variables."""
+    if backend == "cuda":
+        return {"CUDA": (100, {})}
+    compilers = [os.environ["CXX"]] if os.environ.get("CXX") else [*filter(has_openmp, COMPILERS)]
+    if not compilers:
+        sys.exit("Install g++ or clang++ with OpenMP, or set CXX.")
+    found = {each: ((100 - sanitize) // len(compilers), {"CXX": each}) for each in compilers}
+    if sanitize:
+        found[f"{compilers[0]} under sanitizers"] = sanitize, sanitized(compilers[0])
+    return found
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--count", type=int, default=20_000, help="programs to run")
     parser.add_argument("--seed", type=int, default=1000, help="that of the first batch")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="batches at a time")
-    parser.add_argument("--batch", type=int, default=40, help="programs in one machine")
+    parser.add_argument("--batch", type=int, default=40, help="programs in one batch")
     parser.add_argument("--sanitize", type=int, default=10, help="percentage under sanitizers")
     parser.add_argument("--backend", default="cpp", choices=["cpp", "cuda"])
     parser.add_argument("--worker", action="store_true", help="run one batch, in this process")
@@ -273,27 +294,27 @@ def main():
         check_batch(options.seed, options.count, options.backend, partial(print, flush=True))
         return 0
 
-    plain = dict(os.environ)
-    share = options.sanitize if options.backend == "cpp" else 0
-    checked = sanitized(plain) if share else plain
+    known = toolchains(options.backend, options.sanitize)
+    shares = {name: share for name, (share, _) in known.items() if share}
+
+    def work(seed, size):
+        name = Seeded(f"{seed} toolchain").weighted(shares)
+        return name, size, supervise(seed, size, options.backend, known[name][1])
+
     sizes = [min(options.batch, left) for left in range(options.count, 0, -options.batch)]
-
-    def work(number):
-        seed = options.seed + number
-        environment = checked if Seeded(f"{seed} sanitize").chance(share) else plain
-        return supervise(seed, sizes[number], options.backend, environment)
-
-    start, failures = time.monotonic(), 0
+    start, programs, failures = time.monotonic(), Counter(), Counter()
     with ThreadPoolExecutor(options.jobs) as pool:
-        for done, report in zip(
-            itertools.accumulate(sizes), pool.map(work, range(len(sizes))), strict=True
-        ):
+        for name, size, report in pool.map(work, itertools.count(options.seed), sizes):
+            programs[name] += size
             if report:
-                failures += 1
+                failures[name] += 1
                 print(report)
-            elapsed = time.monotonic() - start
-            print(f"{done} programs, {failures} failed batches, {elapsed:.0f} s", flush=True)
-    return int(failures > 0)
+            counts = f"{programs.total()} programs, {failures.total()} failed batches"
+            print(f"{counts}, {time.monotonic() - start:.0f} s", flush=True)
+    print(f"In all, {programs.total()} programs in {len(sizes)} batches, each on {RUNS} grids:")
+    for name in shares:
+        print(f"  {name}: {programs[name]} programs, {failures[name]} failed batches")
+    return int(failures.total() > 0)
 
 
 if __name__ == "__main__":

@@ -121,7 +121,7 @@ def test_only_the_components_that_are_read_are_received():
         (2, "cuda", 200, 1, [2]),
     ],
 )
-def test_random_programs_equal_one_process(ranks, backend, first, count, sizes, unoptimised):
+def test_random_programs_equal_one_process(ranks, backend, first, count, sizes):
     shown = output(ranks, "random_programs", backend, first, count, *sizes)
     assert int(shown.split()[0]) >= count
 

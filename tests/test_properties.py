@@ -414,7 +414,7 @@ def test_a_run_of_n_steps_equals_n_calls(program):
     assert_equals_its_calls(program, "numpy")
 
 
-def test_a_sequence_equals_its_calls(backend, unoptimised):
+def test_a_sequence_equals_its_calls(backend):
     programs = (seeded(seed, 2000) for seed in range(1000))
     with_sequences = (each for each in programs if len(each.kernels) > 1)
     for _ in range({"numpy": 30, "cpp": 3, "cuda": 1}[backend]):
