@@ -1,13 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SOAK_PROGRAMS ?= 20000
 
-.PHONY: demo test lint soak bench bench-gpu sanitize-gpu has-gpu
+.PHONY: demo test test-lowest lint soak bench bench-gpu sanitize-gpu has-gpu
 
 demo: .venv/.plain
 	$(BIN)/python examples/kelvin_helmholtz.py
 
+PARALLEL := -n auto --maxprocesses 8 --dist worksteal
+
 test: .venv/.dev
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
+	$(BIN)/pytest $(PARALLEL)
+
+# The tests that lean most on other packages, with the lowest versions that pyproject.toml allows.
+LOWEST := .venv/lowest
+LOWEST_TESTS := files cli knowledge seeing mathematics dependence golden reference
+
+test-lowest: .venv/.dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --python $(LOWEST) --resolution lowest-direct --editable '.[mpi,testing]'
+	$(BIN)/uv pip install --python $(LOWEST) --quiet mpich pytest pytest-randomly pytest-xdist
+	$(LOWEST)/bin/pytest $(PARALLEL) --disable-warnings $(LOWEST_TESTS:%=tests/test_%.py) \
+		tests/test_mpi.py::test_on_several_ranks
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -20,7 +34,7 @@ RANKS := MPIR_CVAR_ENABLE_HEAVY_YIELD=1 $(BIN)/mpiexec -n 8 $(BIN)/python tests/
 
 soak: .venv/.dev
 	SOAK=1 $(MAKE) test
-	$(BIN)/python tests/soak.py
+	$(BIN)/python tests/soak.py --count $(SOAK_PROGRAMS)
 	$(BIN)/python tests/leaks.py 10000 1000000
 	$(RANKS) numpy 1000 300 1 2 3 4 6 8
 	$(RANKS) cpp 2000 100 2 3 4 6 8

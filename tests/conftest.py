@@ -73,7 +73,7 @@ def nvrtc():
     try:
         module.getVersion()
     except (OSError, RuntimeError) as error:
-        pytest.skip(f"NVRTC cannot be loaded: {error}")
+        missing(f"NVRTC cannot be loaded: {error}")
     return module
 
 

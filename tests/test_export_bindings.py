@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from test_export import NVCC_STRICT, RIPPLE, ripple
+from tools import needs
 
 import orthotope as om
 from orthotope.runtime import compiler, device
@@ -76,12 +77,6 @@ def awkward():
     m.scalar("stat", "bool")
     m.sequence("k" * 54, "new")
     return m
-
-
-def needs(*tools):
-    for tool in tools:
-        if not shutil.which(tool):
-            pytest.skip(f"{tool} is not installed")
 
 
 def run(*command, **options):

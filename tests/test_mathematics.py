@@ -144,7 +144,8 @@ COORDINATES = np.indices((14, 15)) * np.array([0.5, 0.25])[:, None, None]
 
 
 def on_grid(expression):
-    return sp.lambdify((x, y), expression)(*COORDINATES) + np.zeros((14, 15))
+    at_a_point = sp.lambdify((x, y), expression)  # before SymPy 1.14, Max takes no arrays
+    return np.vectorize(at_a_point, [float])(*COORDINATES) + np.zeros((14, 15))
 
 
 def discretized(expression, accuracy=2, field=x * y, coefficient=1 + x, boundary=om.Clamp()):  # noqa: B008
