@@ -2,16 +2,24 @@ import functools
 import gc
 import os
 import signal
+import sys
 import threading
 import uuid
 
 import pytest
 import shim
 from effort import SOAK
+from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 from tools import COMPILERS, has_openmp, missing
 
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # other tests need the cores
 gc.set_threshold(50_000)  # graphs are many small objects
+
+settings.register_profile("seeded", settings(), derandomize=True)
+settings.load_profile("seeded")
+# Hypothesis also draws the constants of imported modules, and those depend on which tests have run.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -33,6 +41,14 @@ def knowledge_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ORTHOTOPE_KNOWLEDGE", str(folder))
         yield folder
+
+
+@pytest.fixture(autouse=True)
+def figures_closed():
+    """Some tests check that pyplot holds none."""
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 @functools.cache

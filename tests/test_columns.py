@@ -13,6 +13,11 @@ pytestmark = pytest.mark.usefixtures("unoptimised")
 RANDOM = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def same_numbers_in_any_order():
+    RANDOM.bit_generator.state = np.random.PCG64(0).state
+
+
 def test_scans_run_both_ways_along_every_axis_with_several_carries(backend):
     m = om.Machine("Sums", 3)
     x, out = m.array("x", "int32"), m.array("out", "int32", components=6)

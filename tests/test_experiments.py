@@ -14,6 +14,11 @@ pytestmark = pytest.mark.usefixtures("unoptimised")
 RANDOM = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def same_numbers_in_any_order():
+    RANDOM.bit_generator.state = np.random.PCG64(0).state
+
+
 # Tables
 
 
