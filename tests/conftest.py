@@ -10,7 +10,6 @@ import pytest
 import shim
 from effort import SOAK
 from hypothesis import settings
-from hypothesis.internal.conjecture import providers
 from tools import COMPILERS, has_openmp, missing
 
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # other tests need the cores
@@ -19,7 +18,8 @@ gc.set_threshold(50_000)  # graphs are many small objects
 settings.register_profile("seeded", settings(), derandomize=True)
 settings.load_profile("seeded")
 # Hypothesis also draws the constants of imported modules, and those depend on which tests have run.
-providers._get_local_constants = lambda: providers._local_constants
+if providers := sys.modules.get("hypothesis.internal.conjecture.providers"):
+    providers._get_local_constants = lambda: providers._local_constants
 
 
 @pytest.fixture(scope="session", autouse=True)
