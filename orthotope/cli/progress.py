@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
 from rich.console import Console
@@ -42,6 +42,6 @@ def showing_progress(stepper: Stepper, cells: int) -> Iterator[Callable[[], None
     columns = BarColumn(), TextColumn("{task.description}")
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_interactive)
     task = bar.add_task(standing(), total=stepper.total, completed=first)
-    with bar:
+    with nullcontext() if bar.disable else bar:  # an older Rich would log an empty line
         yield update
     say(standing())
