@@ -33,7 +33,7 @@ TOOLCHAINS = {
     "gcc-openmp-optimised": ["g++", "-fopenmp", "-O2", "-march=native"],
     "gcc-openmp-sanitized": ["g++", "-fopenmp", *SANITIZE],
     "clang": ["clang++"],
-    "clang-openmp": ["clang++", "-fopenmp"],
+    "clang-openmp": ["clang++", "-fopenmp", "-O2"],
     "shim": ["g++", *SHIM],
     # The shim's threads change stacks, so only the heap can be watched.
     "shim-sanitized": ["g++", *SHIM, "-fsanitize=address", "--param=asan-stack=0"],
