@@ -236,6 +236,49 @@ def compiling():
             break  # such a set of cores is taken to be the rank's own
 
 
+def stops():
+    """Every rank raises, even if the cause lies in one rank's cells, and the job can go on."""
+    m = om.Machine("Stops", ndim=2)
+    u, d, n, log = m.array("u"), m.array("d"), m.scalar("n", "int64"), m.table("log", (3, 1))
+    points, done = m.table("points", (1, 2), "int32"), m.scalar("done", "bool")
+
+    @m.kernel
+    def solve(b):  # past the window's ends, its diagonal would be singular
+        diagonal = om.fill(b.load(d), om.Fixed(1))[0, 1] - (b.index(1) == b.size(1) - 1) * 9
+        b.store(u, om.solve_tridiagonal(1, diagonal, 1, b.load(u)[0, 1], axis=0, fill=False))
+
+    @m.kernel
+    def record(b):
+        b.store(log, om.sample(b.load(u), b.load(points)), at=b.load(n))
+        b.store(n, b.load(n) + 1)
+
+    @m.kernel
+    def square(b):
+        b.store(u, b.load(u) ** 2)
+        b.store(done, False)
+
+    m.loop("never", square, 2, until=done)
+    for backend in ("numpy", "cpp"):
+        sim = m.build((2, 200), om.Clamp(), backend=backend, comm=WORLD)
+        sim["d"] = 4
+        sim.run("solve", 20)
+        sim["d"] = np.where(np.arange(200) == 190, 1, 4)
+        with pytest.raises(ZeroDivisionError, match="pivot"):
+            sim.run("solve", 20)
+        with pytest.raises(IndexError, match="index 3 "):
+            sim.run("record", 20)
+        sim["n"], sim["points"] = 0, [[0, 200]]
+        with pytest.raises(IndexError, match="from 0 to 199"):
+            sim.run("record")
+        sim["u"] = np.where(np.arange(200) == 190, 1.001, 0)
+        with pytest.raises(om.ConvergenceError):
+            sim.run("never")
+        with pytest.raises(FloatingPointError, match="'u' stopped being finite"):
+            sim.run("square", until="done")
+        assert sim["n"] == 0
+    print("ok\n" * (WORLD.rank == 0), end="")
+
+
 def failure(how):
     sim = heat((8, 8 if how != "shape" or WORLD.rank else -8), WORLD)
     if WORLD.rank and how == "name":

@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -154,9 +153,7 @@ def test_paraisos_driver_prints_what_it_did(toolchain, name, tmp_path):
 
 def export_program(whole, folder, language):
     names = _execute(f"{whole._declarations()}\noptions = dict({', '.join(whole._options())})")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* a coefficient that no kernel writes")
-        names["m"].export(folder, **names["options"], language=language, math="strict")
+    names["m"].export(folder, **names["options"], language=language, math="strict")
 
 
 def each_cell(variable, name):
@@ -517,3 +514,46 @@ def test_another_language_replaces_the_source_that_we_wrote(tmp_path):
     for language in ("cpp", "cuda"):
         m.export(tmp_path, 4, "cyclic", language=language)
     assert [path.name for path in tmp_path.glob("Twice.c*")] == ["Twice.cu"]
+
+
+def failing():
+    """Its names would end a string in C++."""
+    m = om.Machine("Failing", ndim=1)
+    u, x, pivot = m.array("u"), m.array("x"), m.scalar("pivot", initial=4)
+    n, small, log = m.scalar("n", "int64"), m.scalar("small", "bool"), m.table('a"\\??/ρ', 6)
+
+    @m.kernel
+    def step(b):
+        b.store(u, b.load(u)[1] + 1)
+        b.store(log, 1.0, at=b.load(n))
+        b.store(n, b.load(n) + 1)
+
+    @m.kernel
+    def solve(b):
+        b.store(x, om.solve_tridiagonal(1, b.load(pivot), 1, 1.0, axis=0, fill=False))
+        b.store(small, False)
+
+    m.sequence("both", m.loop("converge", solve, 3, until=small), step)
+    return m
+
+
+@pytest.mark.parametrize("toolchain", ["gcc-openmp-sanitized", "clang", "shim", on_gpu()])
+def test_a_failure_is_thrown_with_the_users_line_and_a_view_stays_the_storage(toolchain, tmp_path):
+    language, schedule = language_of(toolchain), om.Schedule(steps_per_pass=4)
+    failing().export(tmp_path, 40, om.Clamp(), language=language, schedule=schedule)
+    view = "om_view_u" if language == "cpp" else "om_device_u"
+    attempt = "try {{ {}; }} catch (const Failing::om_Failure& e) {{ std::puts(e.what()); }}".format
+    lines = [
+        f"Failing m; const auto before = m.{view}().data; m.step(1);",
+        f"if (m.{view}().data != before) return 1;",
+        attempt("m.step(50)"),
+        'std::printf("%g %d\\n", m.u(0), int(m.n())); m.n() = 0;',
+        attempt("m.both(9)"),
+        attempt("m.pivot() = 0; m.solve()"),
+        'm.step(2); std::printf("%g %d\\n", m.u(0), int(m.n()));',
+    ]
+    printed = build(toolchain, tmp_path, program(["Failing"], lines))().decode().splitlines()
+    full, stopped, loop, pivot, resumed = printed
+    assert (stopped, resumed) == ("6 6", "8 2")
+    assert full.startswith("Failing: test_export.py:") and "index 6 lies outside" in full
+    assert repr('a"\\??/ρ') in full and "'converge' has made 3 step(s)" in loop and "pivot" in pivot

@@ -127,7 +127,8 @@ def test_random_programs_equal_one_process(ranks, backend, first, count, sizes):
 
 
 @pytest.mark.parametrize(
-    ("ranks", "case"), [(4, "parts"), (4, "examples"), (3, "interrupted"), (8, "counted_messages")]
+    ("ranks", "case"),
+    [(4, "parts"), (4, "examples"), (3, "interrupted"), (3, "stops"), (8, "counted_messages")],
 )
 def test_on_several_ranks(ranks, case):
     assert output(ranks, case) == "ok\n"

@@ -1,6 +1,7 @@
 """What a long run depends on: the cache, interruptions, threads, odd arrays and limits."""
 
 import gc
+import itertools
 import os
 import signal
 import subprocess
@@ -188,8 +189,41 @@ def test_limits_say_how_much_was_asked_for(monkeypatch):
         for depth in range(60):
             routine = m.sequence(f"twice{depth}", routine, routine)
     monkeypatch.setattr(limits, "OPERATIONS", 100)
-    with pytest.raises(ValueError, match=r"has 1\d\d operations, and the limit is 100"):
-        m.kernel(lambda b: b.store(u, sum([b.load(u)] * 110)), name="long")
+    with pytest.raises(ValueError, match="has 101 operations or more, and the limit is 100"):
+        m.kernel(lambda b: b.store(u, sum(itertools.repeat(b.load(u)))), name="endless")
+
+
+def test_what_would_take_too_long_or_too_much_memory_is_refused():
+    m = om.Machine("Large", 3)
+    u, q = m.array("u"), m.array("q", components=5000)
+    routine = m.kernel(lambda b: b.store(q, b.load(q) / sum(b.load(q))), name="share")
+    with pytest.raises(ValueError, match="nested 101 deep, and the limit is 100"):
+        for depth in range(3000):
+            routine = m.sequence(f"around{depth}", routine)
+    with pytest.raises(ValueError, match="5,000 must be unrolled, and the limit is 512"):
+        m.build((1, 1, 1), "cyclic", backend="cpp")
+    sim = m.build((1, 1, 1), "cyclic", backend="numpy")
+    sim["q"] = 3
+    sim.run(routine)
+    assert (sim["q"] == 1 / 5000).all()
+    m.kernel(lambda b: b.store(u, b.load(u) + b.load(u)[(30_000,) * 3]), name="far")
+    with pytest.raises(ValueError, match="cells past the ends for this value, and the limit is"):
+        m.build((4, 4, 4), om.Mirror("face"), backend="numpy")
+
+
+@pytest.mark.parametrize("name", ["a\0b", "\x1b[31m", "\ud800", "\uffff"])
+def test_a_name_that_no_file_can_hold_is_refused_at_the_declaration(name):
+    m = om.Machine("Named", 1)
+    for declare in [
+        lambda: om.Machine(name, 1),
+        lambda: m.array(name),
+        lambda: m.array("q", components=[name]),
+        lambda: m.kernel(lambda b: None, name=name),
+        lambda: m.kernel(lambda b: b.name(1, name), name="step"),
+    ]:
+        with pytest.raises(ValueError, match="files and pictures cannot") as caught:
+            declare()
+        str(caught.value).encode()
 
 
 @pytest.mark.parametrize(("backend", "needed"), [("numpy", "4 GiB"), ("cpp", "2 GiB")])

@@ -215,7 +215,7 @@ def serve(pipe: Connection) -> None:
     bench = None
     while True:
         try:
-            request = pipe.recv()[-1]
+            request = pipe.recv()
         except EOFError:
             time.sleep(1)  # for `_end_with_parent`
             return

@@ -39,9 +39,7 @@ class Worker:
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONHASHSEED": "0"},
                 start_new_session=True,  # Ctrl-C is ours to hear, and its compilers end with it
             )
-        # With each node after its operands, pickling need not recurse through the graph.
-        nodes = [kernel.graph.nodes for kernel in self._task.program.kernels]
-        return list(self._ask((nodes, self._task), deadline))
+        return list(self._ask(self._task, deadline))
 
     def trial(
         self,
@@ -55,7 +53,7 @@ class Worker:
         if self._process is None:
             self.start(deadline)
         until = min(deadline, time.monotonic() + patience)
-        trial: Trial = self._ask([(schedule, seen, rounds, cutoff)], until)
+        trial: Trial = self._ask((schedule, seen, rounds, cutoff), until)
         return trial
 
     def _ask(self, request: object, deadline: float) -> Any:
