@@ -21,10 +21,9 @@ def machine() -> om.Machine:
     @m.kernel
     def across(b: om.Builder) -> None:
         u, r = b.load(temperature), b.load(rate) / 2
-        # Beyond a cold wall lies −u. The solver sees no boundary rule, so the diagonal takes it.
-        walls = om.where(b.index(0) == 0, r, 0) + om.where(b.index(0) == b.size(0) - 1, r, 0)
         rhs = u + r * curvature(u, 1)
-        b.store(temperature, om.solve_tridiagonal(-r, 1 + 2 * r + walls, -r, rhs, axis=0))
+        new = om.solve_tridiagonal(-r, 1 + 2 * r, -r, rhs, axis=0, fill=temperature)  # its walls
+        b.store(temperature, new)
 
     @m.kernel
     def along(b: om.Builder) -> None:

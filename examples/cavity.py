@@ -78,7 +78,9 @@ def machine(sweeps: int) -> om.Machine:
         b.store(steady, om.reduce(change, "max") < 1e-4)
         b.store(unsolved, b.load(unsolved) + om.where(b.load(solved), 0, 1))
 
-    m.sequence("step", predict, m.loop("solve", relax, sweeps, until=solved), project)
+    # Only the steady state is wanted, so a step may go on from a rough pressure, and is counted.
+    solve = m.loop("solve", relax, sweeps, until=solved, must_converge=False)
+    m.sequence("step", predict, solve, project)
     return m
 
 

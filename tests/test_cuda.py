@@ -282,9 +282,15 @@ def test_the_state_survives_a_lack_of_memory(counted, machine, monkeypatch):
 
 
 def test_until_does_not_wait_for_each_step(counted):
-    assert counted.run("step", until="done") == 300
+    assert counted.run("step", 10**9, until="done") == 300
     assert 1 <= shim.counts["synchronisations"] <= 30
     assert shim.counts["uploads"] == shim.counts["allocations"] == 0
+
+
+def test_nor_does_the_watch_for_a_blow_up(counted):
+    assert counted.run("step", until="done") == 300
+    assert 1 <= shim.counts["synchronisations"] <= 40
+    assert shim.counts["uploads"] == 0
 
 
 def test_a_cubin_is_reused_for_a_new_shape_but_not_for_a_new_mode_or_device(tmp_path, monkeypatch):

@@ -263,7 +263,7 @@ def ripple():
     @m.kernel
     def measure(b):
         b.store(q, om.Vector([b.load(u), -b.load(u) + 0 * b.load(u)[-1, 0]]))
-        b.store(top, om.reduce(b.load(u), "max"))
+        b.store(top, om.reduce(b.load(u), "max", interior=False))
         b.store(wet, True, region=np.s_[2])
 
     @m.kernel
@@ -283,7 +283,10 @@ def ripple():
         total = om.scan(lambda carry, x: carry + x, b.load(u), 0, axis=1)
         b.store(old, om.scan(lambda carry, x: carry / 2 + x, total, 0, axis=1, reverse=True))
 
-    m.kernel(lambda b: b.store(u, om.solve_tridiagonal(-1, 3, -1, b.load(u), axis=0)), name="solve")
+    m.kernel(
+        lambda b: b.store(u, om.solve_tridiagonal(-1, 3, -1, b.load(u), axis=0, fill=False)),
+        name="solve",
+    )
     m.kernel(lambda b: b.store(tracers, b.load(tracers)[0, 1] * 2), name="carry")
     sweep = red_black(m, phi)
     shots = m.loop("shots", m.sequence("shot", shoot, step), 40, until=done)
@@ -440,7 +443,10 @@ def test_limits_and_layouts_are_stated_in_the_users_axes(tmp_path):
     m = om.Machine("Box", ndim=3)
     u, _ = m.array("u"), m.array("v", components=3)
     m.kernel(lambda b: b.store(u, 1, region=np.s_[4, 0, 2]), name="poke")
-    m.kernel(lambda b: b.store(u, om.solve_tridiagonal(-1, 3, -1, b.load(u), axis=0)), name="solve")
+    m.kernel(
+        lambda b: b.store(u, om.solve_tridiagonal(-1, 3, -1, b.load(u), axis=0, fill=False)),
+        name="solve",
+    )
     schedule = om.Schedule(order=(1, 2, 0), solver="reduction")
     layout = {"v": om.Layout((1, 2, 0), components=4)}
     m.export(tmp_path, (7, 2, 3), om.Clamp(), language="cuda", schedule=schedule, layout=layout)

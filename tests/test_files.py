@@ -126,7 +126,7 @@ def test_any_text_names_a_static(tmp_path):
         "é",
         "e\u0301",
     ]
-    sims = [started(seed=k, name='"/\0', more=[*names, "n" * 300]) for k in (0, 1)]
+    sims = [started(seed=k, name='"/\t', more=[*names, "n" * 300]) for k in (0, 1)]
     sims[0].save(tmp_path / "state.nc")
     sims[0].series(tmp_path / "series.nc").append(0)
     sims[1].restore(tmp_path / "state.nc")

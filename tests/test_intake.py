@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from collections import deque
-from functools import partialmethod
 
 import netCDF4
 import numpy as np
@@ -272,9 +271,7 @@ def test_floats_may_round_and_may_be_infinite_already(sim):
     assert sim["small"] == np.inf
 
 
-def test_ranges_are_checked_on_the_device(cuda, unoptimised, monkeypatch):
-    for name, ufunc in (("min", np.minimum), ("max", np.maximum)):  # which the shim lacks
-        monkeypatch.setattr(shim.cupy.ndarray, name, partialmethod(ufunc.reduce), raising=False)
+def test_ranges_are_checked_on_the_device(cuda, unoptimised):
     sim = build(backend="cuda")
     refused(sim, "int32", cuda.asarray(np.array([0, 2**31, 0])), "2147483648 do not fit")
     refused(sim, "float32", cuda.asarray(np.array([np.nan, 1e39, 0])), "do not fit")

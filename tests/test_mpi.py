@@ -69,7 +69,7 @@ def test_the_cuts_have_the_least_surface_and_shares_differ_by_one(shape, ranks, 
 
 
 def test_an_axis_with_a_solve_is_left_whole():
-    m = machine(lambda u: om.solve_tridiagonal(1.0, 4.0, 1.0, u, axis=0))
+    m = machine(lambda u: om.solve_tridiagonal(1.0, 4.0, 1.0, u, axis=0, fill=False))
     assert cut(m, (1000, 10), om.Clamp(), 4).counts == (1, 4)
     with pytest.raises(ValueError, match=r"test_mpi.py.* axis 0 cannot be cut.*solve"):
         cut(m, (1000, 10), om.Clamp(), 4, (2, 2))

@@ -224,7 +224,7 @@ def test_the_checks_take_tables_and_loops(spoil):
     def step(b):
         v, now = b.load(u), b.load(n)
         b.store(u, v + om.take(b.load(rates), now) * (heat(b, v) - v))
-        b.store(log, om.reduce(v, "max"), at=now)
+        b.store(log, om.reduce(v, "max", interior=True), at=now)
         b.store(n, now + 1)
 
     problem = (m, m.loop("twice", step, 2), (5, 7))

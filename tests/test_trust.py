@@ -197,7 +197,7 @@ def test_what_would_take_too_long_or_too_much_memory_is_refused():
     m = om.Machine("Large", 3)
     u, q = m.array("u"), m.array("q", components=5000)
     routine = m.kernel(lambda b: b.store(q, b.load(q) / sum(b.load(q))), name="share")
-    with pytest.raises(ValueError, match="nested 101 deep, and the limit is 100"):
+    with pytest.raises(ValueError, match="nested 1,201 deep, and the limit is 1,200"):
         for depth in range(3000):
             routine = m.sequence(f"around{depth}", routine)
     with pytest.raises(ValueError, match="5,000 must be unrolled, and the limit is 512"):

@@ -17,6 +17,7 @@ from ..analysis.regions import losses, needs
 from ..builder import graph as ops
 from ..builder import limits
 from ..builder.columns import least_pivot, most_growth
+from ..builder.errors import OrthotopeError
 from ..builder.graph import Graph, Node, Store
 from ..builder.kernels import Kernel, Program, Routine, kernels_run
 from ..builder.operations import OPERATIONS, Array, convert, evaluate, identity
@@ -25,6 +26,7 @@ from ..builder.statics import Static
 from . import reference_columns as columns
 from . import reference_points as points
 from .engine import Engine
+from .interrupts import interrupts_deferred
 
 State = dict[Static, Array]
 
@@ -45,10 +47,23 @@ class Reference(Engine):
 
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:
         for done in range(steps):
-            make_call(routine, self._kernels, self._state)
+            state = dict(self._state)
+            try:
+                make_call(routine, self._kernels, state)
+            except OrthotopeError:
+                self._commit(state)
+                raise
+            self._commit(state)
             if until is not None and self._state[until]:
                 return done + 1
         return steps
+
+    def _commit(self, state: State) -> None:
+        """In place, since the user may hold a view."""
+        with interrupts_deferred():
+            for static, stored in self._state.items():
+                if state[static] is not stored:
+                    stored[...] = state[static]
 
     def explain(self) -> str:
         return f"The numpy back end runs each graph as written, node by node.\n\n{self.source}"
@@ -56,9 +71,7 @@ class Reference(Engine):
 
 def make_call(routine: Routine, kernels: Mapping[Kernel, Interpreter], state: State) -> None:
     for kernel in kernels_run(routine, state.__getitem__):
-        after = kernels[kernel].call(state)
-        for static in {store.static for store in kernel.graph.stores}:
-            state[static][...] = after[static]  # in place, since a user may hold a view
+        state |= kernels[kernel].call(state)
 
 
 def _listing(kernel: Kernel) -> str:

@@ -86,7 +86,8 @@ int main(void) {
     for (int j = 0; j < n[1]; ++j) u[i * stride[0] + j * stride[1]] = i * i + 3 * j;
   }
   OK(om_Plate_copy(&plate, first));
-  OK(om_Plate_run_step(first, 9));
+  CHECK(om_Plate_run_step(first, 9) == om_Plate_KERNEL_FAILED);
+  CHECK(strstr(om_Plate_message(), "the index 3 lies outside the table 'log'"));
   om_Plate_destroy(first);
   OK(om_Plate_view_u(plate, om_Plate_WITH_MARGINS, &u, n, NULL));
   memcpy(mine, u, sizeof mine);

@@ -37,7 +37,8 @@ program bindings
     u(:, j) = [((j - 1)**2 + 3 * (i - 1), i = 1, 5)]
   end do
   call plate%copy(first)
-  call first%run_step(9)
+  call first%run_step(9, stat=stat)
+  if (stat /= om_Plate_kernel_failed .or. index(first%message(), "table 'log'") == 0) error stop 14
   call first%destroy()
   call first%destroy()
   call plate%read_u(u)

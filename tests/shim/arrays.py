@@ -49,6 +49,12 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def sum(self):
         return _on_device(np.asarray(self._cells.sum()))
 
+    def min(self):
+        return _on_device(np.asarray(self._cells.min()))
+
+    def max(self):
+        return _on_device(np.asarray(self._cells.max()))
+
     def __len__(self):
         return len(self._cells)
 

@@ -33,7 +33,7 @@ class Labelled:
 def labelled(x: Any) -> Labelled:
     if is_xarray(x):
         coordinates = {str(k): v.values for k, v in getattr(x, "coords", {}).items() if k in x.dims}
-        found = _described(x.data, getattr(x, "name", ""), x.dims, coordinates, x.attrs)
+        found = _described(_undecoded(x), getattr(x, "name", ""), x.dims, coordinates, x.attrs)
         return replace(found, is_as_written=False)
     if hasattr(x, "ncattrs") and hasattr(x, "shape"):
         return _from_netcdf(x)
@@ -43,6 +43,17 @@ def labelled(x: Any) -> Labelled:
 def is_xarray(x: Any) -> bool:
     xarray = sys.modules.get("xarray")  # slow to import, and nobody has its arrays until then
     return xarray is not None and isinstance(x, xarray.DataArray | xarray.Variable)
+
+
+def _undecoded(x: Any) -> Any:
+    """xarray reads integers that have a fill value as floats, even if none is missing."""
+    stored = np.dtype(x.encoding.get("dtype", x.dtype))
+    if stored.kind in "iu" and x.dtype.kind == "f":
+        with np.errstate(invalid="ignore"):
+            whole = x.values.astype(stored)
+        if stored.itemsize < 8 and np.array_equal(whole, x.values):
+            return whole
+    return x.data
 
 
 def unmasked(array: Any, static: Static) -> Any:

@@ -22,7 +22,9 @@ _REFUSALS = (AttributeError, BufferError, TypeError, RuntimeError)  # of other l
 
 def bindable(given: Any, static: Static, grid: Grid, engine: Engine, is_stored: bool) -> Any:
     """The memory of `given`, as an array that can be the static's storage."""
-    data = labelled(given.load()) if is_xarray(given) else Labelled(given)
+    data = (
+        replace(labelled(given.load()), values=given.data) if is_xarray(given) else Labelled(given)
+    )
     viewed = replace(data, values=_viewed(data.values, static, engine))
     array, shape = arranged(viewed, static, copy=False), grid.allocation(static)
     if array.dtype != static.dtype:
