@@ -173,7 +173,8 @@ def apply(name, fields, exponent=None):
     if dtype == FLOAT64:
         return plainly(name, conditions + [x.precise or x for x in numbers], exponent)
     is_scalar = dtype == FLOAT32 and name != "nextafter" and not any(x.axes for x in fields)
-    if not (is_scalar and (any(is_untyped) or any(x.precise for x in numbers))):
+    is_precise = any(x.precise for x in numbers) or (any(is_untyped) and name not in COMPARISONS)
+    if not (is_scalar and is_precise):
         return plainly(name, fields, exponent)
     wide = plainly(name, [*conditions, *map(widened, numbers)], exponent)
     rounded = replace(field(FLOAT32, False, (), wide.lost, wide.at), precise=wide)

@@ -36,7 +36,7 @@ def test_a_wall_that_would_set_a_coefficient_is_refused(rule, set_by_kernel):
     with pytest.raises(ValueError, match="'kappa', a coefficient") as caught:
         conduction(set_by_kernel=set_by_kernel).build(4, rule, backend="numpy")
     assert caught.value.at.file == __file__
-    assert "om.Clamp()" in caught.value.fix and "repeat" in caught.value.fix
+    assert "om.Clamp()" in caught.value.fix and f"om.{rule!r}" in caught.value.fix
 
 
 @pytest.mark.parametrize(("own", "ends"), [(om.Clamp(), 0.75), (om.Dirichlet(0), 1)])
@@ -201,6 +201,25 @@ def test_a_solve_need_not_say_so_where_no_wall_would_change_it(lower, boundary):
     assert_allclose(residual(sim["u"], 1, np.zeros(2), np.zeros(2)), 0, atol=1e-15)
 
 
+def test_a_solve_cannot_have_a_wall_on_an_open_axis():
+    with pytest.raises(ValueError, match="wall on axis 0, which is open"):
+        implicit(om.Dirichlet(1))[0].build((4, 2), "open", backend="numpy")
+
+
+def test_the_walls_of_an_array_that_the_solve_does_not_reach_are_no_matter():
+    m = om.Machine("Two", 1)
+    u, age = m.array("u"), m.array("age")
+
+    @m.kernel
+    def step(b):
+        b.store(u, om.solve_tridiagonal(-1, 3, -1, 1, axis=0))
+        b.store(age, b.load(age)[1] + 1)
+
+    sim = m.build(4, om.Fixed(0), override={"age": om.Clamp()}, backend="numpy")
+    sim.run("step")
+    assert_allclose(sim["u"], [0.6, 0.8, 0.8, 0.6])
+
+
 def test_end_rows_that_come_from_data_are_looked_at_in_the_run(backend):
     sim = implicit(None, "given")[0].build((4, 2), om.Clamp(), backend=backend)
     sim["u"], sim["given"] = 1, [[0, -1]] + [[-1, -1]] * 3
@@ -228,6 +247,9 @@ def numbered(value, dtype="uint8"):
     (lambda b, mask: mask * (b.index(0) - 1), "uint32", (3, 1), -1),
     (lambda b, mask: mask * b.index(1)[0, 2], "uint8", (1, 255), 256),
     (lambda b, mask: mask * om.where(mask > 0, b.index(0), 0), "uint8", (300, 1), 299),
+    (lambda b, mask: mask * (om.where(mask > 0, b.index(0), 0) + 9), "uint8", (250, 1), 258),
+    (lambda b, mask: mask * om.reduce(b.size(1), "sum", axis=0), "uint8", (20, 20), 400),
+    (lambda b, mask: (mask * b.index(1))[0, -1], "uint8", (1, 5), -1),
     (lambda b, mask: mask * (b.index(0) * b.size(1) + b.index(1)), "int16", (999, 999), 998000),
 ])  # fmt: skip
 def test_an_index_that_would_wrap_round_is_refused(value, dtype, shape, number):
@@ -247,6 +269,16 @@ def test_an_index_that_fits_or_is_cast_is_taken(value, expected):
     sim["mask"] = 1
     sim.run("step")
     assert_array_equal(sim["out"][:, 0], expected)
+
+
+def test_an_index_need_fit_only_where_it_is_stored():
+    m = om.Machine("Corner", 1)
+    u = m.array("u", "uint8")
+    m.kernel(lambda b: b.store(u, b.load(u) * b.index(0), np.s_[:200]), name="step")
+    sim = m.build(300, om.Clamp(), backend="numpy")
+    sim["u"] = 1
+    sim.run("step")
+    assert sim["u"].tolist() == [*range(200)] + [1] * 100
 
 
 def test_an_export_takes_no_size_at_which_an_index_would_wrap_round(tmp_path):
@@ -277,6 +309,16 @@ def test_a_clock_keeps_its_digits_beside_a_float32_time_step(backend, advance):
     sim["speed"], sim["time"] = 1, 2**25
     assert sim.run("step", 1000, until="late") == 99
     assert sim["time"] == 2**25 + 99
+
+
+def test_a_float32_equals_the_untyped_scalar_that_set_it():
+    m = om.Machine("Limit", 1)
+    dt, most, hit = m.scalar("dt", "float32"), m.scalar("most"), m.scalar("hit", "bool")
+    m.kernel(lambda b: b.store(hit, b.load(dt) == b.load(most)), name="step")
+    sim = m.build(1, "cyclic", backend="numpy")
+    sim["dt"] = sim["most"] = 0.1
+    sim.run("step")
+    assert sim["hit"] == (np.float32(0.1) == 0.1)
 
 
 def test_a_scalar_cannot_start_beyond_its_type():

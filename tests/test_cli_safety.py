@@ -145,7 +145,7 @@ def test_a_fingerprint_lasts_from_release_to_release():
 def test_a_checkpoint_without_a_fingerprint_resumes():
     line = f"{RESUME} --series run.nc --every 1"
     succeeds(f"{line} --steps 2")
-    for name, added in (("state.nc", "id series_lengths run_code"), ("run.nc", "id follows")):
+    for name, added in (("state.nc", "run series_lengths run_code"), ("run.nc", "id run")):
         with h5py.File(name, "r+") as file:
             for each in added.split():
                 del file.attrs[each]

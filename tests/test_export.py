@@ -276,7 +276,7 @@ def ripple():
         t, now, places = b.load(u), b.load(count), b.load(points)
         new = om.at(t, -4, axis=1) + om.scatter(places, om.take(b.load(traces), now - 1))
         b.store(u, t + new + b.random(now, stream=0))
-        b.store(traces, om.sample(t, places), at=now)
+        b.store(traces, om.sample(t, places), at=om.where(now < 3, now, -1))
 
     @m.kernel
     def mix(b):
@@ -289,7 +289,7 @@ def ripple():
     )
     m.kernel(lambda b: b.store(tracers, b.load(tracers)[0, 1] * 2), name="carry")
     sweep = red_black(m, phi)
-    shots = m.loop("shots", m.sequence("shot", shoot, step), 40, until=done)
+    shots = m.loop("shots", m.sequence("shot", shoot, step), 40, until=done, must_converge=False)
     m.sequence("experiment", shots, m.loop("steps", step, 3), mix, "solve", "carry", sweep)
     return m
 
@@ -331,7 +331,7 @@ def test_the_class_in_use(toolchain, scenes, tmp_path):
         sim["u"] = np.fromfunction(lambda i, j: (7 * i + j * j) % 11, (n0, n1))
         sim["phi"] = sim["u"]
         sim["tracers"] = np.fromfunction(lambda c, i, j: 100 * c + i + j * j, (9, n0, n1))
-        sim["points"], sim["limit"] = [[0, 3], [4, 36]], 4
+        sim["points"], sim["limit"] = [[0, 3], [4, 6]], 4
         sim.run("experiment")
         sim.run("step", steps)
         expected = [sim.read(name, margins=True) for name in ("u", "old", "traces", "phi")]

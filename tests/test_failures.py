@@ -70,6 +70,21 @@ def test_a_negative_index_is_a_failure_unless_where_chose_it(backend):
         sim.run("step")
 
 
+def test_one_index_can_skip_a_store_whatever_the_others_are():
+    m = om.Machine("Window", 1)
+    n, log = m.scalar("n", "int32"), m.table("log", (2, 2), "int32")
+
+    @m.kernel
+    def step(b):
+        now = b.load(n)
+        b.store(log, now + 1, at=(now // 2, om.cast(om.where(now < 4, now % 2, -1), "int16")))
+        b.store(n, now + 1)
+
+    sim = m.build(1, "cyclic", backend="numpy")
+    sim.run("step", 9)
+    assert sim["log"].tolist() == [[1, 2], [3, 4]]
+
+
 def echo(dtype, action):
     m = om.Machine("Echo", 2)
     u, points, heard = m.array("u"), m.table("points", (2, 2), dtype), m.table("heard", 2)
@@ -108,6 +123,13 @@ def test_a_point_wraps_on_a_cyclic_axis_and_fails_past_a_wall(backend, dtype, ac
         assert_array_equal(sim["heard"], (weights * u).sum(axis=(1, 2)))
     else:
         assert_array_equal(sim["u"], weights.sum(axis=0))
+
+
+def test_a_source_may_pass_the_last_cell_by_a_rounding_error():
+    sim = echo("float64", "scatter").build((4, 5), om.Clamp(), backend="numpy")
+    sim["points"] = [[0, 0], [(0.1 + 0.2) / 0.1, 4]]
+    sim.run("step")
+    assert sim["points"][1, 0] > 3 and sim["u"][3, 4] == pytest.approx(1, abs=1e-15)
 
 
 def solver(axis=0, dtype="float64"):
@@ -155,15 +177,21 @@ def test_cyclic_reduction_fails_at_the_same_pivots(cuda):
     check_pivots("cuda", 0, "float64", "open", "reduction")
 
 
-def test_columns_of_land_and_of_the_margins_are_no_failure(backend):
+def test_columns_of_the_margins_are_no_failure_but_a_row_of_zeros_is(backend):
     m = solver()
     x = m.array("shifted")
     m.kernel(lambda b: b.store(x, b.load(x)[0, 1]), name="widen")
     sim = m.build((3, 40), "open", backend=backend)
     sim.write("system", 1, margins=True)  # singular
-    sim["system"] = np.reshape([0, 2, 0, 6], (4, 1, 1)) * (np.arange(40) != 7)
+    sim["system"] = np.reshape([0, 2, 0, 6], (4, 1, 1))
     sim.run("solve")
-    assert_array_equal(sim["x"][0], np.where(np.arange(40) == 7, np.nan, 3))
+    assert_array_equal(sim["x"], 3)
+    for level in range(3):
+        system = np.tile(np.reshape([0, 2, 0, 6], (4, 1, 1)), (1, 3, 40))
+        system[:, level, 7] = 0
+        sim["system"] = system
+        with pytest.raises(ZeroDivisionError, match="pivot"):
+            sim.run("solve")
 
 
 def halving(cap, **options):
@@ -221,6 +249,41 @@ def test_a_run_with_no_count_of_steps_ends_at_a_blow_up_but_not_at_land(backend,
         sim.run("step", until="done")
 
 
+def ocean():
+    m = om.Machine("Ocean", 1)
+    u, depth, n, done = (
+        m.array("u"),
+        m.array("depth"),
+        m.scalar("n", "int64"),
+        m.scalar("done", "bool"),
+    )
+
+    @m.kernel
+    def step(b):
+        t, d = b.load(u), b.load(depth)
+        b.store(u, om.where(d > 0, t + d * (t[1] + t[-1] - 2 * t), 0.0))
+        b.store(n, b.load(n) + 1)
+        b.store(done, b.load(n) == 1999)
+
+    return m
+
+
+def test_land_in_an_input_hides_no_blow_up_even_if_the_run_then_ends(backend):
+    sim = ocean().build(9, "cyclic", backend=backend)
+    sim["u"], sim["depth"] = 1, [np.nan] + [0.4] * 8
+    assert sim.run("step", until="done") == 2000
+    sim["u"], sim["depth"], sim["n"] = 1, [np.nan] + [0.9] * 8, 0
+    with pytest.raises(FloatingPointError, match="'u' stopped being finite"):
+        sim.run("step", until="done")
+
+
+def test_a_state_that_was_never_finite_is_no_land():
+    sim = halving(5).build(3, "cyclic", backend="numpy")
+    sim["u"] = np.nan
+    with pytest.raises(FloatingPointError, match="'u'"):
+        sim.run("halve", until="small")
+
+
 def test_a_bound_array_holds_the_state_after_a_failure(backend):
     sim = recorder(1).build(4, "cyclic", backend=backend)
     sim.bind("u", mine := np.zeros(4))
@@ -229,7 +292,7 @@ def test_a_bound_array_holds_the_state_after_a_failure(backend):
     assert mine.tolist() == [3] * 4
 
 
-@pytest.mark.parametrize("index", [-1, 4, np.int8(-1)])
+@pytest.mark.parametrize("index", [-1, 4, np.int8(-1), np.uint64(4)])
 @pytest.mark.parametrize("use", ["take", "store", "scan"])
 def test_a_constant_index_out_of_range_is_refused(use, index):
     m = om.Machine("Constant", 1)

@@ -1,5 +1,6 @@
 """No file loses data: not to a second writer, a kill, a reader, or a script that is run again."""
 
+import copy
 import os
 import signal
 import sys
@@ -348,3 +349,26 @@ def test_large_integers_are_exact_in_xarray():
     sim["u"] = np.array(bits := [2**64 - 2, 2**53 + 1], "uint64")
     sim.save("state.nc")
     assert xarray.load_dataset("state.nc")["u"].values.tolist() == bits
+
+
+def test_a_series_that_began_after_the_checkpoint_is_kept_under_a_number():
+    sim = counter()
+    sim.save("first.nc")
+    sim.save("second.nc")
+    record(sim, sim.series("run.nc"), 3)
+    again = counter()
+    again.restore("first.nc")
+    record(again, again.series("run.nc", resume=True), 1)
+    assert xarray.load_dataset("run.nc")["u"][:, 0].values.tolist() == [1]
+    assert xarray.load_dataset("run.1.nc")["u"][:, 0].values.tolist() == [1, 2, 3]
+
+
+def test_a_checkpoint_of_a_copy_resumes_the_series():
+    sim = counter()
+    record(sim, series := sim.series("run.nc"), 2)
+    copy.copy(sim).save("state.nc")
+    record(sim, series, 2)
+    again = counter()
+    again.restore("state.nc")
+    record(again, again.series("run.nc", resume=True), 1)
+    assert xarray.load_dataset("run.nc")["u"][:, 0].values.tolist() == [1, 2, 3]

@@ -157,7 +157,7 @@ def test_the_items_of_a_list_keep_their_names(sim):
 
 @pytest.mark.parametrize(
     ("name", "dimensions"),
-    [("column", ("axis0",)), ("u", ("axis1", "axis2")), ("u", ("time", *AXES)), ("s", ("axis0",))],
+    [("column", ("axis0",)), ("u", ("time", *AXES)), ("s", ("axis0",))],
 )
 def test_a_dimension_with_no_place_is_refused(sim, name, dimensions):
     data = xarray.DataArray(np.ones([3] * len(dimensions)), dims=dimensions)
@@ -221,6 +221,19 @@ def test_components_that_the_user_has_reordered_are_not_reordered_again(sim, tmp
     refused(sim, "q", turned.drop_vars("q_component"), "whether they have been reordered")
     sim["q"] = turned
     assert_array_equal(sim["q"], [RHO, E])
+
+
+def test_the_names_of_components_outlast_an_operation_that_drops_attributes(sim, tmp_path):
+    other = build(components=("e", "rho"))
+    other["q"] = [E, RHO]
+    other.series(tmp_path / "other.nc").append()
+    sim["q"] = xarray.load_dataset(tmp_path / "other.nc")["q"].mean("time", keep_attrs=False)
+    assert_array_equal(sim["q"], [RHO, E])
+
+
+def test_a_slice_of_a_larger_machine_fills_a_whole_array(sim):
+    sim["u"] = xarray.DataArray(SQUARE, dims=("axis2", "axis1"))
+    assert_array_equal(sim["u"], SQUARE.T)
 
 
 def test_bind_goes_by_name_without_a_copy(sim):

@@ -7,6 +7,7 @@ import xarray
 from numpy.testing import assert_array_equal
 from typer.testing import CliRunner
 
+import orthotope as om
 from orthotope.cli import read_rle
 from orthotope.cli.app import app
 
@@ -249,3 +250,18 @@ def test_a_header_that_is_larger_than_the_grid_gives_way(pattern, given):
 def test_what_is_not_life_in_rle_is_refused(pattern, text, words):
     with pytest.raises(ValueError, match=words):
         pattern(text)
+
+
+def test_integers_that_would_wrap_round_as_they_are_unpacked_are_refused(tmp_path):
+    m = om.Machine("Packed", 1)
+    m.array("u")
+    sim = m.build(2, "cyclic", backend="numpy")
+    with netCDF4.Dataset(tmp_path / "packed.nc", "w") as file:
+        file.createDimension("x", 2)
+        for name, numbers in [("small", [0, 400]), ("large", [0, 4000])]:
+            file.createVariable(name, "i2", ["x"])[:] = numbers
+            file[name].scale_factor = np.int16(10)
+        sim["u"] = file["small"]
+        with pytest.raises(ValueError, match="wrap round"):
+            sim["u"] = file["large"]
+    assert sim["u"].tolist() == [0, 4000]

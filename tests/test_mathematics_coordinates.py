@@ -119,6 +119,8 @@ def test_another_offset_places_nothing(expression):
     (lambda z: sp.Piecewise((0, z < 2.5), (1, True)), lambda z: 1.0 * (z > 2.5), 1),
     (lambda z: z * sp.Heaviside(z - 2.5), lambda z: z * (z > 2.5), 1),
     (lambda z: sp.sign(z - 2.5), lambda z: np.sign(z - 2.5), 1),
+    (lambda z: sp.sqrt((z - 2.5) ** 2) / (z - 2.5), lambda z: np.sign(z - 2.5), 1),
+    (lambda z: sp.atan2(z - 2.5, -1), lambda z: np.arctan2(z - 2.5, -1), 1),
     (lambda z: sp.floor(z / 2.5), lambda z: np.floor(z / 2.5), 1),
     (lambda z: sp.ceiling(z / 2.5), lambda z: np.ceil(z / 2.5), 1),
     (lambda z: sp.Mod(z, 2.5), lambda z: z % 2.5, 1),

@@ -40,6 +40,7 @@ OWNERS = {
 # Only Orthotope makes these, so their constructors are not public.
 RECEIVED = {
     *(om.Builder, om.Value, om.Simulation, om.Series, om.OrthotopeError, om.OrthotopeWarning),
+    om.ConvergenceError,
     *(dep.Affine, dep.Condition, dep.Report, dep.Dependence, dep.Independence),
     *(dep.Witness, dep.Violation, testing.Program),
 }

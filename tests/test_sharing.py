@@ -4,6 +4,7 @@ import copy
 import gc
 import multiprocessing
 import pickle
+import signal
 import threading
 from contextlib import contextmanager
 
@@ -141,6 +142,30 @@ def test_another_thread_sees_whole_steps(backend, bound, tmp_path):
             series.append()
     snapshots = xarray.load_dataset(tmp_path / "series.nc")
     assert all(is_whole(snapshots.isel(time=k)) for k in range(3))
+
+
+@pytest.mark.parametrize(("backend", "bound"), [("numpy", False), ("cpp", False), ("cpp", True)])
+def test_a_signal_handler_sees_a_whole_step_or_is_refused(backend, bound):
+    sim = counting(2)[0].build((256, 512), "cyclic", backend=backend)
+    if bound:
+        sim.bind("u", np.zeros((256, 512), order="F"))
+    sim.run("step")
+    seen = []
+
+    def look(*_):
+        seen.append(is_whole(sim))
+        if len(seen) == 5:
+            raise InterruptedError
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.01)
+
+    before = signal.signal(signal.SIGVTALRM, look)
+    try:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
+        with pytest.raises(ValueError if bound else InterruptedError):
+            sim.run("step", 2**62)
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
+    assert seen == [True] * (0 if bound else 5)
 
 
 def go_on(sim):

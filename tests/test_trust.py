@@ -200,13 +200,13 @@ def test_what_would_take_too_long_or_too_much_memory_is_refused():
     with pytest.raises(ValueError, match="nested 1,201 deep, and the limit is 1,200"):
         for depth in range(3000):
             routine = m.sequence(f"around{depth}", routine)
-    with pytest.raises(ValueError, match="5,000 must be unrolled, and the limit is 512"):
+    with pytest.raises(ValueError, match="5,000 must be unrolled, and the limit is"):
         m.build((1, 1, 1), "cyclic", backend="cpp")
     sim = m.build((1, 1, 1), "cyclic", backend="numpy")
     sim["q"] = 3
     sim.run(routine)
     assert (sim["q"] == 1 / 5000).all()
-    m.kernel(lambda b: b.store(u, b.load(u) + b.load(u)[(30_000,) * 3]), name="far")
+    m.kernel(lambda b: b.store(u, (t := b.load(u)) + t[(30_000,) * 3]), name="far")
     with pytest.raises(ValueError, match="cells past the ends for this value, and the limit is"):
         m.build((4, 4, 4), om.Mirror("face"), backend="numpy")
 

@@ -64,10 +64,12 @@ def needed_parts(graph: Graph, stored: dict[Static, Sequence[Part]]) -> dict[Nod
                     for each in scanned_with(node.op, arg, part, needed[node])
                 ]
             needed[arg] |= dict.fromkeys(parts)
+    values = {node for store in graph.stores for node in store.values}
     for node, found in needed.items():
         what = "this vector's components are not all treated alike, so # must be unrolled"
         fix = "give the machine one more axis for them, along which om.reduce can sum."
-        limits.check(len(found), limits.UNROLLED, what, fix, node.origin.at)
+        most = limits.STORED_UNROLLED if node in values else limits.UNROLLED
+        limits.check(len(found), most, what, fix, node.origin.at)
     count, what = sum(map(len, needed.values())), "the kernel has # operations once it is unrolled"
     for store in graph.stores[-1:]:
         limits.check(count, limits.OPERATIONS, what, limits.FEWER_OPERATIONS, store.at)

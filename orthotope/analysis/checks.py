@@ -12,7 +12,7 @@ import numpy as np
 from ..builder import limits, nodes
 from ..builder.dtypes import DType, fits, kind
 from ..builder.errors import Location, OutOfRangeError, WrongTypeError, WrongValueError
-from ..builder.graph import Fill, Graph, Length, Load, Node, Reduce, Scan, Take
+from ..builder.graph import Fill, Graph, Length, Load, Node, Reduce, Scan, Solve, Take
 from ..builder.kernels import Program
 from ..builder.rules import (
     Boundary,
@@ -22,6 +22,7 @@ from ..builder.rules import (
     Rule,
     Sides,
     amount_of,
+    per_axis,
     statics_of,
 )
 from ..builder.statics import Static, check_owner
@@ -83,6 +84,7 @@ def check(program: Program, grid: Grid) -> None:
                     padded = Padded.of(node.op.static, part)
                 else:
                     _check_statics(program, boundary)
+                    _check_solve_has_walls(node, grid)
                     padded = Padded("the value in om.fill", node.dtype, node.axes, node.origin.at)
                 for axis, rule in _rules(boundary, reached_axes(reach)):
                     check_fit(rule, axis, padded)
@@ -100,6 +102,19 @@ def _check_indices(table: Static, indices: Sequence[Node], grid: Grid, at: Locat
                 f"use 0 to {size - 1}.",
                 at,
             )
+
+
+def _check_solve_has_walls(padded: Node, grid: Grid) -> None:
+    """`om.fill` leaves an open axis alone, but a solve would lose the wall that it was given."""
+    match padded.op, padded.args[0].op:
+        case Fill(rules), Solve(axis, walls="filled") if not isinstance(rules, Static):
+            has_wall = isinstance(per_axis(rules, grid.ndim, padded.origin.at)[axis], Sides)
+            if has_wall and axis in grid.axes("open"):
+                raise WrongValueError(
+                    f"the solve is given a wall on axis {axis}, which is open and so has none.",
+                    "give that axis a wall in build too, or pass fill=False.",
+                    padded.origin.at,
+                )
 
 
 def _check_margins(graph: Graph, grid: Grid) -> None:

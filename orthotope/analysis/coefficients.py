@@ -8,11 +8,11 @@ import networkx as nx
 
 from ..builder.dtypes import BOOL
 from ..builder.errors import WrongValueError
-from ..builder.graph import Load, Node, Store, Take
+from ..builder.graph import Load, Node, Take
 from ..builder.kernels import Program
 from ..builder.rules import Dirichlet, Fixed, Mirror, Neumann, Rule, Sides
 from ..builder.statics import Static
-from .boxes import Reach, here
+from .boxes import Reach
 from .grid import Grid
 from .regions import needs
 
@@ -22,7 +22,7 @@ def check_coefficients(program: Program, grid: Grid) -> None:
     if not any(map(_sets_a_value, walls)) or not (evolving := _evolving(program)):
         return  # where nothing evolves, the rule can only be meant for the inputs
     for kernel in program.kernels:
-        reaches = needs(kernel.graph, grid.axes("filled"), frozenset(), lambda x: _cells(x, grid))
+        reaches = needs(kernel.graph, grid.axes("filled"), frozenset(), grid.written_cells)
         for node, reach in reaches.items():
             if isinstance(node.op, Load) and node.op.static not in evolving:
                 _check_load(node, node.op.static, reach, grid)
@@ -37,15 +37,22 @@ def _check_load(node: Node, static: Static, reach: Reach, grid: Grid) -> None:
             raise WrongValueError(
                 f"{rule!r} on axis {axis} would also pad {static.name!r}, a coefficient that does "
                 "not evolve, and that is read past the wall.",
-                f"give it a rule of its own, as in override={{{static.name!r}: "
-                f"{_spelled(own, grid)}}}, or repeat the grid's boundary there if you mean it.",
+                f"pass override={{{static.name!r}: {_spelled(own, grid)}}} for "
+                f"{'a mask' if static.dtype == BOOL else 'a material'}, or repeat the grid's "
+                f"boundary, {_spelled(None, grid)}, there if you mean it.",
                 node.origin.at,
             )
 
 
-def _spelled(wall: str, grid: Grid) -> str:
-    rules = [wall if isinstance(each, Sides) else repr(each) for each in grid.boundary]
-    return wall if len(set(rules)) == 1 else f"[{', '.join(rules)}]"
+def _spelled(wall: str | None, grid: Grid) -> str:
+    """The boundary as users write it, with `wall` in place of its own if one is given."""
+
+    def sides(each: Sides) -> str:
+        lower, upper = (f"om.{rule!r}" for rule in each.rules)
+        return wall or (lower if lower == upper else f"om.Sides({lower}, {upper})")
+
+    rules = [sides(each) if isinstance(each, Sides) else repr(each) for each in grid.boundary]
+    return rules[0] if len(set(rules)) == 1 else f"[{', '.join(rules)}]"
 
 
 def _sets_a_value(rule: Rule) -> bool:
@@ -58,15 +65,6 @@ def _walls_passed(reach: Reach, grid: Grid) -> Iterator[tuple[int, Rule]]:
     for axis, (sides, (low, high)) in enumerate(zip(grid.boundary, reach, strict=True)):
         if isinstance(sides, Sides):
             yield from [(axis, sides.lower)] * (low < 0) + [(axis, sides.upper)] * (high > 0)
-
-
-def _cells(store: Store, grid: Grid) -> Reach:
-    """Where its first and last cells lie, from those of the grid."""
-    ends = list(here(grid.ndim))
-    for axis, stride in grid.strides(store).items() if store.region else ():
-        cells = stride.span.at(grid.extents[axis])
-        ends[axis] = cells.start, cells.stop - grid.extents[axis]
-    return tuple(ends)
 
 
 def _evolving(program: Program) -> set[Static]:

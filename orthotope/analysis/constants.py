@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
+from ..builder.dtypes import BOOL
 from ..builder.graph import (
     Apply,
     Cast,
@@ -14,6 +16,7 @@ from ..builder.graph import (
     Index,
     Node,
     Offset,
+    Reduce,
     Shift,
     Size,
     operands_first,
@@ -24,10 +27,13 @@ from .grid import Grid
 _Shifted = tuple[Node, Offset]
 
 
-def known(node: Node, cells: Mapping[int, Array], grid: Grid) -> Array | None:
+def known(
+    node: Node, cells: Mapping[int, Array], grid: Grid, guess: bool | None = None
+) -> Array | None:
     """Its numbers at these indices, or None if it needs data, or an index along another axis.
 
-    Data are taken to be finite, so that zero times anything is known.
+    Data are taken to be finite, so that zero times anything is known. With a `guess`, every
+    condition that needs them is taken to be that.
     """
 
     def operands(item: _Shifted) -> list[_Shifted]:
@@ -36,6 +42,7 @@ def known(node: Node, cells: Mapping[int, Array], grid: Grid) -> Array | None:
             moves = enumerate(node.op.offset(grid.ndim))
             offset = tuple(offset[axis] - n * (axis in cells) for axis, n in moves)
         is_plain = isinstance(node.op, Apply | Cast | Hint | Shift)
+        is_plain |= isinstance(node.op, Reduce) and not node.args[0].axes
         return [(arg, offset) for arg in node.args] if is_plain else []
 
     def value(node: Node, offset: Offset, args: list[Array | None]) -> Array | None:
@@ -51,6 +58,10 @@ def known(node: Node, cells: Mapping[int, Array], grid: Grid) -> Array | None:
                 return args[0]
             case Cast() if args[0] is not None:
                 return convert(np.asarray(args[0]), node.dtype)
+            case Reduce(combine) as op if args and args[0] is not None:
+                sizes = grid.shape if op.interior else grid.extents
+                count = math.prod(sizes[axis] for axis in op.along(grid.ndim))
+                return args[0] * count if combine == "add" else args[0]
             case Apply(name):
                 return _applied(name, args)
         return None
@@ -59,6 +70,8 @@ def known(node: Node, cells: Mapping[int, Array], grid: Grid) -> Array | None:
     root = node, (0,) * grid.ndim
     for item in operands_first([root], operands):
         found[item] = value(*item, [found[each] for each in operands(item)])
+        if found[item] is None and item[0].dtype == BOOL and guess is not None:
+            found[item] = np.array(guess)
     return found[root]
 
 

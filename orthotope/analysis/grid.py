@@ -19,7 +19,7 @@ from ..builder.graph import Fill, Length, Load, Node, Reduce, Store
 from ..builder.kernels import Program
 from ..builder.rules import AxisRule, Boundary, Sides, parse_rules, per_axis
 from ..builder.statics import Static, check_owner, find_static
-from .boxes import Bound, Box, Span, Stride, whole
+from .boxes import Bound, Box, Reach, Span, Stride, here, whole
 from .layouts import IndexMap
 from .regions import Margins, margins
 
@@ -147,6 +147,14 @@ class Grid:
                 _check_kinds(mixed, self.boundary, "om.fill", node.origin.at)
                 return mixed
         raise AssertionError(f"{node.op} has no boundary")
+
+    def written_cells(self, store: Store) -> Reach:
+        """Where its first and last cells lie, from those of the interior."""
+        ends = list(here(self.ndim))
+        for axis, stride in self.strides(store).items() if store.region else ():
+            cells, (lower, upper) = stride.span.at(self.extents[axis]), self.margins[axis]
+            ends[axis] = cells.start - lower, cells.stop - self.extents[axis] + upper
+        return tuple(ends)
 
     def strides(self, store: Store) -> dict[int, Stride]:
         """A store's region, along each axis of its static."""

@@ -11,17 +11,19 @@ import numpy as np
 
 from ..builder.dtypes import INT64, Type, fits, kind
 from ..builder.errors import DoesNotFitError
-from ..builder.graph import Apply, Cast, Node, operands_first
+from ..builder.graph import Cast, Node
 from ..builder.kernels import Program
+from .boxes import Reach
 from .constants import known
 from .grid import Grid
+from .regions import needs
 
 _MOST_CELLS = 2**16  # a larger grid is sampled evenly, with its edges and corners
 
 
 def check_overflow(program: Program, grid: Grid) -> None:
-    for node in _narrowings(program):
-        if (number := _misfit(node, grid)) is not None:
+    for node, reach in _narrowings(program, grid):
+        if (number := _misfit(node, reach, grid)) is not None:
             raise DoesNotFitError(
                 f"an index or a size reaches {number} on this grid, and would wrap round in the "
                 f"{node.dtype} that it meets here.",
@@ -35,35 +37,35 @@ def longest_axis(program: Program, grid: Grid, axis: int, most: int) -> int:
 
     def overflows(size: int) -> bool:
         longer = replace(grid, shape=(*grid.shape[:axis], size, *grid.shape[axis + 1 :]))
-        return any(_misfit(node, longer) is not None for node in _narrowings(program))
+        return any(_misfit(*each, longer) is not None for each in _narrowings(program, longer))
 
     if not overflows(most):
         return most
     return bisect_left(range(most), True, lo=grid.shape[axis], key=overflows) - 1
 
 
-def _narrowings(program: Program) -> Iterator[Node]:
-    for node in (node for kernel in program.kernels for node in kernel.graph.nodes):
-        is_narrow = kind(node.dtype) == 1 and node.dtype != INT64
-        if is_narrow and node.op == Cast("promoted") and node.args[0].type == Type(INT64, True):
-            yield node
+def _narrowings(program: Program, grid: Grid) -> Iterator[tuple[Node, Reach]]:
+    """Each with the cells at which it is needed, counted from the ends of the grid."""
+    for graph in (kernel.graph for kernel in program.kernels):
+        if found := [node for node in graph.nodes if _is_narrowing(node)]:
+            needed = needs(graph, grid.axes("filled"), grid.axes("open"), grid.written_cells)
+            yield from ((node, needed[node]) for node in found)
 
 
-def _misfit(narrowing: Node, grid: Grid) -> int | None:
-    axes = sorted(narrowing.axes)
-    sizes = [grid.shape[axis] for axis in axes]
+def _is_narrowing(node: Node) -> bool:
+    is_narrow = kind(node.dtype) == 1 and node.dtype != INT64
+    return is_narrow and node.op == Cast("promoted") and node.args[0].type == Type(INT64, True)
+
+
+def _misfit(narrowing: Node, reach: Reach, grid: Grid) -> int | None:
+    ends = {a: (reach[a][0], grid.shape[a] - 1 + reach[a][1]) for a in sorted(narrowing.axes)}
+    sizes = [max(last - first + 1, 1) for first, last in ends.values()]
     while math.prod(sizes) > _MOST_CELLS:
         sizes[sizes.index(max(sizes))] //= 2
     lines = (
-        np.linspace(0, grid.shape[a] - 1, n).astype(INT64) for a, n in zip(axes, sizes, strict=True)
+        np.linspace(*each, n).astype(INT64) for each, n in zip(ends.values(), sizes, strict=True)
     )
-    cells = dict(zip(axes, np.ix_(*lines), strict=True))
-
-    def branches(node: Node) -> tuple[Node, ...]:
-        """Where data decide, either may be taken."""
-        is_open = node.op == Apply("where") and known(node.args[0], cells, grid) is None
-        return node.args[1:] if is_open else ()
-
-    found = (known(node, cells, grid) for node in operands_first(narrowing.args, branches))
-    ends = (int(end) for each in found if each is not None for end in (each.max(), each.min()))
-    return next((end for end in ends if not fits(end, narrowing.dtype)), None)
+    cells = dict(zip(ends, np.ix_(*lines), strict=True))
+    found = (known(narrowing.args[0], cells, grid, guess) for guess in (True, False))
+    numbers = (int(end) for each in found if each is not None for end in (each.max(), each.min()))
+    return next((number for number in numbers if not fits(number, narrowing.dtype)), None)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
-from ..builder.columns import least_pivot, most_growth
+from ..builder.columns import least_pivot, most_growth, tiniest
 from ..builder.dtypes import DType
 from ..builder.failures import Failure
 from ..builder.graph import Origin
@@ -70,16 +70,17 @@ class Columns:
     def _alarm(self, pivot: Ref, taken: Ref, row: Sequence[Ref], mask: Sequence[Ref]) -> Ref:
         """1 where elimination has `taken` far more from the diagonal than the row holds, or all.
 
-        It is a float, so that the loop keeps its one type. A row of zeros, as on land, may pass.
+        It is a float, so that the loop keeps its one type.
         """
         dtype, apply = pivot.term.dtype, self._apply
-        numbers = 0, 1, most_growth(dtype), least_pivot(dtype)
-        zero, one, most, least = (
+        numbers = 0, 1, most_growth(dtype), least_pivot(dtype), tiniest(dtype)
+        zero, one, most, least, tiny = (
             self.terms.constant(n, dtype, Origin(self.origin.at)) for n in numbers
         )
         size = reduce(partial(apply, "add"), (apply("absolute", each) for each in row))
         has_grown = apply("greater", apply("absolute", taken), apply("multiply", size, most))
-        is_lost = apply("less", apply("absolute", pivot), apply("multiply", size, least))
+        floor = apply("add", apply("multiply", size, least), tiny)
+        is_lost = apply("less", apply("absolute", pivot), floor)
         tests = [apply("bitwise_or", has_grown, is_lost), *mask]
         return self._where(reduce(partial(apply, "bitwise_and"), tests), one, zero)
 
@@ -95,9 +96,13 @@ class Columns:
                 for own, above in zip([b, *sides], previous, strict=True)
             )
             made = [self._apply("divide", each, pivot) for each in (c, *rests)]
-            alarm = self._alarm(pivot, self._apply("multiply", a, previous[0]), [a, b], mask)
             zero = self.terms.constant(0, dtype, Origin(self.origin.at))
-            return [*self._within(made, previous, True), self._where(begun, alarm, zero)]
+            taken, lower = (
+                self._where(begun, each, zero)
+                for each in (self._apply("multiply", a, previous[0]), a)
+            )
+            alarm = self._alarm(pivot, taken, [lower, b], mask)
+            return [*self._within(made, previous, True), alarm]
 
         def substitute(previous: list[Ref]) -> list[Ref]:
             made = [

@@ -14,7 +14,18 @@ from ..builder.dtypes import INT64, Type
 from ..builder.errors import Location, WrongValueError, attributed_to
 from ..builder.failures import Failure
 from ..builder.functions import cast, fill, reduce, require, where
-from ..builder.graph import Fill, Graph, Index, Load, Node, Size, Solve, Stack
+from ..builder.graph import (
+    Fill,
+    Graph,
+    Index,
+    Load,
+    Node,
+    Size,
+    Solve,
+    Stack,
+    Store,
+    operands_first,
+)
 from ..builder.kernels import Kernel, Program
 from ..builder.rules import Clamp, Dirichlet, Fixed, Mirror, Rule, Sides, amount_of
 from ..builder.statics import Static
@@ -40,14 +51,14 @@ def _meets_wall(node: Node, grid: Grid) -> bool:
     return isinstance(op, Solve) and op.walls != "ignored" and op.axis in grid.axes("filled")
 
 
-def _rewritten(kernel: Kernel, grid: Grid, _: Node, node: Node) -> Node:
+def _rewritten(kernel: Kernel, grid: Grid, written: Node, node: Node) -> Node:
     solve = node.args[0] if isinstance(node.op, Fill) else node
     if not (isinstance(solve.op, Solve) and _meets_wall(solve, grid)):
         return node
     axis, walls = solve.op.axis, solve.op.walls
     with attributed_to(solve.origin.at):
         if node is solve and walls == "unsaid":
-            operands = _unless_walls_matter(solve, axis, kernel, grid)
+            operands = _unless_walls_matter(written, solve, axis, kernel, grid)
         elif node is not solve and walls == "filled":
             operands = _folded(solve, axis, node, kernel, grid)
         else:
@@ -56,10 +67,16 @@ def _rewritten(kernel: Kernel, grid: Grid, _: Node, node: Node) -> Node:
     return plain if node is solve else replace(node, args=(plain,))
 
 
-def _unless_walls_matter(solve: Node, axis: int, kernel: Kernel, grid: Grid) -> tuple[Node, ...]:
+def _unless_walls_matter(
+    written: Node, solve: Node, axis: int, kernel: Kernel, grid: Grid
+) -> tuple[Node, ...]:
     """A wall matters if an end row reaches past it, and the cell there need not be zero."""
     lower, diagonal, upper, rhs = solve.args
-    stored = [store.static for store in kernel.graph.stores if axis in store.static.axes]
+    stored = [
+        store.static
+        for store in kernel.graph.stores
+        if axis in store.static.axes and _holds(store, written)
+    ]
     boundaries = [grid.rules_of(x, part) for x in stored for part in x.parts] or [grid.boundary]
     walls = [sides.rules for each in boundaries if isinstance(sides := each[axis], Sides)]
     for end, (coupling, level) in enumerate([(lower, 0), (upper, grid.shape[axis] - 1)]):
@@ -73,6 +90,10 @@ def _unless_walls_matter(solve: Node, axis: int, kernel: Kernel, grid: Grid) -> 
         is_apart = reduce(at(Value(coupling) == 0, -end, axis=axis), "all", interior=True)
         rhs = require(Value(rhs), is_apart, failure)._node
     return lower, diagonal, upper, rhs
+
+
+def _holds(store: Store, node: Node) -> bool:
+    return node in operands_first(store.values, lambda each: each.args)
 
 
 def _ambiguity(rule: Rule, axis: int, end: int, where: Location) -> Failure:

@@ -65,7 +65,7 @@ def solve_tridiagonal(
     failure = Failure(
         ZeroPivotError,
         "the solve meets a zero pivot, or one so small that the answer would be wrong.",
-        "make the diagonal dominant; the solver does not exchange rows.",
+        "make the diagonal dominant, and 1 on land; the solver does not exchange rows.",
         user_line(),
     )
 
@@ -90,6 +90,11 @@ def most_growth(dtype: DType) -> float:
 def least_pivot(dtype: DType) -> float:
     """The share of its row below which a pivot is no more than rounding errors."""
     return 4 * float(np.finfo(dtype).eps)
+
+
+def tiniest(dtype: DType) -> float:
+    """A pivot below this counts as zero, even in a row of zeros."""
+    return float(np.finfo(dtype).smallest_normal)
 
 
 def _traced(f: Callable[[Any, Any], Any], xs: Any, init: Any) -> tuple[Any, list[Node], list[Node]]:

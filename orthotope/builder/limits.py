@@ -10,7 +10,8 @@ from .errors import Location, TooLargeError
 
 OPERATIONS = 250_000  # in a kernel
 COMPONENTS = 65_536  # of a vector
-UNROLLED = 512  # of those, where compiled code must have each on its own
+UNROLLED = 2_048  # of those, where compiled code must have each on its own
+STORED_UNROLLED = 512  # and must store each too, which C++ compilers find far harder
 CALLS = 100_000  # of kernels, that one call of a sequence expands to; a loop's count once
 DEPTH = 1_200  # of sequences and loops within each other
 REACH = 32_768  # cells that a kernel reads past the end of an axis that is not cyclic

@@ -143,19 +143,21 @@ def truth(node: Node) -> Node:
 def apply(name: str, *args: Node) -> Node:
     conditions, numbers = (args[:1], args[1:]) if name == "where" else ((), args)
     is_scalar = not any(arg.axes or arg.row or arg.carried for arg in args)
-    if is_scalar and name != "nextafter" and _would_lose_digits(numbers):
+    if is_scalar and name != "nextafter" and _would_lose_digits(name, numbers):
         precise = _apply(name, *conditions, *(converted(x, Type(FLOAT64)) for x in numbers))
         return precise if precise.dtype == BOOL else _provisional(precise)
     return _apply(name, *args)
 
 
-def _would_lose_digits(scalars: Sequence[Node]) -> bool:
-    """A clock that is rounded to the float32 of its time step soon stands still."""
-    is_precise = (
-        unrounded(x) is not x or (x.type == Type(FLOAT64, weak=True) and literal(x) is None)
-        for x in scalars
-    )
-    return any(is_precise) and dtypes.promote([x.type for x in scalars]) == Type(FLOAT32)
+def _would_lose_digits(name: str, scalars: Sequence[Node]) -> bool:
+    """A clock that is rounded to the float32 of its time step soon stands still.
+
+    A comparison rounds a bare untyped scalar, or a float32 would differ from the 0.1 that set it.
+    """
+    is_untyped = (x.type == Type(FLOAT64, weak=True) and literal(x) is None for x in scalars)
+    is_precise = any(unrounded(x) is not x for x in scalars)
+    is_precise |= any(is_untyped) and name not in COMPARISONS
+    return is_precise and dtypes.promote([x.type for x in scalars]) == Type(FLOAT32)
 
 
 def _apply(name: str, *args: Node) -> Node:

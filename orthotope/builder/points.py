@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from . import nodes
 from .dtypes import INT64, Type, kind, promote
 from .errors import OutOfRangeError, WrongTypeError, WrongValueError, user_line
@@ -101,7 +103,7 @@ def _corners(positions: Any, may_pass_ends: bool) -> tuple[list[Value], dict[Off
     places, cell = _coordinates(positions), []
     for axis, x in enumerate(places):
         below = cast(floor(x), "int64")
-        last = below if may_pass_ends else cast(ceil(x), "int64")
+        last = below if may_pass_ends else cast(ceil(x * _nearly_one(x)), "int64")
         cell.append(_on_grid(positions, axis, below, last, abs(x * 1.0) < _FARTHEST))
     fractions = [x - floor(x) for x in places]
     weights = {
@@ -109,6 +111,11 @@ def _corners(positions: Any, may_pass_ends: bool) -> tuple[list[Value], dict[Off
         for corner in itertools.product((0, 1), repeat=len(places))
     }
     return cell, weights
+
+
+def _nearly_one(x: Value) -> float:
+    """A position such as length / spacing may pass the last cell by a rounding error."""
+    return 1 - 4 * float(np.finfo(x.dtype).eps) if kind(x.dtype) == 2 else 1
 
 
 def _like(weight: Any, v: Value) -> Any:

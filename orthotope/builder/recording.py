@@ -130,7 +130,7 @@ class Builder:
                 raise WrongTypeError(
                     "an index in `at` must be one number.", "compute it from scalars."
                 )
-        return tuple(tables.storable_index(static, k, node) for k, node in enumerate(index))
+        return tables.storable_indices(static, index)
 
     def _check(self, static: object) -> None:
         if not isinstance(static, Static):

@@ -21,6 +21,10 @@ class Owner:
     ndim: int
     identity: UUID = field(default_factory=uuid4, repr=False)  # which a pickled copy keeps
 
+    def __deepcopy__(self, _: object) -> Owner:
+        """A copy of a machine can grow apart from it, so it is another machine."""
+        return Owner(self.name, self.ndim)
+
 
 @dataclass(frozen=True)
 class Components:

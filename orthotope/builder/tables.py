@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 from typing import Any, NoReturn
 
 from . import nodes
@@ -12,7 +14,7 @@ from .dtypes import INT64, UINT64, Type, kind
 from .errors import OutOfRangeError, WrongTypeError, WrongValueError, user_line
 from .failures import NUMBER, Failure
 from .functions import cast, floor, maximum, minimum, require, where
-from .graph import Apply, Entry, Length, Node, Reduce, Take
+from .graph import Apply, Cast, Entry, Length, Node, Reduce, Take
 from .statics import Static, check_owner
 from .values import Value, as_operand, lift, nodes_of
 
@@ -61,13 +63,20 @@ def as_index(node: Node) -> Node:
             'write om.cast(om.floor(x), "int64"). Between entries there is om.interpolate, and '
             "between cells om.sample_between and om.scatter_between.",
         )
-    if node.dtype == UINT64:
+    if node.dtype == UINT64 and (number := nodes.literal(node)) is not None:
+        node = nodes.constant(min(number, 2**62))
+    elif node.dtype == UINT64:
         node = nodes.apply("minimum", node, nodes.constant(2**62))
     return nodes.converted(node, Type(INT64))
 
 
-def storable_index(table: Static, dimension: int, index: Node) -> Node:
-    """`index`, in a kernel that fails rather than lose a store."""
+def storable_indices(table: Static, indices: Sequence[Node]) -> tuple[Node, ...]:
+    """`indices`, in a kernel that fails rather than lose a store."""
+    is_skipped = reduce(or_, map(_says_nowhere, indices), False)
+    return tuple(_storable(table, k, index, is_skipped) for k, index in enumerate(indices))
+
+
+def _storable(table: Static, dimension: int, index: Node, is_skipped: Any) -> Node:
     k, length = Value(index), _length(table, dimension)
     failure = Failure(
         OutOfRangeError,
@@ -78,13 +87,14 @@ def storable_index(table: Static, dimension: int, index: Node) -> Node:
         user_line(),
     )
     is_inside = (k >= 0) & (k < length)
-    checked: Value = require(k, is_inside | _says_nowhere(index), failure, k, length)
+    checked: Value = require(k, is_inside | is_skipped, failure, k, length)
     return index if nodes.literal(nodes.bare(index)) is not None else checked._node
 
 
 def _says_nowhere(index: Node) -> Any:
     """Whether `om.where` has chosen a negative constant for it."""
-    index = nodes.bare(index)
+    while isinstance(index.op, Cast) and index.dtype.kind == "i":
+        index = index.args[0]
     if index.op == Apply("where"):
         return where(Value(index.args[0]), *map(_says_nowhere, index.args[1:]))
     return (nodes.literal(index) or 0) < 0

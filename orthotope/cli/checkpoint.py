@@ -65,7 +65,8 @@ class Checkpoint:
                 raise WrongValueError(
                     f"what {option} {', '.join(earlier[option])} computes, or a static's initial "
                     f"value, has been edited since {self.path} was written.",
-                    "undo the edit, or add --accept-edits to go on from the checkpoint's state.",
+                    "undo the edit, or add --accept-edits to go on from the checkpoint's state, "
+                    "in which a new initial value has no part.",
                 )
         self._options, self._code = earlier, code | self._code
         return int(notes["run_step"])

@@ -143,7 +143,9 @@ def run(
                 snapshots.append(stepper.step)
             if stopping or stepper.finished:
                 break
-            stepper.advance([each for each in (period, saving_period) if each])
+            stepper.advance(
+                [each for each in (period, saving_period, watch and watch.settles_at) if each]
+            )
             update()
 
     if not stepper.finished:

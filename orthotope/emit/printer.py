@@ -37,12 +37,17 @@ def harmless(text: object) -> str:
 
 
 def quoted(text: str) -> str:
-    """A string literal that holds exactly this text, in UTF-8."""
-    letters = (
-        chr(n) if 32 <= n < 127 and n not in b'"\\?#' else f"\\{n:03o}"
-        for n in text.encode(errors="replace")
+    """String literals, a line each, that hold exactly this text in UTF-8."""
+
+    def literal(line: str) -> str:
+        codes = line.encode(errors="replace")
+        letters = (chr(n) if 32 <= n < 127 and n not in b'"\\?#' else f"\\{n:03o}" for n in codes)
+        return f'"{"".join(letters)}"'
+
+    lines = textwrap.wrap(
+        text, 72, drop_whitespace=False, replace_whitespace=False, expand_tabs=False
     )
-    return f'"{"".join(letters)}"'
+    return "\n".join(map(literal, lines or [""]))
 
 
 def constant(value: float, dtype: DType) -> str:

@@ -26,7 +26,7 @@ def exact_derivative(e: Any) -> Any:
 def _meets_a_jump(derivative: Any) -> bool:
     formula, made = derivative.expr.doit(), 0
     for number, x in enumerate(derivative.variables):
-        if any(_may_jump(each, x) for each in formula.atoms(sp.Function)):
+        if any(_may_jump(each, x) for each in formula.atoms(sp.Function)) or _has_sign(formula, x):
             return True
         if number:
             made += sum(1 for _ in sp.preorder_traversal(formula))
@@ -38,5 +38,14 @@ def _meets_a_jump(derivative: Any) -> bool:
 def _may_jump(e: Any, x: Any) -> bool:
     if isinstance(e, sp.Piecewise):
         return any(condition.has(x) for _, condition in e.args)
+    if isinstance(e, sp.atan2 | sp.arg):  # across the negative real axis
+        return bool(e.has(x)) and not (isinstance(e, sp.atan2) and e.args[1].is_positive)
     is_folded = isinstance(e.args[0], _FOLDS.get(type(e), ())) if e.args else False  # a sawtooth
     return (isinstance(e, _STEPS) or is_folded) and e.has(x)
+
+
+def _has_sign(formula: Any, x: Any) -> bool:
+    """Spelled as |a| / a or a / |a|."""
+    divisors = {each.base for each in formula.atoms(sp.Pow) if each.exp.is_negative}
+    sizes = (each for each in formula.atoms(sp.Abs) if each.has(x))
+    return any({each, each.args[0], -each.args[0]} & divisors for each in sizes)

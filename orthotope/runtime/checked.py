@@ -53,10 +53,6 @@ class _Inspector(Interpreter):
             )
             raise OutOfRangeError(cause, _FIX, node.origin.at)
 
-    def is_bad(self, pivot: Array, taken: Array, size: Array) -> Array:
-        bad: Array = super().is_bad(pivot, taken, size) | (pivot == 0)
-        return bad
-
 
 def _story(fault: Fault) -> str:
     node, name = fault.node, getattr(fault.node.op, "name", type(fault.node.op).__name__.lower())
@@ -74,7 +70,7 @@ class Checked(Engine):
         self._engine, self._statics = engine, program.statics
         self._inspectors = {kernel: _Inspector(kernel.graph, grid) for kernel in program.kernels}
         self.name, self.source, self.xp = engine.name, engine.source, engine.xp
-        self.plan = engine.plan
+        self.plan, self.steps_at_once = engine.plan, engine.steps_at_once
         self._calls: Counter[Routine] = Counter()
 
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:

@@ -32,6 +32,7 @@ class Engine(ABC):
     source: str
     plan: Plan | None = None  # of one that compiles
     long: frozenset[Routine] = frozenset()  # a call of these could keep Ctrl-C waiting
+    steps_at_once = False  # whether Python sees only whole steps, even from a signal handler
     xp: Any = np  # the library that its arrays belong to
 
     @abstractmethod

@@ -16,6 +16,7 @@ import numpy as np
 from ..builder.errors import NotFiniteError
 from ..builder.graph import Apply, Const, Graph, Load, Node, Reduce, Scan, Take
 from ..builder.kernels import Routine, kernel_calls, stored_by
+from ..builder.nodes import bare
 from ..builder.statics import Static
 
 _PATIENCE = 100  # a glance rests this many times as long as the last look took
@@ -49,29 +50,43 @@ class Watch:
         inherited = flow.meant(given) if given else flow.written
         # Land in one array soon shows in others. In its own, it must not spread.
         self._meant = {x: (flow.written if x in given else inherited)[x] for x in flow.fed_back}
+        self._written = {x: flow.written[x] for x in flow.fed_back}
+        self._replaceable, self._first = flow.replaceable, step
+        # By this step it has shown in all of them. The caller must stop there for a check.
+        self.settles_at = len(flow.statics) + 1 if self._meant != self._written else None
+        self._settle(step)
+
+    def _settle(self, step: int) -> None:
+        if self.settles_at is not None and step >= self.settles_at:
+            self._start = {static: self._in_bad_cells(static) for static in self._written}
+            self._meant, self.settles_at = self._written, None
 
     def check(self, step: int) -> None:
         """Raises if the state, which is now that of `step`, has blown up."""
         began = time.perf_counter()
         for static, meant in self._meant.items():
-            if self._has_blown_up(self._read(static), self._start[static], meant):
+            if self._has_blown_up(static, meant, has_run=step > self._first):
                 raise NotFiniteError(
                     f"{static.name!r} stopped being finite between steps {self._step} and {step} "
                     f"of {self._routine.name!r}.",
-                    "take smaller steps, or find the line with check=True (--check).",
+                    "take smaller steps, or find the line with check=True (--check); if you mean "
+                    "it, give run a number of steps (--allow-nan).",
                 )
+        self._settle(step)
         self._step, now = step, time.perf_counter()
         self._rests_until = now + _PATIENCE * (now - began)
 
     def glance(self, step: int) -> None:
         """Checks only so often that it costs about 1% of the time."""
-        if self._total(time.perf_counter() >= self._rests_until):
+        if step == self.settles_at or self._total(time.perf_counter() >= self._rests_until):
             self.check(step)
 
-    def _has_blown_up(self, array: Any, at_start: int, meant: Meant) -> bool:
+    def _has_blown_up(self, static: Static, meant: Meant, has_run: bool) -> bool:
+        array, at_start = self._read(static), self._start[static]
         finite = self._count(np.isfinite(array))
         if (count := self._total(array.size) - finite) <= at_start:
-            return False
+            # One that was never finite is no land, unless it is still waiting for its numbers.
+            return has_run and not (finite or static in self._replaceable or _ANYWHERE in meant)
         if not finite and _ANYWHERE not in meant:
             return True
         excused = self._count(np.isnan(array)) if _NAN in meant else 0
@@ -107,6 +122,13 @@ class _Flow:
             for store in filter(lambda store: _is_float(store.static), graph.stores):
                 self._edges.add_edges_from((value, store.static) for value in store.values)
         self.statics = [x for x in self._edges if isinstance(x, Static) and _is_float(x)]
+
+    @functools.cached_property
+    def replaceable(self) -> set[Static]:
+        """Those whose stores choose, so that they can start from a NaN or an infinity."""
+        choices = {Apply(name) for name in ("where", *_LOSES)}
+        stores = (store for graph in self._graphs for store in graph.stores)
+        return {x.static for x in stores if any(bare(value).op in choices for value in x.values)}
 
     @functools.cached_property
     def written(self) -> dict[Any, Meant]:

@@ -49,7 +49,7 @@ class _Entry(NamedTuple):
 
 
 class Native(Engine):
-    name = "cpp"
+    name, steps_at_once = "cpp", True
     plan: Plan
 
     def __init__(self, plan: Plan, compiler: Compiler) -> None:

@@ -16,7 +16,7 @@ from ..analysis.grid import Grid
 from ..analysis.regions import losses, needs
 from ..builder import graph as ops
 from ..builder import limits
-from ..builder.columns import least_pivot, most_growth
+from ..builder.columns import least_pivot, most_growth, tiniest
 from ..builder.errors import OrthotopeError
 from ..builder.graph import Graph, Node, Store
 from ..builder.kernels import Kernel, Program, Routine, kernels_run
@@ -32,7 +32,7 @@ State = dict[Static, Array]
 
 
 class Reference(Engine):
-    name = "numpy"
+    name, steps_at_once = "numpy", True
 
     def __init__(self, program: Program, grid: Grid) -> None:
         self._state: State = {
@@ -59,11 +59,16 @@ class Reference(Engine):
         return steps
 
     def _commit(self, state: State) -> None:
-        """In place, since the user may hold a view."""
+        """In place, since the user may hold a view. Meanwhile, a signal handler sees `state`."""
+        own = self._state
         with interrupts_deferred():
-            for static, stored in self._state.items():
-                if state[static] is not stored:
-                    stored[...] = state[static]
+            try:
+                self._state = state
+                for static, stored in own.items():
+                    if state[static] is not stored:
+                        stored[...] = state[static]
+            finally:
+                self._state = own
 
     def explain(self) -> str:
         return f"The numpy back end runs each graph as written, node by node.\n\n{self.source}"
@@ -196,15 +201,14 @@ class Interpreter:
     def check_indices(self, node: Node, indices: Sequence[Array], table: Static) -> None:
         """A hook for `check=True`."""
 
-    def is_bad(self, pivot: Array, taken: Array, size: Array) -> Array:
-        """Whether elimination has `taken` far more from a row than its `size`, or all of it."""
-        most, least = most_growth(pivot.dtype) * size, least_pivot(pivot.dtype) * size
-        bad: Array = (abs(taken) > most) | (abs(pivot) < least)
-        return bad
-
-    def _check_pivots(self, node: Node, mask: list[Array], level: int, *row: Array) -> None:
+    def _check_pivots(
+        self, node: Node, mask: list[Array], level: int, pivot: Array, taken: Array, size: Array
+    ) -> None:
+        """Fails where elimination has `taken` far more from a row than its `size`, or all of it."""
         assert isinstance(node.op, ops.Solve)
-        bad = self.is_bad(*row) & (mask[0][level] if mask else True)
+        most, least = most_growth(node.dtype) * size, least_pivot(node.dtype) * size
+        bad = (abs(taken) > most) | (abs(pivot) < least + tiniest(node.dtype))
+        bad = bad & (mask[0][level] if mask else True)
         grid, across = self.grid, [axis for axis in range(self.grid.ndim) if axis != node.op.axis]
         # The first of the columns along each axis, counted from the start of the interior.
         starts = {a: self.needed[node][a][0] - grid.margins[a][0] for a in across}

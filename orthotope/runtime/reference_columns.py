@@ -41,10 +41,9 @@ def thomas(a: Array, b: Array, c: Array, d: Array, check: PivotCheck) -> Array:
     uppers: list[Array] = []
     x = np.empty(np.broadcast_shapes(a.shape, b.shape, c.shape, d.shape), d.dtype)
     for k in range(len(x)):
-        nothing = np.zeros_like(b[k])
-        taken = a[k] * uppers[-1] if k else nothing
+        taken = a[k] * uppers[-1] if k else np.zeros_like(b[k])
         pivot = b[k] - taken
-        check(k, pivot, taken, abs(a[k]) + abs(b[k]) if k else nothing)
+        check(k, pivot, taken, abs(a[k]) + abs(b[k]) if k else abs(b[k]))
         uppers.append(c[k] / pivot)
         x[k] = (d[k] - a[k] * x[k - 1] if k else d[k]) / pivot
     for k in reversed(range(len(x) - 1)):

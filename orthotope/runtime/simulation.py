@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -25,7 +26,7 @@ from .folding import Folded
 from .pacing import Between, run_in_batches
 from .peeking import peek
 from .profiling import profile
-from .state import State
+from .state import History, State
 from .threads import FairLock
 
 
@@ -91,18 +92,36 @@ class Simulation:
         elif until is None:
             steps = 1
         with self._lock:
-            if steps == 1 and until is None and not progress and self._bindings.are_idle:
-                return self._call(routine)
-            flag = None if until is None else self._flag(until, routine, endless=steps is None)
-            self._agree(routine, steps, flag)
-            with self._bindings.running(routine), _bar(routine, steps, progress) as bar:
-                # After a blow-up, a run with no count of steps would never end.
-                watch = (
-                    Watch(routine, self._live, total=self._state.total) if steps is None else None
-                )
-                return self._run_in_batches(
-                    routine, steps, flag, partial(self._pause, routine, bar, watch)
-                )
+            is_whole = self._engine.steps_at_once and routine not in self._engine.long
+            self._lock.is_midway = not is_whole or bool(self._bindings.arrays)
+            try:
+                if steps == 1 and until is None and not progress and self._bindings.are_idle:
+                    return self._call(routine)
+                return self._run(routine, steps, until, progress)
+            finally:
+                self._lock.is_midway = False
+
+    def _run(self, routine: Routine, steps: int | None, until: object, progress: bool) -> int:
+        flag = None if until is None else self._flag(until, routine, endless=steps is None)
+        self._agree(routine, steps, flag)
+        with self._bindings.running(routine), _bar(routine, steps, progress) as bar:
+            pause = partial(self._pause, routine, bar)
+            if steps is None:
+                return self._run_watched(routine, flag, pause)
+            return self._run_in_batches(routine, steps, flag, pause)
+
+    def _run_watched(self, routine: Routine, flag: Static | None, pause: Between) -> int:
+        """After a blow-up, a run with no count of steps would never end."""
+        assert flag
+        watch, done = Watch(routine, self._live, total=self._state.total), 0
+
+        def between(more: int, is_last: bool) -> None:
+            (watch.check if is_last else watch.glance)(done + more)
+            pause(done + more, is_last)
+
+        while not (done and self._engine.storage(flag)):
+            done += self._run_in_batches(routine, watch.settles_at, flag, between)
+        return done
 
     def _agree(self, routine: Routine, steps: int | None, flag: Static | None) -> None:
         until = f" until {flag.name!r}" if flag else ""
@@ -114,11 +133,7 @@ class Simulation:
             self._within_storage(self._engine.storage(static), static, False)
         )
 
-    def _pause(
-        self, routine: Routine, bar: Any, watch: Watch | None, done: int, is_last: bool
-    ) -> None:
-        if watch and not is_last:
-            watch.glance(done)
+    def _pause(self, routine: Routine, bar: Any, done: int, is_last: bool) -> None:
         if bar is not None:
             self._engine.wait()
             bar.update(done - bar.n)
@@ -274,14 +289,20 @@ class Simulation:
     def __copy__(self) -> Simulation:
         """One with the same numbers, in storage of its own."""
         with self._lock:
-            return _restarted(self._again, ((name, self.read(name, True)) for name in self))
+            return _restarted(
+                self._again, self._state.history, ((name, self.read(name, True)) for name in self)
+            )
 
     def __deepcopy__(self, _: object) -> Simulation:
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
-            return _restarted, (self._again, [(name, self.read(name, True)) for name in self])
+            return _restarted, (
+                self._again,
+                deepcopy(self._state.history),
+                [(name, self.read(name, True)) for name in self],
+            )
 
     def __repr__(self) -> str:
         size = "×".join(map(str, self.shape))
@@ -308,7 +329,7 @@ class Simulation:
 
     def _flag(self, until: object, routine: Routine, endless: bool) -> Static:
         flag = as_flag(self._static(until) if isinstance(until, str | Static) else until)
-        if endless and flag not in stored_by(routine) and not self[flag]:
+        if endless and flag not in stored_by(routine) and not self._engine.storage(flag):
             raise WrongValueError(
                 f"{routine.name!r} never stores {flag.name!r}, so the run would not end.",
                 "store the condition in it, or give a number of steps.",
@@ -316,8 +337,11 @@ class Simulation:
         return flag
 
 
-def _restarted(again: Callable[[], Simulation], state: Iterable[tuple[str, Any]]) -> Simulation:
+def _restarted(
+    again: Callable[[], Simulation], history: History, state: Iterable[tuple[str, Any]]
+) -> Simulation:
     sim = again()
+    sim._state.history = deepcopy(history)
     for name, data in state:
         sim.write(name, data, margins=True)
     return sim

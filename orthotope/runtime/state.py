@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
@@ -24,10 +25,10 @@ Block: TypeAlias = tuple[slice, ...]  # along each dimension of a static's alloc
 class History:
     """The files that led to a state, by their ids. files/history.py keeps it, for the leader."""
 
-    checkpoint: str | None = None  # the last that was saved or restored
+    run: str = field(default_factory=lambda: uuid.uuid4().hex)  # a restore starts another
     lengths: dict[str, int] = field(default_factory=dict)  # of each series so far
-    restored: str | None = None  # the last checkpoint that was restored
-    digests: dict[str, int] = field(default_factory=dict)  # of each static in that one
+    parent: str | None = None  # the run whose checkpoint was last restored
+    digests: dict[str, int] = field(default_factory=dict)  # of each static, as it was restored
     appended: set[str] = field(default_factory=set)  # the series that have grown since
 
 

@@ -6,6 +6,7 @@ import os
 import threading
 import weakref
 
+from ..builder.errors import WrongValueError
 from .interrupts import interrupts_deferred
 
 _ALL: weakref.WeakSet[FairLock] = weakref.WeakSet()
@@ -18,13 +19,23 @@ class FairLock:
 
     def __init__(self) -> None:
         self._lock, self._gate = threading.RLock(), threading.Lock()
+        self.is_midway = False  # the owner is in a step, so even its signal handlers must keep out
         with _REGISTER:
             _ALL.add(self)
 
-    def __enter__(self) -> None:
+    def acquire(self) -> None:
         if not self._lock.acquire(blocking=False):
             with self._gate:
                 self._lock.acquire()
+
+    def __enter__(self) -> None:
+        self.acquire()
+        if self.is_midway:
+            self._lock.release()
+            raise WrongValueError(
+                "a signal handler cannot use this simulation, which is in the midst of a step.",
+                "set a flag in the handler, and look at it between calls of run.",
+            )
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
@@ -35,19 +46,22 @@ class FairLock:
 
     def give_way(self) -> None:
         with interrupts_deferred():  # or the caller would release a lock that it lacks
+            was_midway, self.is_midway = self.is_midway, False
             self._lock.release()
             with self._gate:
                 self._lock.acquire()
+            self.is_midway = was_midway
 
 
 def _before_fork() -> None:
     """A child has none of the other threads, so it must not start in the midst of their work."""
-    with _REGISTER:
-        locks = list(_ALL)
-    for lock in locks:
-        lock.__enter__()
     _REGISTER.acquire()
-    _HELD_FOR_FORK.extend(locks)
+    while locks := [lock for lock in _ALL if lock not in _HELD_FOR_FORK]:
+        _REGISTER.release()  # the thread that is waited for may be making another
+        for lock in locks:
+            lock.acquire()
+            _HELD_FOR_FORK.append(lock)
+        _REGISTER.acquire()
 
 
 def _after_fork(in_child: bool) -> None:

@@ -75,7 +75,8 @@ def fitted(term: Term, dtype: DType) -> Term:
     if isinstance(term.expression, Constant):
         number = term.expression.number
         return term if fits(number, dtype) else constant(abs(number) % 100)
-    is_safe = dtype == INT64 or (isinstance(term.expression, Index | Size) and dtype.itemsize > 1)
+    is_roomy = dtype.itemsize > 1 and dtype.kind == "i"  # an index is negative past a wall
+    is_safe = dtype == INT64 or (isinstance(term.expression, Index | Size) and is_roomy)
     return term if is_safe else cast(term, dtype)
 
 

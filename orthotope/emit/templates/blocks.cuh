@@ -158,6 +158,8 @@ struct CyclicReduction {
     const bool is_row = rows.contains(level);
     for (Index step = 1;; step *= 2) {
       const bool above = is_row && level - step >= rows.lo, below = is_row && level + step < rows.hi;
+      const T size = fabs(b) + (above ? fabs(a) : 0) + (below ? fabs(c) : 0);
+      if (is_watched && (b == 0 || fabs(b) < least_pivot * size)) fail(record, code);
       const T scale = is_row ? 1 / b : 0;
       __syncthreads();
       lower[own] = a = above ? a * scale : 0;
@@ -165,7 +167,7 @@ struct CyclicReduction {
       right[own] = d = is_row ? d * scale : 0;
       __syncthreads();
       if (step >= rows.size()) break;
-      const T size = 1 + fabs(a) + fabs(c);
+      const T before = 1 + fabs(a) + fabs(c);
       b = 1;
       if (above) {
         const int other = own - int(step) * distance;
@@ -175,7 +177,7 @@ struct CyclicReduction {
         const int other = own + int(step) * distance;
         b -= c * lower[other], d -= c * right[other], c *= -upper[other];
       }
-      const bool is_bad = fabs(1 - b) > most_growth * size || fabs(b) < least_pivot * size;
+      const bool is_bad = fabs(1 - b) > most_growth * before || fabs(b) < least_pivot * before;
       if (is_watched && is_bad) fail(record, code);
     }
     return right[own + int(rows.lo + clamp(level - rows.lo, rows.size()) - level) * distance];

@@ -1,7 +1,7 @@
 """Ties checkpoints and series to each other, so that a resumed series drops only a lost future.
 
-Each file has an id. A checkpoint holds the length of each series that its run has written, and
-a series holds the id of the last checkpoint before it began.
+Both hold the id of their run. A series also holds its own and that of the run before, and a
+checkpoint the length of each series that its run has written.
 """
 
 from __future__ import annotations
@@ -19,26 +19,27 @@ from ...builder.errors import BadFileError, FileInTheWayError
 from ..state import History, State
 from .schema import TIME, Schema, attributes
 
-ID, _LENGTHS, _FOLLOWS = "id", "series_lengths", "follows"
-_UNKNOWN = "unknown"  # stands for a checkpoint that has no id, and for the series of its run
+ID, _LENGTHS, _RUN, _PARENT = "id", "series_lengths", "run", "parent_run"
+_UNKNOWN = "unknown"  # stands for the run of a checkpoint that names none, and for its series
 
 
 def checkpoint_notes(history: History) -> dict[str, str]:
-    return {ID: uuid.uuid4().hex, _LENGTHS: json.dumps(history.lengths)}
+    return {_RUN: history.run, _LENGTHS: json.dumps(history.lengths)}
 
 
 def series_notes(history: History) -> dict[str, str]:
-    return {ID: uuid.uuid4().hex} | ({_FOLLOWS: history.checkpoint} if history.checkpoint else {})
+    parent = {_PARENT: history.parent} if history.parent else {}
+    return {ID: uuid.uuid4().hex, _RUN: history.run, **parent}
 
 
 def restored(notes: Mapping[str, Any]) -> History:
     """The history of a state that has come from a checkpoint with these attributes."""
-    id = notes.get(ID, _UNKNOWN)
-    return History(id, json.loads(notes[_LENGTHS]) if _LENGTHS in notes else {_UNKNOWN: 0}, id)
+    lengths = json.loads(notes[_LENGTHS]) if _LENGTHS in notes else {_UNKNOWN: 0}
+    return History(lengths=lengths, parent=notes.get(_RUN, _UNKNOWN))
 
 
 def series_id(file: Any, path: Path) -> str:
-    return str(attributes(file).get(ID, path.name))
+    return str(attributes(file).get(ID, path.resolve()))
 
 
 def digests(state: State) -> dict[str, int]:
@@ -66,7 +67,7 @@ def kept(
         return len(times)
     has_clock = time is not None and (np.diff(times) > 0).all()
     earlier = int((times < time).sum()) if has_clock else None
-    is_restored = history.restored is not None and id not in history.appended
+    is_restored = history.parent is not None and id not in history.appended
     length = history.lengths.get(id)
 
     if is_restored and length is None and ID not in notes and _UNKNOWN in history.lengths:
@@ -78,7 +79,7 @@ def kept(
                 "go on in a series with another name.",
             )
         return len(times) if earlier is None else earlier
-    if is_restored and length is None and notes.get(_FOLLOWS) == history.restored:
+    if is_restored and length is None and history.parent in map(notes.get, (_RUN, _PARENT)):
         length = 0
     if length is None or not (is_restored or length == len(times)):
         raise FileInTheWayError(

@@ -109,11 +109,10 @@ def _declare(file: Any, schema: Schema, notes: Mapping[str, Any]) -> None:
         if values.start:  # or else readers count the same way
             file.create_variable(name, (name,), data=np.arange(values.start, values.stop))
     for each in schema.variables:
-        # xarray reorders these with the data, and so tells what the attribute's names now mean.
-        if "components" in each.attributes:
-            file.create_variable(
-                each.dimensions[0], each.dimensions[:1], data=np.arange(each.shape[0])
-            )
+        # xarray keeps a coordinate, and reorders it with the data. More readers know numbers.
+        if names := each.attributes.get("components"):
+            along, numbers = each.dimensions[:1], np.arange(each.shape[0])
+            _describe(file.create_variable(*along, along, data=numbers), {"components": names})
 
 
 def _describe(target: Any, attributes: Mapping[str, Any]) -> None:

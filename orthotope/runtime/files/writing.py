@@ -30,14 +30,13 @@ def save(
     state.agree("save")
     schema = Schema(state.program, state.grid, state.program.statics, "checkpoint")
     notes = {**(notes or {}), **history.checkpoint_notes(state.history)}
-
-    @contextmanager
-    def opening() -> Iterator[Writer]:
-        with new_file(target, schema, notes, lambda x: not (overwrite or _is_checkpoint(x))) as new:
-            yield new
-        state.history.checkpoint = notes[history.ID]
-
-    write(state, schema, opening)
+    write(
+        state,
+        schema,
+        partial(
+            new_file, target, schema, notes, lambda old: not (overwrite or _is_checkpoint(old))
+        ),
+    )
 
 
 def _is_checkpoint(path: Path) -> bool:
@@ -86,7 +85,7 @@ class Series:
         for static in state.program.statics:
             if time is None and static.name == TIME and static.is_scalar:
                 time = np.asarray(state.gather(static, ())).item()
-        matters = self._resume and not self._started and state.history.restored is not None
+        matters = self._resume and not self._started and state.history.parent is not None
         return time, not matters or history.digests(state) != state.history.digests
 
     def _place(self, time: float | None, has_run: bool) -> tuple[str, int, int] | None:
@@ -100,8 +99,9 @@ class Series:
                 reading.check(file, self._schema, self._path)
                 length = len(file[TIME])
                 if not self._left:
+                    # A file that would be emptied is kept instead, as by a new series.
                     kept = history.kept(file, self._path, self._schema, past, time, has_run)
-                    return id, length, kept
+                    return (id, length, kept) if kept else None
                 if length in (self._left[1], past.lengths.get(id)):
                     return id, length, length
         raise FileInTheWayError(

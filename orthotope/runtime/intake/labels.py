@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import sys
 import warnings
 from collections.abc import Mapping
@@ -15,7 +14,6 @@ import numpy as np
 from ...builder.errors import BadFileError, WrongValueError
 from ...builder.statics import Static
 
-COMPONENT = re.compile(r".+_component(_\d+)?")  # of any vector, since one may start another
 _MASKING = {"_FillValue", "missing_value", "valid_range", "valid_min", "valid_max"}
 
 
@@ -32,7 +30,8 @@ class Labelled:
 
 def labelled(x: Any) -> Labelled:
     if is_xarray(x):
-        coordinates = {str(k): v.values for k, v in getattr(x, "coords", {}).items() if k in x.dims}
+        along = {str(k): v for k, v in getattr(x, "coords", {}).items() if k in x.dims}
+        coordinates = {key: (each.values, each.attrs) for key, each in along.items()}
         found = _described(_undecoded(x), getattr(x, "name", ""), x.dims, coordinates, x.attrs)
         return replace(found, is_as_written=False)
     if hasattr(x, "ncattrs") and hasattr(x, "shape"):
@@ -71,19 +70,23 @@ def _described(
     values: Any,
     name: object,
     dimensions: tuple[object, ...],
-    coordinates: Mapping[str, Any],
+    coordinates: Mapping[str, tuple[Any, Mapping[str, Any]]],  # each with its attributes
     attributes: Mapping[str, Any],
 ) -> Labelled:
-    labels = {key: _texts(each) for key, each in coordinates.items() if each.dtype.kind in "OSU"}
+    labels = {}
+    for key, (entries, own) in coordinates.items():
+        if entries.dtype.kind in "OSU":
+            labels[key] = _texts(entries)
+        elif (names := _names(own)) and set(entries.tolist()) <= set(range(len(names))):
+            labels[key] = tuple(names[int(k)] for k in entries)
+    return Labelled(values, str(name), tuple(map(str, dimensions)), labels, _names(attributes))
+
+
+def _names(attributes: Mapping[str, Any]) -> tuple[str, ...]:
     try:
-        components = tuple(map(str, json.loads(attributes["components"])))
+        return tuple(map(str, json.loads(attributes["components"])))
     except (KeyError, TypeError, ValueError):  # other programs may use the word too
-        components = ()
-    for key, numbers in coordinates.items():
-        is_ours = COMPONENT.fullmatch(key) and numbers.dtype.kind == "i"
-        if is_ours and set(numbers.tolist()) <= set(range(len(components))):
-            labels[key] = tuple(components[k] for k in numbers)
-    return Labelled(values, str(name), tuple(map(str, dimensions)), labels, components)
+        return ()
 
 
 def _texts(coordinate: Any) -> tuple[str, ...]:
@@ -101,7 +104,11 @@ def _from_netcdf(variable: Any) -> Labelled:
     if values.dtype == np.int8 and str(attributes.get("dtype")) == "bool":
         values = values.astype(bool)
     others = file.variables if file is not None else {}
-    coordinates = {key: others[key][...] for key in variable.dimensions if key in others}
+    coordinates = {
+        key: (others[key][...], others[key].__dict__)
+        for key in variable.dimensions
+        if key in others
+    }
     return _described(values, variable.name, variable.dimensions, coordinates, attributes)
 
 
@@ -115,6 +122,8 @@ def _decoded(variable: Any) -> Any:
         faults.append("its scale_factor or add_offset makes it overflow")
     if np.dtype(variable.dtype).kind == "f" and values.dtype.kind != "f":
         faults.append("its integer scale_factor would cut off its fractions")
+    if values.dtype.kind in "iu" and _wraps(variable, values):
+        faults.append("its integer scale_factor or add_offset makes it wrap round")
     if faults:
         fault = " ".join(faults[0].removeprefix("WARNING:").rstrip(".").split())
         raise BadFileError(
@@ -122,3 +131,17 @@ def _decoded(variable: Any) -> Any:
             "correct the attribute's type or value in the file, or delete it, as with ncatted.",
         )
     return values
+
+
+def _wraps(variable: Any, unpacked: Any) -> bool:
+    scale, offset = getattr(variable, "scale_factor", 1), getattr(variable, "add_offset", 0)
+    if (scale, offset) == (1, 0) or not getattr(variable, "scale", False):
+        return False
+    variable.set_auto_scale(False)
+    try:
+        packed = np.asarray(variable[...])
+    finally:
+        variable.set_auto_scale(True)
+    if str(getattr(variable, "_Unsigned", "")).lower() == "true":
+        packed = packed.view(f"u{packed.itemsize}")
+    return not np.ma.allclose(packed * float(scale) + float(offset), unpacked)

@@ -10,9 +10,10 @@ from typing import Any
 
 from ...builder.errors import WrongValueError
 from ...builder.statics import Static
-from .labels import COMPONENT, Labelled
+from .labels import Labelled
 
 _AXIS = re.compile(r"axis\d+")
+_COMPONENT = re.compile(r".+_component(_\d+)?")  # of any vector, since one may start another
 _BY_POSITION = "or take the names off, as with .values, to go by position."
 
 
@@ -64,7 +65,7 @@ def _meaning(name: str, data: Labelled, static: Static) -> str | None:
         return f"dimension {found[1]}" if found else None
     if static.components:
         shared = set(data.labels.get(name, ())) & set(static.components.names or ())
-        if shared or COMPONENT.fullmatch(name):
+        if shared or _COMPONENT.fullmatch(name):
             return "components"
     return name if _AXIS.fullmatch(name) else None
 
@@ -72,6 +73,11 @@ def _meaning(name: str, data: Labelled, static: Static) -> str | None:
 def _places(data: Labelled, static: Static, wanted: list[str]) -> list[str | None]:
     """Where each dimension goes. None drops one of length 1, such as a time with one record."""
     meanings, sizes = [_meaning(each, data, static) for each in data.dimensions], data.values.shape
+    axes = [each for each in meanings if each and _AXIS.fullmatch(each)]
+    if len(axes) == len(static.axes) == static.owner.ndim and not set(axes) <= set(wanted):
+        # A slice or a mean of a machine with more axes.
+        renamed = dict(zip(sorted(axes), wanted[-len(axes) :], strict=False))
+        meanings = [renamed.get(each or "", each) for each in meanings]
     in_order = ([None] * len(sizes) + [*wanted])[-len(sizes) :]
     if all(
         meaning in (None, place) if place else size == 1 and meaning not in wanted
