@@ -67,8 +67,8 @@ class Columns:
         op, dtype = Solved(self.axis, self.grid.interior(self.axis), failure), system[1].term.dtype
         return self.terms.make(op, [*system, watched], dtype, self.origin, sorted(self.axes))
 
-    def _alarm(self, pivot: Ref, taken: Ref, row: Sequence[Ref], mask: Sequence[Ref]) -> Ref:
-        """1 where elimination has `taken` far more from the diagonal than the row holds, or all.
+    def _alarm(self, pivot: Ref, row: Sequence[Ref], mask: Sequence[Ref]) -> Ref:
+        """1 where a pivot is far larger than its row, or lost in its rounding.
 
         It is a float, so that the loop keeps its one type.
         """
@@ -78,9 +78,9 @@ class Columns:
             self.terms.constant(n, dtype, Origin(self.origin.at)) for n in numbers
         )
         size = reduce(partial(apply, "add"), (apply("absolute", each) for each in row))
-        has_grown = apply("greater", apply("absolute", taken), apply("multiply", size, most))
-        floor = apply("add", apply("multiply", size, least), tiny)
-        is_lost = apply("less", apply("absolute", pivot), floor)
+        magnitude = apply("absolute", pivot)
+        has_grown = apply("greater", magnitude, apply("multiply", size, most))
+        is_lost = apply("less", magnitude, apply("add", apply("multiply", size, least), tiny))
         tests = [apply("bitwise_or", has_grown, is_lost), *mask]
         return self._where(reduce(partial(apply, "bitwise_and"), tests), one, zero)
 
@@ -97,11 +97,7 @@ class Columns:
             )
             made = [self._apply("divide", each, pivot) for each in (c, *rests)]
             zero = self.terms.constant(0, dtype, Origin(self.origin.at))
-            taken, lower = (
-                self._where(begun, each, zero)
-                for each in (self._apply("multiply", a, previous[0]), a)
-            )
-            alarm = self._alarm(pivot, taken, [lower, b], mask)
+            alarm = self._alarm(pivot, [self._where(begun, a, zero), b], mask)
             return [*self._within(made, previous, True), alarm]
 
         def substitute(previous: list[Ref]) -> list[Ref]:
@@ -132,7 +128,7 @@ class Columns:
             closing = less(less(pivot, a, corner), c, self._apply("add", next_, last))
             pivot = where(is_inner, pivot, closing)
             row = [a, b, where(is_inner, zero, c)]
-            alarm = self._alarm(pivot, self._apply("subtract", b, pivot), row, mask)
+            alarm = self._alarm(pivot, row, mask)
             upper, corner = (self._apply("divide", x, pivot) for x in (c, less(zero, a, corner)))
             rests, knowns = [], []
             for d, above, known in zip(sides, others[:count], others[count:], strict=True):

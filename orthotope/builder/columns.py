@@ -83,7 +83,7 @@ def solve_tridiagonal(
 
 
 def most_growth(dtype: DType) -> float:
-    """How many times its own size elimination may take from a row: a third of the digits go."""
+    """How many times the size of its row a pivot may be: a third of the digits go."""
     return float(2 ** round(np.finfo(dtype).nmant / 3))
 
 

@@ -202,12 +202,12 @@ class Interpreter:
         """A hook for `check=True`."""
 
     def _check_pivots(
-        self, node: Node, mask: list[Array], level: int, pivot: Array, taken: Array, size: Array
+        self, node: Node, mask: list[Array], level: int, pivot: Array, size: Array
     ) -> None:
-        """Fails where elimination has `taken` far more from a row than its `size`, or all of it."""
+        """Fails where a pivot is far larger than the `size` of its row, or lost in its rounding."""
         assert isinstance(node.op, ops.Solve)
         most, least = most_growth(node.dtype) * size, least_pivot(node.dtype) * size
-        bad = (abs(taken) > most) | (abs(pivot) < least + tiniest(node.dtype))
+        bad = (abs(pivot) > most) | (abs(pivot) < least + tiniest(node.dtype))
         bad = bad & (mask[0][level] if mask else True)
         grid, across = self.grid, [axis for axis in range(self.grid.ndim) if axis != node.op.axis]
         # The first of the columns along each axis, counted from the start of the interior.

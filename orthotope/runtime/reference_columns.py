@@ -10,8 +10,8 @@ from ..builder.graph import Node, Scan
 from ..builder.operations import Array
 
 Elementwise = Callable[[Node, list[Array]], Array]
-# Gets a level, its pivots, what was taken from the diagonal to make them, and the size of the row.
-PivotCheck = Callable[[int, Array, Array, Array], None]
+# Gets a level, its pivots, and the size of its rows.
+PivotCheck = Callable[[int, Array, Array], None]
 
 
 def scan(node: Node, operands: Sequence[Array], levels: int, evaluate: Elementwise) -> Array:
@@ -41,9 +41,8 @@ def thomas(a: Array, b: Array, c: Array, d: Array, check: PivotCheck) -> Array:
     uppers: list[Array] = []
     x = np.empty(np.broadcast_shapes(a.shape, b.shape, c.shape, d.shape), d.dtype)
     for k in range(len(x)):
-        taken = a[k] * uppers[-1] if k else np.zeros_like(b[k])
-        pivot = b[k] - taken
-        check(k, pivot, taken, abs(a[k]) + abs(b[k]) if k else abs(b[k]))
+        pivot = b[k] - a[k] * uppers[-1] if k else b[k]
+        check(k, pivot, abs(a[k]) + abs(b[k]) if k else abs(b[k]))
         uppers.append(c[k] / pivot)
         x[k] = (d[k] - a[k] * x[k - 1] if k else d[k]) / pivot
     for k in reversed(range(len(x) - 1)):
@@ -60,6 +59,6 @@ def periodic(a: Array, b: Array, c: Array, d: Array, check: PivotCheck) -> Array
     y, w = (thomas(a[:-1], b[:-1], c[:-1], rhs, check) for rhs in (d[:-1], coupling))
     y, w = np.concatenate([y, np.zeros_like(d[:1])]), np.concatenate([w, np.ones_like(d[:1])])
     pivot = b[-1] + a[-1] * w[len(w) - 2] + c[-1] * w[0]
-    check(len(d) - 1, pivot, b[-1] - pivot, abs(a[-1]) + abs(b[-1]) + abs(c[-1]))
+    check(len(d) - 1, pivot, abs(a[-1]) + abs(b[-1]) + abs(c[-1]))
     x: Array = y + w * ((d[-1] - a[-1] * y[len(y) - 2] - c[-1] * y[0]) / pivot)
     return x

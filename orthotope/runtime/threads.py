@@ -29,8 +29,9 @@ class FairLock:
                 self._lock.acquire()
 
     def __enter__(self) -> None:
-        self.acquire()
-        if self.is_midway:
+        if not self._lock.acquire(False):
+            self.acquire()
+        elif self.is_midway:
             self._lock.release()
             raise WrongValueError(
                 "a signal handler cannot use this simulation, which is in the midst of a step.",

@@ -177,7 +177,7 @@ struct CyclicReduction {
         const int other = own + int(step) * distance;
         b -= c * lower[other], d -= c * right[other], c *= -upper[other];
       }
-      const bool is_bad = fabs(1 - b) > most_growth * before || fabs(b) < least_pivot * before;
+      const bool is_bad = fabs(b) > most_growth * before || fabs(b) < least_pivot * before;
       if (is_watched && is_bad) fail(record, code);
     }
     return right[own + int(rows.lo + clamp(level - rows.lo, rows.size()) - level) * distance];
