@@ -53,7 +53,7 @@ sanitize-gpu: has-gpu .venv/.dev
 	@command -v compute-sanitizer >/dev/null || \
 		{ echo "compute-sanitizer is not on PATH. It comes with the CUDA toolkit." >&2; exit 1; }
 	@# If CuPy could not use the GPU, the tests would pass on the stand-in.
-	$(BIN)/python -c "from orthotope.runtime.device import import_cupy; import_cupy()"
+	$(BIN)/python -c "from orthotope.runtime.toolchain.device import import_cupy; import_cupy()"
 	set -e; for tool in memcheck racecheck; do \
 		$(SANITIZE) --tool $$tool $(BIN)/python -m pytest tests/test_gpu_schedules.py; \
 		$(SANITIZE) --tool $$tool $(BIN)/python tests/soak.py --backend cuda \

@@ -15,7 +15,7 @@ from contender import STEPS
 from workloads import WORKLOADS
 from workloads.base import Fields, Workload, check, shape_of, tiled
 
-from orthotope.runtime.compiler import _COMMON, _MATH, Compiler
+from orthotope.runtime.toolchain.compiler import _COMMON, _MATH, Compiler
 
 NAMES = ("heat3d", "wave3d", "hdiff", "euler2d")
 

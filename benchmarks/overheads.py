@@ -28,10 +28,10 @@ from workloads import WORKLOADS
 from workloads.base import Shape, check
 
 import orthotope as om
-from orthotope.analysis.grid import make_grid
-from orthotope.analysis.plan import make_plan
-from orthotope.emit.cpp import emit_cpp
-from orthotope.runtime.host import this_cpu
+from orthotope.analysis.cpu.plan import make_plan
+from orthotope.analysis.semantics.grid import make_grid
+from orthotope.emit.cpu.module import emit_cpp
+from orthotope.runtime.toolchain.host import this_cpu
 
 Timing = Callable[[], float]  # measures something once, in seconds
 Figures = Iterator[tuple[str, float, float]]  # a label, and the two sides of a ratio

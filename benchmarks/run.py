@@ -19,7 +19,7 @@ from workloads.base import TOLERANCE
 from workloads.gpu_peers import GPU_PEERS
 
 import orthotope as om
-from orthotope.runtime.device import import_cupy
+from orthotope.runtime.toolchain.device import import_cupy
 
 
 def measure(workload: str, peers: list[str], setup: Setup, rounds: int) -> report.Result:

@@ -3,8 +3,6 @@
 from .analysis.layouts import Layout
 from .analysis.schedule import Schedule
 from .builder.box import Box
-from .builder.columns import scan, solve_tridiagonal
-from .builder.errors import ConvergenceError, OrthotopeError, OrthotopeWarning
 from .builder.functions import (
     abs,
     acos,
@@ -60,18 +58,20 @@ from .builder.functions import (
     trunc,
     where,
 )
+from .builder.ir.boundaries import Clamp, Dirichlet, Fixed, Mirror, Neumann, Sides
 from .builder.points import sample, sample_between, scatter, scatter_between
-from .builder.recording import Builder
-from .builder.rules import Clamp, Dirichlet, Fixed, Mirror, Neumann, Sides
+from .builder.scans import scan, solve_tridiagonal
 from .builder.tables import at, interpolate, take
+from .builder.tracing import Builder
 from .builder.values import Value, Vector
+from .errors import ConvergenceError, OrthotopeError, OrthotopeWarning
+from .knowledge.base import Knowledge
 from .machine import Machine
 from .mathematics.functions import discretize, stability_limit, stencil_of
 from .mathematics.integrators import Tableau, advance
 from .mathematics.stencils import Shift, Stencil
 from .runtime.files.writing import Series
-from .runtime.knowledge.base import Knowledge
-from .runtime.simulation import Simulation
+from .simulation import Simulation
 
 __all__ = [
     "Box",

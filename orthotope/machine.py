@@ -1,8 +1,9 @@
-"""Machine: the one module that knows the builder, the analysis, the emitters and the runtime."""
+"""Machine: where statics and kernels are declared, and from where they are built."""
 
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Mapping
 from collections.abc import Sequence as SequenceOf
 from functools import partial
@@ -11,16 +12,22 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, overload
 
-from .analysis import checks
-from .analysis.demands import check_names
-from .analysis.grid import Grid, make_grid
+from . import limits
 from .analysis.layouts import Layout
+from .analysis.legality.user_schedule import check_names
 from .analysis.schedule import Schedule, Schedules
-from .analysis.walls import with_walls
-from .builder import limits, nodes
-from .builder.arguments import axis_numbers, one_of, valid_name, whole_number
-from .builder.dtypes import FLOAT64, Type, as_dtype, kind, rounded
-from .builder.errors import (
+from .analysis.semantics import checks
+from .analysis.semantics.grid import Grid, make_grid
+from .analysis.semantics.walls import with_walls
+from .arguments import axis_numbers, one_of, valid_name, whole_number
+from .build import Options, export, language_for, simulate
+from .builder import nodes
+from .builder.ir.dtypes import FLOAT64, Type, as_dtype, kind, rounded
+from .builder.ir.failures import Failure
+from .builder.ir.program import Kernel, Loop, Program, Routine, Sequence
+from .builder.ir.statics import Components, Owner, Static, as_flag, check_owner, find_static
+from .builder.tracing import Builder, record
+from .errors import (
     ConvergenceError,
     DoesNotFitError,
     UnknownNameError,
@@ -28,12 +35,7 @@ from .builder.errors import (
     WrongValueError,
     user_line,
 )
-from .builder.failures import Failure
-from .builder.kernels import Kernel, Loop, Program, Routine, Sequence
-from .builder.recording import Builder, record
-from .builder.statics import Components, Owner, Static, as_flag, check_owner, find_static
-from .runtime.backends import Options, distribute, export, join, language_for, simulate
-from .runtime.simulation import Simulation
+from .simulation import Simulation
 
 KernelFunction = Callable[[Builder], object]
 
@@ -196,13 +198,17 @@ class Machine:
     ) -> Simulation:
         """Compiles the machine for a grid, and allocates its state."""
         if comm is not None:
-            join(comm)
+            _join(comm)
         backend = one_of(backend, "back end", ("auto", "numpy", "cpp", "cuda"))
         program, grid = self._on_grid(shape, boundary, override, sizes)
         options = self._options(program, backend, math, schedule, threads, layout, target)
         if comm is None:
             return simulate(program, grid, options, check)
-        return distribute(program, grid, options, comm, check)
+        if check:
+            raise WrongValueError("check=True needs the whole grid.", "check without comm=.")
+        from .distributed import Distributed
+
+        return Distributed(program, grid, options, comm)
 
     def export(
         self,
@@ -251,7 +257,7 @@ class Machine:
 
         It starts from `schedule`, or else from the cost model's and from those that it remembers.
         """
-        from .runtime.tuning.session import tune
+        from .tuning.session import tune
 
         routine, steps = self._routine(kernel), whole_number(steps, "steps", least=1)
         if isinstance(seconds, bool) or not isinstance(seconds, Real) or not 0 < seconds < 1e9:
@@ -338,9 +344,19 @@ class Machine:
         )
 
     def _repr_html_(self) -> str:
-        from .runtime.seeing.displays import machine_html
+        from .plotting.notebook import machine_html
 
         return machine_html(self._program())
+
+
+def _join(comm: object) -> None:
+    """From here on, an error on this rank ends the job."""
+    mpi = sys.modules.get("mpi4py.MPI")  # whoever has a communicator has imported it
+    if mpi is None or not isinstance(comm, mpi.Intracomm) or comm == mpi.COMM_NULL:
+        raise WrongTypeError(f"comm cannot be {comm!r}.", "pass MPI.COMM_WORLD, from mpi4py.")
+    from .runtime.mpi.job import abort_on_errors
+
+    abort_on_errors()
 
 
 def _unused(name: object, what: str, taken: Mapping[str, Static | Routine]) -> str:

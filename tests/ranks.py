@@ -21,7 +21,7 @@ from conftest import cupy_with_gpu
 from mpi4py import MPI
 
 import orthotope as om
-from orthotope.runtime import host
+from orthotope.runtime.toolchain import host
 from orthotope.testing import randomize
 from orthotope.testing.comparison import differences, snapshot
 
@@ -243,7 +243,7 @@ def stops():
     points, done = m.table("points", (1, 2), "int32"), m.scalar("done", "bool")
 
     @m.kernel
-    def solve(b):  # past the window's ends, its diagonal would be singular
+    def solve(b):  # past the subdomain's ends, its diagonal would be singular
         diagonal = om.fill(b.load(d), om.Fixed(1))[0, 1] - (b.index(1) == b.size(1) - 1) * 9
         b.store(u, om.solve_tridiagonal(1, diagonal, 1, b.load(u)[0, 1], axis=0, fill=False))
 

@@ -21,7 +21,7 @@ from typer.testing import CliRunner
 
 from orthotope.cli import doctor, progress
 from orthotope.cli.app import app
-from orthotope.runtime import cache
+from orthotope.runtime.toolchain import cache
 
 ROOT = Path(__file__).parent.parent
 MODEL = """

@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 from soak import draw_batch, merged
 
 import orthotope as om
-from orthotope.runtime import device
+from orthotope.runtime.toolchain import device
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ from orthotope.analysis.dependence import (
     gcd_test,
     violation,
 )
-from orthotope.builder.errors import BackendError, Location
+from orthotope.errors import BackendError, Location
 
 n = Size("n")
 i, j = Loop("i", 1, n), Loop("j", 1, n)

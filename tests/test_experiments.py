@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import orthotope as om
-from orthotope.builder.operations import evaluate
+from orthotope.builder.ir.operations import evaluate
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -383,8 +383,8 @@ def test_reading_one_bound_array_and_writing_another_copies_nothing(monkeypatch)
     c.flags.writeable = False
     sim.bind("c", c)
     sim.bind("out", out)
-    monkeypatch.setattr("orthotope.runtime.native.exchange", None)
-    monkeypatch.setattr("orthotope.runtime.native.Native.assign", None)
+    monkeypatch.setattr("orthotope.runtime.engines.cpp.exchange", None)
+    monkeypatch.setattr("orthotope.runtime.engines.cpp.Native.assign", None)
     sim.run("move")
     assert_array_equal(out, np.roll(c, -1, 1))
 

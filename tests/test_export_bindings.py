@@ -14,7 +14,7 @@ from test_export import NVCC_STRICT, RIPPLE, ripple
 from tools import needs
 
 import orthotope as om
-from orthotope.runtime import compiler, device
+from orthotope.runtime.toolchain import compiler, device
 
 DRIVERS = Path(__file__).with_name("drivers")
 PLATE = {"boundary": ["open", "cyclic"], "sizes": {"log": (3, 2)}}

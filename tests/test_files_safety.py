@@ -236,7 +236,7 @@ def at_every_write(monkeypatch, path, action):
                 os, name, lambda *x, call=call: (found.append(Path(path).read_bytes()), call(*x))[1]
             )
         # Reading the file here must not count as a reader, who would be made to wait.
-        patch.setattr("orthotope.runtime.locks._lease", lambda *_, **__: False)
+        patch.setattr("orthotope.runtime.toolchain.locks._lease", lambda *_, **__: False)
         action()
     return list(dict.fromkeys([*found, Path(path).read_bytes()]))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import orthotope as om
-from orthotope.runtime.finite import Watch
+from orthotope.runtime.debug.blow_up import Watch
 
 NAN, INF = float("nan"), float("inf")
 

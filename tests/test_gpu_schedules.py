@@ -10,10 +10,10 @@ from test_schedules import leapfrog, leapfrog_machine
 
 import orthotope as om
 from orthotope import testing
-from orthotope.analysis.gpu_plan import make_gpu_plan
-from orthotope.analysis.grid import make_grid
-from orthotope.analysis.targets import Gpu
-from orthotope.emit.cuda import emit_cuda
+from orthotope.analysis.gpu.plan import make_gpu_plan
+from orthotope.analysis.hardware import Gpu
+from orthotope.analysis.semantics.grid import make_grid
+from orthotope.emit.gpu.module import emit_cuda
 
 
 def kernels(sim):

@@ -12,12 +12,13 @@ from types import SimpleNamespace
 import pytest
 
 import orthotope as om
-from orthotope.analysis.plan import make_plan
-from orthotope.analysis.targets import Cpu, Gpu
-from orthotope.analysis.tiling import choose_tilings
-from orthotope.runtime import device, host, knowledge
-from orthotope.runtime.knowledge import Tuning, cpu_target, gpu_target, remember, remembered
-from orthotope.runtime.knowledge.triples import HEADER
+from orthotope import knowledge
+from orthotope.analysis.cpu.plan import make_plan
+from orthotope.analysis.cpu.time_tiling import choose_tilings
+from orthotope.analysis.hardware import Cpu, Gpu
+from orthotope.knowledge import Tuning, cpu_target, gpu_target, remember, remembered
+from orthotope.knowledge.triples import HEADER
+from orthotope.runtime.toolchain import device, host
 
 ROOT = Path(__file__).parent.parent
 FORMAT_1 = Path(__file__).with_name("knowledge_format_1.ttl")

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import orthotope as om
-from orthotope.analysis.grid import make_grid
-from orthotope.analysis.locality import with_layouts
-from orthotope.analysis.terms import Buffer
-from orthotope.runtime.folding import Folded, shown
+from orthotope.analysis.ir.buffers import Buffer
+from orthotope.analysis.lowering.choose_layouts import with_layouts
+from orthotope.analysis.semantics.grid import make_grid
+from orthotope.runtime.storage.layout_views import TiledView, shown
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -119,7 +119,7 @@ def test_each_cell_lies_where_the_manual_says(layout, shape, margin):
     data = np.zeros((2, *shape), "int64")
     data[inner] = np.arange(1, data.size + 1).reshape(data.shape)[inner]
     cells = shown(memory, q, grid)[inner]
-    if isinstance(cells, Folded):
+    if isinstance(cells, TiledView):
         cells.assign(data[inner], np)
         cells = cells.unfolded(np)
     else:

@@ -10,10 +10,10 @@ from numpy.testing import assert_array_equal
 
 import orthotope as om
 from orthotope import testing
-from orthotope.analysis.gpu_plan import make_gpu_plan
-from orthotope.analysis.grid import make_grid
-from orthotope.analysis.plan import make_plan
-from orthotope.analysis.targets import Cpu, Gpu
+from orthotope.analysis.cpu.plan import make_plan
+from orthotope.analysis.gpu.plan import make_gpu_plan
+from orthotope.analysis.hardware import Cpu, Gpu
+from orthotope.analysis.semantics.grid import make_grid
 
 
 def red_black(distance=1):

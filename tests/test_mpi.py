@@ -11,9 +11,9 @@ from conftest import cupy_with_gpu
 from test_runtime import Toolchain
 
 import orthotope as om
-from orthotope.analysis.ranks.decomposition import decompose
-from orthotope.analysis.ranks.halos import halos
-from orthotope.analysis.ranks.messages import messages
+from orthotope.analysis.distributed.decomposition import decompose
+from orthotope.analysis.distributed.halos import halos
+from orthotope.analysis.distributed.messages import messages
 
 HERE = Path(__file__).parent
 

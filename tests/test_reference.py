@@ -12,7 +12,7 @@ import pytest
 import orthotope as om
 from orthotope import testing
 from orthotope.analysis import dependence as dep
-from orthotope.runtime.seeing.movies import Movie
+from orthotope.plotting.movies import Movie
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]

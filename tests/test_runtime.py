@@ -16,7 +16,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import orthotope as om
-from orthotope.runtime import host
+from orthotope.runtime.toolchain import host
 
 CXX = os.environ.get("CXX") or ("g++" if shutil.which("g++") else "c++")
 

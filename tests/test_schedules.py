@@ -13,11 +13,11 @@ from effort import SOAK, some
 from soak import check_batch
 
 import orthotope as om
-from orthotope.analysis.grid import make_grid
-from orthotope.analysis.plan import make_plan
-from orthotope.analysis.targets import Cpu
-from orthotope.analysis.tiling import choose_tilings
-from orthotope.runtime import host
+from orthotope.analysis.cpu.plan import make_plan
+from orthotope.analysis.cpu.time_tiling import choose_tilings
+from orthotope.analysis.hardware import Cpu
+from orthotope.analysis.semantics.grid import make_grid
+from orthotope.runtime.toolchain import host
 
 X86 = platform.machine() == "x86_64"
 # Lines of one, two and four vectors, as on AVX-512, AVX2 and NEON, as far as this processor goes.

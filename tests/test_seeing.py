@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import orthotope as om
-from orthotope.runtime.seeing import dataflow, graphs, layers
+from orthotope.plotting import dataflow, draw_kernel, graph_layout
 
 matplotlib.use("agg")
 
@@ -215,8 +215,8 @@ def centring(**options):
 
 def stages(sim):
     kernel = sim._routine("step")
-    plan, _ = graphs._plan(sim, [kernel])
-    return [panel.graph for panel in graphs._panels(plan, kernel)]
+    plan, _ = draw_kernel._plan(sim, [kernel])
+    return [panel.graph for panel in draw_kernel._panels(plan, kernel)]
 
 
 @pytest.mark.parametrize("options", [{"backend": "numpy"}, {"backend": "cpp"}], ids=str)
@@ -249,8 +249,8 @@ def test_a_large_stage_is_collapsed_and_no_boxes_overlap(most_lines, monkeypatch
     graph = max(stages(euler.machine(2).build((16, 16), "cyclic", backend="numpy")), key=len)
     assert sum(box.role in ("computed", "ring") for box in graph) <= most_lines
     assert any("half_slope" in box.title and box.role == "ring" for box in graph)
-    sizes = {box: graphs._size(box) for box in graph}
-    centres = layers.lay_out(graph, sizes).centres
+    sizes = {box: draw_kernel._size(box) for box in graph}
+    centres = graph_layout.lay_out(graph, sizes).centres
     for one, other in itertools.combinations(graph, 2):
         apart = np.abs(np.subtract(centres[one], centres[other]))
         assert np.any(apart > np.add(sizes[one], sizes[other]) / 2)
@@ -258,7 +258,7 @@ def test_a_large_stage_is_collapsed_and_no_boxes_overlap(most_lines, monkeypatch
 
 def test_only_the_edge_that_closes_a_cycle_goes_up():
     graph = nx.DiGraph(["ca", "ab", "bc", "sa", "ce", "se"])
-    routes = layers.lay_out(graph, dict.fromkeys(graph, (1, 1))).routes
+    routes = graph_layout.lay_out(graph, dict.fromkeys(graph, (1, 1))).routes
     assert [edge for edge, route in routes.items() if route[0][1] > route[-1][1]] == [("c", "a")]
 
 
@@ -288,4 +288,4 @@ def test_the_tables_for_a_notebook_are_escaped_and_read_no_array(monkeypatch):
 def test_matplotlib_waits_for_a_picture():
     code = "import sys, orthotope; orthotope.Machine('M', 1)._repr_html_(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "orthotope.runtime.seeing.displays" in modules and "matplotlib" not in modules
+    assert "orthotope.plotting.notebook" in modules and "matplotlib" not in modules

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from shim.kernels import CUDADriverError
 
-from orthotope.runtime import device
+from orthotope.runtime.toolchain import device
 
 SOURCE = r"""
 // extern "C" __global__ void only_a_comment(int* out)

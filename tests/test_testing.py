@@ -342,8 +342,8 @@ def test_programs_keep_to_their_limits(program):
 
 
 def test_the_batches_in_ci_use_every_instruction_operation_type_and_rule():
-    from orthotope.builder.dtypes import DTYPES
-    from orthotope.builder.operations import OPERATIONS
+    from orthotope.builder.ir.dtypes import DTYPES
+    from orthotope.builder.ir.operations import OPERATIONS
 
     programs = [each for seed in range(len(soak.GRIDS)) for each in soak.draw_batch(seed, 20)]
     expressions = [e for each in programs for kernel in each.kernels for e in kernel.expressions]

@@ -15,8 +15,8 @@ import pytest
 from test_runtime import Toolchain, build, output, python, scaled, scaler
 
 import orthotope as om
-from orthotope.builder import limits
-from orthotope.runtime import cache, host
+from orthotope import limits
+from orthotope.runtime.toolchain import cache, host
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 

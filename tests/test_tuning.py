@@ -20,14 +20,14 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import orthotope as om
-from orthotope.analysis.grid import make_grid
-from orthotope.runtime import knowledge
-from orthotope.runtime.backends import Options
-from orthotope.runtime.tuning import session
-from orthotope.runtime.tuning.bench import Bench, Task, Trial, WrongResult
-from orthotope.runtime.tuning.genes import Genes
-from orthotope.runtime.tuning.search import Search, beats_default
-from orthotope.runtime.tuning.worker import Dropped, OutOfTime, Worker
+from orthotope import knowledge
+from orthotope.analysis.semantics.grid import make_grid
+from orthotope.build import Options
+from orthotope.tuning import session
+from orthotope.tuning.measure import Bench, Task, Trial, WrongResult
+from orthotope.tuning.search import Search, beats_default
+from orthotope.tuning.search_space import SearchSpace
+from orthotope.tuning.worker import Dropped, OutOfTime, Worker
 
 SHAPE = (24, 40)
 
@@ -91,14 +91,14 @@ def test_the_search_reaches_every_choice_and_makes_only_valid_schedules(backend)
     m = smoothing()
     program = m._program()
     grid, chance = make_grid(program, SHAPE, "cyclic", None), random.Random(0)
-    genes = Genes(program.routines[0], grid, program.statics, backend, 24, chance)
+    space = SearchSpace(program.routines[0], grid, program.statics, backend, 24, chance)
     chosen = om.Schedule(
         tile=(4, 8), steps_per_pass=2, block=(1, 32) if backend == "cuda" else None
     )
     population = [om.Schedule()]
     for _ in range(300):
         one, other = chance.choices(population, k=2)
-        population += [genes.mutated(one, chosen), genes.crossed(one, other)]
+        population += [space.mutated(one, chosen), space.crossed(one, other)]
     expected = {"tile", "steps_per_pass", "keep", "buffered", "inlined", "split", "layout", "order"}
     expected |= {"in_place", *(["explicit_vectors"] if backend == "cpp" else ["block", "cells"])}
     assert {name for each in population for name in each.choices()} == expected
@@ -193,7 +193,7 @@ def test_slow_candidates_leave_time_to_confirm_a_winner(monkeypatch):
                 raise OutOfTime("late")
             return super().trial(schedule, seen, rounds, cutoff, patience, deadline)
 
-    monkeypatch.setattr("orthotope.runtime.tuning.search.time", clock)
+    monkeypatch.setattr("orthotope.tuning.search.time", clock)
     search = Search(Slow(None), None, random.Random(0), 100, lambda *_: None)
     search.evolve([om.Schedule(steps_per_pass=n) for n in range(1, 9)])
     assert search.verdict(om.Schedule())[0].steps_per_pass == 4

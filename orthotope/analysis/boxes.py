@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from ..builder.graph import Offset
+from ..builder.ir.graph import Offset
 
 
 class Bound(NamedTuple):

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..builder.arguments import is_sequence, one_of, whole_number, whole_numbers
-from ..builder.errors import WrongTypeError, WrongValueError
-from ..builder.kernels import Program
-from ..builder.statics import Static, find_static
+from ..arguments import is_sequence, one_of, whole_number, whole_numbers
+from ..builder.ir.program import Program
+from ..builder.ir.statics import Static, find_static
+from ..errors import WrongTypeError, WrongValueError
 
 _WIDEST = 1024  # for a tile or a stride; each may pad a row by that many cells
 

@@ -7,16 +7,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from ..builder.arguments import (
-    axis_numbers,
-    is_sequence,
-    one_of,
-    valid_name,
-    whole_number,
-    whole_numbers,
-)
-from ..builder.errors import OrthotopeError, WrongTypeError, WrongValueError
-from ..builder.kernels import Routine, kernel_calls
+from ..arguments import axis_numbers, is_sequence, one_of, valid_name, whole_number, whole_numbers
+from ..builder.ir.program import Routine, kernel_calls
+from ..errors import OrthotopeError, WrongTypeError, WrongValueError
 from .layouts import Layout
 
 _BY_AXIS = ("tile", "skew", "block", "cells")
@@ -35,7 +28,7 @@ class Schedule:
     steps_per_pass: int | None = None  # calls that share one trip through memory
     order: tuple[int, ...] | None = None  # the axes, from the outermost loop inwards
     parallel: tuple[int, ...] | None = None  # the axes that the CPU's threads share
-    skew: tuple[int, ...] | None = None  # cells by which its tiles lean with each stage of a pass
+    skew: tuple[int, ...] | None = None  # cells by which its tiles skew with each stage of a pass
     block: tuple[int, ...] | None = None  # a GPU's threads in a block, along each axis
     cells: tuple[int, ...] | None = None  # and the cells that each of them takes
     keep: str = "auto"  # which shifted values are kept, not recomputed: "auto", "all" or "none"

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .arguments import is_sequence, whole_numbers
-from .errors import OutOfRangeError, WrongValueError
+from ..arguments import is_sequence, whole_numbers
+from ..errors import OutOfRangeError, WrongValueError
 
 Point = tuple[int, ...]
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..arguments import one_of, whole_numbers
+from ..errors import WrongTypeError, WrongValueError
 from . import nodes
-from .arguments import one_of, whole_numbers
-from .dtypes import BOOL, Type, as_dtype, fits, kind
-from .errors import WrongTypeError, WrongValueError
-from .failures import Failure
-from .graph import Cast, Cyclic, Fill, Hint, Node, Require, Shift
-from .rules import parse_rules
-from .statics import Static
+from .ir.boundaries import parse_rules
+from .ir.dtypes import BOOL, Type, as_dtype, fits, is_bool
+from .ir.failures import Failure
+from .ir.graph import Cast, Cyclic, Fill, Hint, Node, Require, Shift
+from .ir.statics import Static
 from .values import (
     Value,
     Vector,
@@ -88,7 +88,7 @@ def cast(v: Any, dtype: Any) -> Any:
 
     def convert(node: Node) -> Node:
         number = nodes.literal(node)
-        if number is not None and kind(target.dtype) > 0 and fits(number, target.dtype):
+        if number is not None and not is_bool(target.dtype) and fits(number, target.dtype):
             return nodes.converted(node, target)
         return nodes.derived(Cast(), [nodes.unrounded(nodes.settled(node))], target)
 

@@ -8,11 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from . import dtypes, limits
-from .arguments import axis_number, whole_number
-from .dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType, Type, kind
-from .errors import WrongTypeError, WrongValueError, user_line
-from .graph import (
+from .. import limits
+from ..arguments import axis_number, whole_number
+from ..errors import WrongTypeError, WrongValueError, user_line
+from .ir import dtypes
+from .ir.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    UINT64,
+    DType,
+    Type,
+    is_float,
+    is_integer,
+    kind,
+)
+from .ir.graph import (
     Apply,
     Cast,
     Component,
@@ -26,8 +38,8 @@ from .graph import (
     Sample,
     Scatter,
 )
-from .operations import COMPARISONS, OPERATIONS, evaluate
-from .statics import Owner, check_owner
+from .ir.operations import COMPARISONS, OPERATIONS, evaluate
+from .ir.statics import Owner, check_owner
 
 
 def leaf(
@@ -196,7 +208,7 @@ def _operand_type(name: str, common: Type) -> Type:
 def _simple_power(base: Node, exponent: Node) -> Node | None:
     """Small constant powers, without a call to pow."""
     number = literal(exponent)
-    if number is not None and number < 0 and kind(base.dtype) == 1:
+    if number is not None and number < 0 and is_integer(base.dtype):
         raise WrongValueError(
             "an integer cannot be raised to a negative power.", "make the exponent a float."
         )
@@ -224,13 +236,13 @@ def _compare_integers(name: str, left: Node, right: Node) -> Node:
 
     for one, other in ((left, right), (right, left)):
         if (number := literal(one)) is not None:
-            dtype = other.dtype if kind(other.dtype) == 1 else INT64
+            dtype = other.dtype if is_integer(other.dtype) else INT64
             if dtypes.fits(number, dtype):
                 return compare(name, dtype, left, right)
             always = outcome(number, 0) if one is left else outcome(0, number)
             return compare("equal" if always else "not_equal", dtype, other, other)
     common = np.result_type(left.dtype, right.dtype)
-    if kind(common) == 1:
+    if is_integer(common):
         return compare(name, common, left, right)
     signed = left if left.dtype.kind == "i" else right
     negative = compare("less", signed.dtype, signed, constant(0))
@@ -253,7 +265,7 @@ def reduction(node: Node, name: str, axes: tuple[int, ...] | None, interior: boo
     if name == "sum":
         total = {"f": FLOAT64, "u": UINT64}.get(node.dtype.kind, INT64)
         node = converted(node, Type(total, result.weak))
-        result = result if kind(total) == 2 else node.type
+        result = result if is_float(total) else node.type
     op = Reduce(REDUCTIONS[name], axes, bool(interior), is_unsaid=interior is None)
     dropped = node.axes if axes is None else [axis_of(axis, [node]) for axis in axes if node.axes]
     if node.owner:

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import OutOfRangeError, WrongTypeError, WrongValueError, user_line
 from . import nodes
-from .dtypes import INT64, Type, kind, promote
-from .errors import OutOfRangeError, WrongTypeError, WrongValueError, user_line
-from .failures import NUMBER, Failure
 from .functions import cast, ceil, floor, is_cyclic, require, shift, where
-from .graph import Offset, Sample, Scatter, Size
+from .ir.dtypes import INT64, Type, is_float, promote
+from .ir.failures import NUMBER, Failure
+from .ir.graph import Offset, Sample, Scatter, Size
 from .tables import as_index, as_table, entries_of, indexed
 from .values import Value, Vector, as_operand, nodes_of
 
@@ -115,12 +115,12 @@ def _corners(positions: Any, may_pass_ends: bool) -> tuple[list[Value], dict[Off
 
 def _nearly_one(x: Value) -> float:
     """A position such as length / spacing may pass the last cell by a rounding error."""
-    return 1 - 4 * float(np.finfo(x.dtype).eps) if kind(x.dtype) == 2 else 1
+    return 1 - 4 * float(np.finfo(x.dtype).eps) if is_float(x.dtype) else 1
 
 
 def _like(weight: Any, v: Value) -> Any:
     """Positions in float64 should not widen a float32 kernel."""
-    return cast(weight, v.dtype) if kind(v.dtype) == 2 and not v._node.type.weak else weight
+    return cast(weight, v.dtype) if is_float(v.dtype) and not v._node.type.weak else weight
 
 
 def sample_between(v: Any, positions: Any) -> Any:

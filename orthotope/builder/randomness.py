@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .dtypes import FLOAT32, DType, as_dtype, kind
-from .errors import WrongTypeError, WrongValueError
+from ..errors import WrongTypeError, WrongValueError
 from .functions import cast, is_cyclic, maximum, minimum, sqrt, where
+from .ir.dtypes import FLOAT32, DType, as_dtype, is_float, kind
 from .values import Value, elementwise
 
 _GOLDEN = 0x9E3779B97F4A7C15  # odd, so that its multiples differ, and far from all small ratios
@@ -51,7 +51,7 @@ def _word(x: Any, what: str) -> Any:
 
 
 def _float(dtype: Any) -> DType:
-    if kind(found := as_dtype(dtype)) != 2:
+    if not is_float(found := as_dtype(dtype)):
         raise WrongTypeError(f"random numbers cannot be {found}.", 'use "float32" or "float64".')
     return found
 

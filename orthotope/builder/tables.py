@@ -8,14 +8,14 @@ from functools import reduce
 from operator import or_
 from typing import Any, NoReturn
 
+from ..arguments import whole_number
+from ..errors import OutOfRangeError, WrongTypeError, WrongValueError, user_line
 from . import nodes
-from .arguments import whole_number
-from .dtypes import INT64, UINT64, Type, kind
-from .errors import OutOfRangeError, WrongTypeError, WrongValueError, user_line
-from .failures import NUMBER, Failure
 from .functions import cast, floor, maximum, minimum, require, where
-from .graph import Apply, Cast, Entry, Length, Node, Reduce, Take
-from .statics import Static, check_owner
+from .ir.dtypes import INT64, UINT64, Type, is_float
+from .ir.failures import NUMBER, Failure
+from .ir.graph import Apply, Cast, Entry, Length, Node, Reduce, Take
+from .ir.statics import Static, check_owner
 from .values import Value, as_operand, lift, nodes_of
 
 
@@ -57,7 +57,7 @@ def indexed(static: Static, indices: Sequence[Any]) -> Any:
 
 
 def as_index(node: Node) -> Node:
-    if kind(node.dtype) == 2:
+    if is_float(node.dtype):
         raise WrongTypeError(
             f"an index must be an integer, not {node.dtype}.",
             'write om.cast(om.floor(x), "int64"). Between entries there is om.interpolate, and '

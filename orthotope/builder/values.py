@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from ..arguments import is_sequence, whole_numbers
+from ..errors import NoSuchAttributeError, WrongTypeError, WrongValueError, user_frame
 from . import nodes
-from .arguments import is_sequence, whole_numbers
-from .dtypes import FLOAT64, INT64, DType, Type
-from .errors import NoSuchAttributeError, WrongTypeError, WrongValueError, user_frame
-from .graph import Component, Node, Shift
-from .operations import OPERATIONS, UFUNC_NAMES
-from .statics import Components, Static
+from .ir.dtypes import FLOAT64, INT64, DType, Type
+from .ir.graph import Component, Node, Shift
+from .ir.operations import OPERATIONS, UFUNC_NAMES
+from .ir.statics import Components, Static
 
 
 def elementwise(name: str, *operands: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..builder.errors import BadFileError
+from ..errors import BadFileError
 from ..runtime.intake import Labelled, labelled
 from .spelling import name_among
 

@@ -7,28 +7,28 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..builder import rules
-from ..builder.errors import WrongValueError
-from ..builder.statics import Static
+from ..builder.ir import boundaries
+from ..builder.ir.statics import Static
+from ..errors import WrongValueError
 from .spelling import name_among
 
 _RULES: dict[str, tuple[Callable[..., Any], str]] = {
     "cyclic": (lambda: "cyclic", "cyclic"),
     "open": (lambda: "open", "open"),
-    "clamp": (rules.Clamp, "clamp"),
-    "fixed": (rules.Fixed, "fixed(1)"),
-    "dirichlet": (rules.Dirichlet, "dirichlet(0)"),
-    "neumann": (rules.Neumann, "neumann(0)"),
-    "mirror": (rules.Mirror, "mirror(face), mirror(cell) or mirror(face, -1)"),
-    "sides": (rules.Sides, "sides(dirichlet(0), clamp)"),
+    "clamp": (boundaries.Clamp, "clamp"),
+    "fixed": (boundaries.Fixed, "fixed(1)"),
+    "dirichlet": (boundaries.Dirichlet, "dirichlet(0)"),
+    "neumann": (boundaries.Neumann, "neumann(0)"),
+    "mirror": (boundaries.Mirror, "mirror(face), mirror(cell) or mirror(face, -1)"),
+    "sides": (boundaries.Sides, "sides(dirichlet(0), clamp)"),
 }
 
 
-def parse_boundary(text: str, ndim: int, statics: Mapping[str, Static]) -> rules.Boundary:
+def parse_boundary(text: str, ndim: int, statics: Mapping[str, Static]) -> boundaries.Boundary:
     try:
         tree = ast.parse(text.strip().replace("−", "-"), mode="eval").body
         axes = tree.elts if isinstance(tree, ast.Tuple | ast.List) else [tree]
-        found = [rules.axis_rule(_rule(axis, statics)) for axis in axes]
+        found = [boundaries.axis_rule(_rule(axis, statics)) for axis in axes]
     except SyntaxError:
         raise WrongValueError(
             f"{text!r} cannot be read as a boundary.",

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated
 
-from ..runtime import cache
+from ..runtime.toolchain import cache
 from .options import option
 
 

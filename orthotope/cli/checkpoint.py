@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..builder.errors import BadFileError, FileInTheWayError, WrongValueError
-from ..builder.kernels import Routine
+from ..builder.ir.program import Routine
+from ..errors import BadFileError, FileInTheWayError, WrongValueError
 from ..runtime.files import reading, writing
-from ..runtime.simulation import Simulation
+from ..simulation import Simulation
 from .fingerprint import fingerprint
 from .problem import Problem
 from .start import Start

@@ -17,7 +17,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..runtime import cache
+from ..runtime.toolchain import cache
 from . import probes
 
 _PATIENCE_SECONDS = 30

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from ..builder.errors import Location
-from ..builder.graph import Body, Hint, Node, Origin, operands_first
-from ..builder.kernels import Kernel, Routine
-from ..builder.statics import Owner, Static
+from ..builder.ir.graph import Body, Hint, Node, Origin, operands_first
+from ..builder.ir.program import Kernel, Routine
+from ..builder.ir.statics import Owner, Static
+from ..errors import Location
 
 
 def fingerprint(routines: Iterable[Routine]) -> str:

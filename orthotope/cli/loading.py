@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..builder.errors import MissingFileError, OrthotopeError, WrongValueError
+from ..errors import MissingFileError, OrthotopeError, WrongValueError
 from ..machine import Machine
 from .spelling import name_among
 

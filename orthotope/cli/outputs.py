@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from ..builder.errors import FileError, FileInTheWayError
-from ..builder.kernels import Routine, stored_by
-from ..runtime.files.drafts import has_data, numbered, writing_errors
+from ..builder.ir.program import Routine, stored_by
+from ..errors import FileError, FileInTheWayError
+from ..runtime.files.atomic import has_data, numbered, writing_errors
 from ..runtime.files.owners import owning
 from ..runtime.files.schema import TIME
-from ..runtime.simulation import Simulation
+from ..simulation import Simulation
 from . import spelling
 from .problem import Problem
 from .reports import say
@@ -48,7 +48,7 @@ def reserved(outputs: Iterable[Path]) -> Iterator[None]:
 
 class Picture:
     def __init__(self, problem: Problem, text: str) -> None:
-        from ..runtime.seeing.figures import checked_path  # and with it, matplotlib
+        from ..plotting.figures import checked_path
 
         name, path = spelling.pair(text, "--picture", "u=u.png")
         self._part, self.path = Part.parse(name, problem.arrays, "array"), checked_path(path)

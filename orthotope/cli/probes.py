@@ -9,9 +9,9 @@ import shutil
 import sys
 from collections.abc import Callable
 
-from ..builder.errors import BackendError, OrthotopeError
-from ..runtime import device, host
-from ..runtime.compiler import INSTALL_OPENMP, Compiler
+from ..errors import BackendError, OrthotopeError
+from ..runtime.toolchain import device, host
+from ..runtime.toolchain.compiler import INSTALL_OPENMP, Compiler
 
 MARK = "finding: "  # libraries print things too
 _INSTALL_MPI = "run `pip install mpi4py`, and load your cluster's MPI or `pip install mpich`."

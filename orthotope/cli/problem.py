@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from ..builder.errors import WrongValueError
-from ..builder.kernels import Routine
+from ..builder.ir.program import Routine
+from ..errors import WrongValueError
 from . import spelling
 from .boundaries import parse_boundary
 from .loading import load_machine

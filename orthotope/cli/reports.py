@@ -12,7 +12,7 @@ from typing import Any
 
 import typer
 
-from ..builder.errors import OrthotopeError
+from ..errors import OrthotopeError
 
 
 def say(text: str) -> None:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..builder.errors import BadFileError, FileError, MissingFileError
-from ..builder.operations import Array
+from ..builder.ir.operations import Array
+from ..errors import BadFileError, FileError, MissingFileError
 
 # These match lines in lower case, without white space.
 _HEADER = re.compile(r"x=(\d{1,20})[,;]?y=(\d{1,20})[,;]?(?:rule=(.+?)[,;]?)?")

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from ..builder.errors import FileInTheWayError, WrongValueError
-from ..builder.kernels import Routine, stored_by
-from ..builder.statics import Static, as_flag
-from ..runtime.finite import Watch
+from ..builder.ir.program import Routine, stored_by
+from ..builder.ir.statics import Static, as_flag
+from ..errors import FileInTheWayError, WrongValueError
+from ..runtime.debug.blow_up import Watch
 from . import options, spelling
 from .checkpoint import Checkpoint
 from .options import BUILDING, RUNNING, WRITING, Texts, option

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
-from ..builder.errors import UnknownNameError, WrongValueError
-from ..builder.statics import Static
+from ..builder.ir.statics import Static
+from ..errors import UnknownNameError, WrongValueError
 
 # Not 1.000, which some read as one and some as a thousand.
 _WHOLE = re.compile(r"\d{1,30}|[1-9]\d{0,2}([,_ ]\d{3}){1,9}|\d{1,30}(\.\d+)?e\+?\d{1,2}")

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..builder.dtypes import fits, kind
-from ..builder.errors import BadFileError, MissingFileError, WrongValueError
-from ..builder.operations import Array
-from ..builder.statics import Static
+from ..builder.ir.dtypes import fits, kind
+from ..builder.ir.operations import Array
+from ..builder.ir.statics import Static
+from ..errors import BadFileError, MissingFileError, WrongValueError
 from ..runtime import intake
 from ..runtime.intake import Labelled
-from ..runtime.simulation import Simulation
+from ..simulation import Simulation
 from . import spelling
 from .arrays import read_netcdf, read_npy
 from .problem import Problem

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..builder.kernels import Routine
-from ..builder.statics import Static
-from ..runtime.checked import Checked
-from ..runtime.simulation import Simulation
+from ..builder.ir.program import Routine
+from ..builder.ir.statics import Static
+from ..runtime.debug.checked import CheckedEngine
+from ..simulation import Simulation
 
 _BATCH_SECONDS = 0.2
 
@@ -38,7 +38,7 @@ class Stepper:
         self._sim, self._routine, self._until = sim, routine, until
         self.step, self.total, self.seconds = step, total, 0.0
         self._unit, self._units = sim._engine.batch(routine), 1
-        if isinstance(sim._engine, Checked):  # whose messages name the step
+        if isinstance(sim._engine, CheckedEngine):  # whose messages name the step
             sim._engine._calls[routine] = step
 
     @property

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ..builder.errors import WrongValueError
+from ..errors import WrongValueError
 from . import options
 from .options import option
 from .outputs import check_destinations

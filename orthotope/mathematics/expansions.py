@@ -6,17 +6,16 @@ import itertools
 import math
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from numbers import Number
-from typing import Any
+from typing import Any, Protocol
 
 import sympy as sp
 
-from ..builder.arguments import is_sequence
-from ..builder.errors import WrongValueError
+from ..arguments import is_sequence
+from ..errors import WrongValueError
 from . import limits
-from .stencils import Stencil
 
 _ROUNDING = 1e-12  # below this share of its terms, a sum of floats counts as zero
 
@@ -36,11 +35,21 @@ def _point(given: Any, ndim: int, what: str) -> list[Any]:
     return [sp.sympify(each) for each in numbers]
 
 
-def _check_size(stencil: Stencil) -> None:
+class Weighted(Protocol):
+    """A stencil."""
+
+    @property
+    def ndim(self) -> int: ...
+
+    @property
+    def coefficients(self) -> Mapping[tuple[int, ...], Any]: ...
+
+
+def _check_size(stencil: Weighted) -> None:
     limits.check_terms(sum(map(limits.size, stencil.coefficients.values())), "the formula")
 
 
-def fourier_symbol(stencil: Stencil, wavenumbers: Sequence[Any]) -> Any:
+def fourier_symbol(stencil: Weighted, wavenumbers: Sequence[Any]) -> Any:
     _check_size(stencil)
     usual = sp.symbols(f"k:{stencil.ndim}", real=True)
     k = _point(wavenumbers or usual, stencil.ndim, "the wavenumbers")
@@ -50,7 +59,7 @@ def fourier_symbol(stencil: Stencil, wavenumbers: Sequence[Any]) -> Any:
     return sp.expand(sp.Add(*(a * (sp.cos(x) + sp.I * sp.sin(x)) for x, a in phases.items())))
 
 
-def _series(stencil: Stencil, about: Any) -> Iterator[tuple[int, Moments]]:
+def _series(stencil: Weighted, about: Any) -> Iterator[tuple[int, Moments]]:
     """The degrees of Taylor's series whose terms do not all cancel."""
     ndim = stencil.ndim
     centre = _point((0,) * ndim if about is None else about, ndim, "the point `about`")
@@ -92,12 +101,12 @@ def _sum_without_rounding(terms: Sequence[Any]) -> Any:
     return sp.Add(*(s * x for s, x, size in sums if not x.is_Float or abs(x) > _ROUNDING * size))
 
 
-def accuracy(stencil: Stencil, about: Any) -> float:
+def accuracy(stencil: Weighted, about: Any) -> float:
     degrees = [degree for degree, _ in itertools.islice(_series(stencil, about), 2)]
     return degrees[1] - degrees[0] if len(degrees) == 2 else math.inf
 
 
-def leading_error(stencil: Stencil, about: Any) -> Any:
+def leading_error(stencil: Weighted, about: Any) -> Any:
     found = [*itertools.islice(_series(stencil, about), 2)]
     if len(found) < 2:
         return sp.S.Zero
@@ -110,7 +119,7 @@ def leading_error(stencil: Stencil, about: Any) -> Any:
     return scale * sp.Add(*terms)
 
 
-def latex(stencil: Stencil) -> str:
+def latex(stencil: Weighted) -> str:
     _check_size(stencil)
     shifts = [sp.Symbol(f"S_{name}", commutative=False) for name in _names(stencil.ndim)]
     terms = (a * sp.Mul(*map(sp.Pow, shifts, s)) for s, a in stencil.coefficients.items())

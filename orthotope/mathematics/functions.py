@@ -6,10 +6,10 @@ import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..builder.errors import UnknownNameError, WrongTypeError, WrongValueError
-from ..builder.graph import Const
-from ..builder.kernels import Routine, kernel_calls, loaded_by, stored_by
-from ..builder.statics import Static
+from ..builder.ir.graph import Const
+from ..builder.ir.program import Routine, kernel_calls, loaded_by, stored_by
+from ..builder.ir.statics import Static
+from ..errors import UnknownNameError, WrongTypeError, WrongValueError
 from .stencils import Stencil
 
 

@@ -15,9 +15,9 @@ import numpy as np
 import sympy as sp
 
 from ..builder.box import Point
-from ..builder.errors import UnknownNameError, WrongValueError
-from ..builder.limits import check
-from ..builder.operations import Array
+from ..builder.ir.operations import Array
+from ..errors import UnknownNameError, WrongValueError
+from ..limits import check
 from . import limits
 from .linear import Field, Linear
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
+from ..arguments import is_sequence, one_of
 from ..builder import functions
-from ..builder.arguments import is_sequence, one_of
-from ..builder.errors import WrongTypeError, WrongValueError
-from ..builder.graph import Component, Fill, Load
-from ..builder.statics import Static
+from ..builder.ir.graph import Component, Fill, Load
+from ..builder.ir.statics import Static
 from ..builder.values import Value, Vector, as_operand, components_of, nodes_of
+from ..errors import WrongTypeError, WrongValueError
 
 
 @dataclass(frozen=True, init=False)

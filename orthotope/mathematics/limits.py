@@ -8,8 +8,8 @@ from collections.abc import Collection
 from functools import lru_cache
 from typing import Any
 
-from ..builder.arguments import whole_number
-from ..builder.limits import check
+from ..arguments import whole_number
+from ..limits import check
 
 AXES = 64
 POWER = 2**40  # the farthest shift

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
-from ..builder import graph as ops
-from ..builder.dtypes import kind
-from ..builder.errors import WrongTypeError, WrongValueError
-from ..builder.formulas import exact, function
-from ..builder.graph import Node, Store, operands_first
-from ..builder.kernels import Kernel, Routine, kernels_run, loaded_by
-from ..builder.limits import check
-from ..builder.statics import Static
+from ..builder.ir import graph as ops
+from ..builder.ir.dtypes import kind
+from ..builder.ir.graph import Node, Store, operands_first
+from ..builder.ir.latex import exact, function
+from ..builder.ir.program import Kernel, Routine, kernels_run, loaded_by
+from ..builder.ir.statics import Static
+from ..errors import WrongTypeError, WrongValueError
+from ..limits import check
 from . import limits
 from .stencils import Shift, Stencil
 

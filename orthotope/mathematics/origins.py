@@ -12,8 +12,8 @@ from typing import Any
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from ..builder.graph import Const, Load
-from ..builder.statics import Static
+from ..builder.ir.graph import Const, Load
+from ..builder.ir.statics import Static
 from ..builder.values import nodes_of
 
 

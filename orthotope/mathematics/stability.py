@@ -8,8 +8,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from ..builder.errors import WrongValueError
-from ..builder.operations import Array
+from ..builder.ir.operations import Array
+from ..errors import WrongValueError
 from .growth import Growth
 
 NOISE = 1e-14  # of the search's own arithmetic

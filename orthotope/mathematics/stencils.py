@@ -9,20 +9,20 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
-from functools import lru_cache, reduce
+from functools import lru_cache
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from ..builder.arguments import axis_number, whole_number, whole_numbers
+from ..arguments import axis_number, whole_number, whole_numbers
 from ..builder.box import Point
-from ..builder.dtypes import kind
-from ..builder.errors import WrongTypeError, WrongValueError
 from ..builder.functions import shift
-from ..builder.limits import OPERATIONS, check
 from ..builder.values import Operand, as_operand, nodes_of
+from ..errors import WrongTypeError, WrongValueError
+from ..limits import OPERATIONS, check
 from . import limits
+from .sums import signed_sum, widened
 
 Moves = frozenset[tuple[Any, int]]  # symbols that were taken past a shift, each with its axis
 
@@ -254,20 +254,6 @@ class Shift(Stencil):
         return f"Shift({self.offset})"
 
 
-def widened(v: Any, one: float) -> Any:
-    """As a product with this number would be, so that cells can be added before it is taken."""
-    v, least = as_operand(v), 2 if isinstance(one, float) else 1
-    return v * one if any(kind(node.dtype) < least for node in nodes_of(v)) else v
-
-
-def signed_sum(terms: Sequence[tuple[bool, Any]]) -> tuple[bool, Any]:
-    """Terms, and the result, come with whether they are subtracted. Nothing is negated."""
-    (is_negative, first), *others = sorted(terms, key=operator.itemgetter(0))
-    return is_negative, reduce(
-        lambda x, y: x + y[1] if y[0] == is_negative else x - y[1], others, first
-    )
-
-
 def _moves(weights: Iterable[Any], offsets: Iterable[Point]) -> Moves:
     symbols = {x for a in weights for x in getattr(a, "free_symbols", ())}
     axes = {axis for s in offsets for axis, n in enumerate(s) if n} if symbols else ()
@@ -335,6 +321,6 @@ def _as_value(weight: Any, symbols: Mapping[Any, Any] | None) -> Any:
         )
     if isinstance(weight, numbers.Real):
         return weight
-    from .equations import Discretization
+    from .evaluator import Evaluator
 
-    return Discretization(symbols or {}, {}, 2).value(weight)
+    return Evaluator(symbols or {}).value(weight)

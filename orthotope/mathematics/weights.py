@@ -6,8 +6,8 @@ import math
 from fractions import Fraction
 from functools import cache
 
-from ..builder.arguments import one_of, whole_number
-from ..builder.errors import WrongValueError
+from ..arguments import one_of, whole_number
+from ..errors import WrongValueError
 from .limits import POINTS
 
 

@@ -6,9 +6,9 @@ import sys
 import time
 from collections.abc import Callable
 
-from ..builder.kernels import Kernel, Loop, Routine
-from ..builder.statics import Static
-from .engine import Engine, check_converged
+from ..builder.ir.program import Kernel, Loop, Routine
+from ..builder.ir.statics import Static
+from .engines.base import Engine, check_converged
 
 _BATCH_SECONDS = 0.1  # how long Ctrl-C and the progress bar may have to wait
 

@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 
-from ..builder.errors import WrongValueError
+from ..errors import WrongValueError
 from .interrupts import interrupts_deferred
 
 _ALL: weakref.WeakSet[FairLock] = weakref.WeakSet()

@@ -18,10 +18,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..analysis.schedule import Schedule
-from ..builder.arguments import axis_number
-from ..builder.dtypes import kind
-from ..builder.errors import WrongTypeError, WrongValueError
-from ..builder.kernels import Routine
+from ..arguments import axis_number
+from ..builder.ir.dtypes import kind
+from ..builder.ir.program import Routine
+from ..errors import WrongTypeError, WrongValueError
 from ..machine import Machine
 from . import symmetry
 from .comparison import Tolerance, restore, tolerance

@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..builder.dtypes import DType, kind
-from ..builder.operations import Array
-from ..runtime.simulation import Simulation
+from ..builder.ir.dtypes import DType, kind
+from ..builder.ir.operations import Array
+from ..simulation import Simulation
 
 State: TypeAlias = dict[str, Array]
 Tolerance: TypeAlias = float | Mapping[str, float] | None

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..builder.arguments import one_of
-from ..builder.dtypes import DType, Number, kind
-from ..builder.operations import Array
-from ..runtime.simulation import Simulation
+from ..arguments import one_of
+from ..builder.ir.dtypes import DType, Number, kind
+from ..builder.ir.operations import Array
+from ..simulation import Simulation
 
 
 def special_numbers(dtype: DType) -> list[Number]:

@@ -1,6 +1,6 @@
 """The errors that only testing raises."""
 
-from ..builder.errors import OrthotopeError
+from ..errors import OrthotopeError
 
 
 class CheckError(OrthotopeError, AssertionError):

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..builder.dtypes import BOOL, INT64, UINT64, WIDEST, DType, Type, fits, kind, promote
-from ..builder.operations import COMPARISONS
+from ..builder.ir.dtypes import BOOL, INT64, UINT64, WIDEST, DType, Type, fits, kind, promote
+from ..builder.ir.operations import COMPARISONS
 from . import syntax, terms
 from .choices import Choices
 from .settings import draw_boundary, draw_number, suits

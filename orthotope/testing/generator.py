@@ -10,7 +10,7 @@ from string import ascii_lowercase
 import numpy as np
 
 from ..analysis.layouts import Layout
-from ..builder.dtypes import BOOL, DTYPES, INT64, DType
+from ..builder.ir.dtypes import BOOL, DTYPES, INT64, DType
 from . import syntax, terms
 from .choices import Choices
 from .expressions import Expressions, Scope, Want

@@ -11,7 +11,7 @@ import numpy as np
 from ..analysis.layouts import Layout
 from ..analysis.schedule import Schedule
 from ..machine import Machine
-from ..runtime.simulation import Simulation
+from ..simulation import Simulation
 from .data import bind_copies, randomize
 from .settings import suits
 from .syntax import Boundary, Kernel, Part, Sequence, Variable, spell_boundary

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..analysis.layouts import Layout
 from ..analysis.schedule import Schedule
-from ..builder.dtypes import DType, Number, fits, kind
+from ..builder.ir.dtypes import DType, Number, fits, kind
 from .choices import Choices
 from .data import special_numbers
 from .syntax import Boundary, Rule, Variable

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from ..analysis.schedule import Schedule
-from ..builder import rules
-from ..builder.arguments import one_of, whole_number, whole_numbers
-from ..builder.dtypes import DTYPES, as_dtype, kind
-from ..builder.errors import UnknownNameError, WrongValueError
-from ..builder.statics import Static
+from ..arguments import one_of, whole_number, whole_numbers
+from ..builder.ir import boundaries as rules
+from ..builder.ir.dtypes import DTYPES, as_dtype, kind
+from ..builder.ir.statics import Static
+from ..errors import UnknownNameError, WrongValueError
 from ..machine import Machine
 from .choices import Choices
 from .errors import MissingPackageError

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..builder.rules import Boundary, Dirichlet, Fixed, Neumann, Rule, Sides
-from ..builder.statics import Static
-from ..runtime.simulation import Simulation
+from ..builder.ir.boundaries import Boundary, Dirichlet, Fixed, Neumann, Rule, Sides
+from ..builder.ir.statics import Static
+from ..simulation import Simulation
 from .comparison import State
 
 Parts: TypeAlias = Collection[tuple[Static, int | None]]

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from ..builder.dtypes import Number
-from ..builder.operations import COMPARISON_SIGNS
+from ..builder.ir.dtypes import Number
+from ..builder.ir.operations import COMPARISON_SIGNS
 
 OPERATORS = {
     "add": "+",

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..builder.dtypes import BOOL, FLOAT64, INT64, DType, Number, Type, fits, kind, promote
-from ..builder.operations import OPERATIONS
+from ..builder.ir.dtypes import BOOL, FLOAT64, INT64, DType, Number, Type, fits, kind, promote
+from ..builder.ir.operations import OPERATIONS
 from .syntax import OPERATORS, Apply, Cast, Constant, Expression, Hint, Index, Load, Size, Variable
 
 

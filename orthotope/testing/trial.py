@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..builder.errors import WrongTypeError
-from ..builder.kernels import Routine
-from ..builder.statics import Static
+from ..builder.ir.program import Routine
+from ..builder.ir.statics import Static
+from ..errors import WrongTypeError
 from ..machine import Machine
-from ..runtime.simulation import Simulation
+from ..simulation import Simulation
 from .comparison import State, Tolerance, differences, restore, snapshot
 from .data import randomize
 from .errors import CheckError

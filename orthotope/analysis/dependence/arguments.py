@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from ...builder.errors import WrongTypeError
+from ...errors import WrongTypeError
 
 T = TypeVar("T")
 

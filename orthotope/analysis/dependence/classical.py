@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from ...builder.errors import WrongValueError
+from ...errors import WrongValueError
 from .arguments import instance, several
 from .expressions import Loop
 from .nests import Access, Site, Statement, check_rank, shared_depth, sizes_of

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NoReturn
 
-from ...builder.errors import WrongTypeError, WrongValueError
+from ...errors import WrongTypeError, WrongValueError
 from .arguments import instance, integer
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from ...builder.errors import BackendError
+from ...errors import BackendError
 from .elimination import Point, Row
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ...builder.errors import OutOfRangeError, WrongValueError
+from ...errors import OutOfRangeError, WrongValueError
 from .arguments import instances, integer, several
 from .cascade import cases, decide, describe, problems, witness
 from .elimination import System

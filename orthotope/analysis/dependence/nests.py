@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
-from ...builder.errors import Location, WrongValueError, user_line
+from ...errors import Location, WrongValueError, user_line
 from .arguments import instance, instances, several
 from .expressions import Affine, Condition, Loop, Size, affine, variables
 

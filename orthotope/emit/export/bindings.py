@@ -7,10 +7,10 @@ import textwrap
 from collections.abc import Iterable
 from functools import partial
 
-from ...builder.dtypes import kind
-from ...builder.errors import Location, WrongValueError
-from ..printer import within_width
-from ..skeletons import render
+from ...builder.ir.dtypes import kind
+from ...errors import Location, WrongValueError
+from ..syntax.printer import within_width
+from ..syntax.templates import render
 from .interface import Interface, Variable
 
 # Each one's place is its number, which programs rely on.

@@ -9,17 +9,16 @@ from typing import Any, NamedTuple
 
 import networkx as nx
 
-from ...analysis.gpu_plan import GpuPlan
-from ...analysis.plan import Plan
-from ...analysis.terms import Buffer
-from ...analysis.tiling import Tiling, choose_tilings
-from ...builder.kernels import Routine
-from .. import loops as ir
-from .. import printer
-from ..cpp import emit_cpp
-from ..cuda import CudaModule
-from ..memory import sizes
-from ..skeletons import arrays_of, name_everything, render
+from ...analysis.cpu.time_tiling import Tiling, choose_tilings
+from ...analysis.gpu.plan import GpuPlan
+from ...analysis.ir.buffers import Buffer
+from ...analysis.ir.plan import Plan
+from ...builder.ir.program import Routine
+from ..common.addressing import sizes
+from ..cpu.module import emit_cpp
+from ..gpu.module import CudaModule
+from ..syntax import cxx, printer
+from ..syntax.templates import arrays_of, name_everything, render
 from .interface import Interface, cpp_type
 from .launchers import column_words, launchers
 
@@ -93,11 +92,15 @@ def _storage(plan: Plan, library: Interface) -> dict[str, Any]:
     names, numbers = name_everything(plan), {a.inner: n for n, a in enumerate(library.arrays)}
     found = {}
     for array in arrays_of(plan):
-        types = cpp_type(array.form.dtype, in_array=True), printer.stored_type(array.form.dtype)
+        types = cpp_type(array.type.dtype, in_array=True), printer.stored_type(array.type.dtype)
         shapes = _shape(array), _shape(array, plan.grid.numbers)
         found[array] = Storage(names[array], *types, *shapes, numbers.get(names[array]))
-    passes = [each.kernel for each in plan.passes.values()] if isinstance(plan, GpuPlan) else []
-    swapped = nx.Graph([pair for each in (*plan.kernels.values(), *passes) for pair in each.swaps])
+    time_tiles = (
+        [each.kernel for each in plan.time_tiles.values()] if isinstance(plan, GpuPlan) else []
+    )
+    swapped = nx.Graph(
+        [pair for each in (*plan.kernels.values(), *time_tiles) for pair in each.swaps]
+    )
     circles = [[found[b] for b in found if b in each] for each in nx.connected_components(swapped)]
     return {"storage": [*found.values()], "circles": circles}
 
@@ -122,5 +125,5 @@ def _tilings(plan: Plan, routine: Routine) -> list[tuple[int, list[str]]]:
 def _spelled(tiling: Tiling, extents: tuple[int, ...]) -> str:
     """A tile that spans an axis spans it at any size."""
     numbers, tile = tiling[:-1], tiling.tile
-    sides = (ir.Symbol("whole") if n == m else n for n, m in zip(tile, extents, strict=True))
-    return printer.expression(ir.braces("", *map(int, numbers), ir.braces("", *sides)))
+    sides = (cxx.Symbol("whole") if n == m else n for n, m in zip(tile, extents, strict=True))
+    return printer.expression(cxx.braces("", *map(int, numbers), cxx.braces("", *sides)))

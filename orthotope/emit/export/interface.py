@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ...analysis.gpu_plan import GpuPlan
+from ...analysis.gpu.plan import GpuPlan
+from ...analysis.ir.buffers import Buffer
+from ...analysis.ir.plan import Plan
 from ...analysis.layouts import IndexMap, loop_order
-from ...analysis.overflow import longest_axis
-from ...analysis.plan import Plan
-from ...analysis.regions import Margins
-from ...analysis.terms import Buffer
-from ...builder.dtypes import BOOL, DType, kind
-from ...builder.errors import Location, WrongValueError
-from ...builder.failures import NUMBER
-from ...builder.graph import Reduce
-from ...builder.kernels import Routine, stored_by
-from ...builder.statics import Static
-from ..printer import c_type, constant
-from ..skeletons import name_everything
+from ...analysis.semantics.bounds import Margins
+from ...analysis.semantics.overflow import longest_axis
+from ...builder.ir.dtypes import BOOL, DType, is_float
+from ...builder.ir.failures import NUMBER
+from ...builder.ir.graph import Reduce
+from ...builder.ir.program import Routine, stored_by
+from ...builder.ir.statics import Static
+from ...errors import Location, WrongValueError
+from ..syntax.printer import c_type, constant
+from ..syntax.templates import name_everything
 from .spelling import class_name, fortran_names, member_names
 
 
@@ -26,7 +26,7 @@ def cpp_type(dtype: DType, in_array: bool) -> str:
     """In an array, a bool is a byte."""
     if dtype == BOOL:
         return "std::uint8_t" if in_array else "bool"
-    return c_type(dtype) if kind(dtype) == 2 else f"std::{dtype.name}_t"
+    return c_type(dtype) if is_float(dtype) else f"std::{dtype.name}_t"
 
 
 @dataclass(frozen=True)
@@ -191,9 +191,9 @@ def _most_sizes(plan: Plan) -> tuple[int, ...]:
     most = [2**31 - 1] * plan.grid.ndim
     if isinstance(plan, GpuPlan):
         most = [2**28] * plan.grid.ndim if plan.short_indices else most
-        for stage, blocking in plan.blockings.items():
+        for stage, config in plan.configs.items():
             for axis in stage.solves:
-                most[axis] = min(most[axis], blocking.threads[axis])
+                most[axis] = min(most[axis], config.threads[axis])
     grid = plan.grid.as_written
     pairs = enumerate(zip(plan.grid.written(most), grid.margins, strict=True))
     return tuple(longest_axis(plan.program, grid, a, n - sum(margin)) for a, (n, margin) in pairs)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from ...builder.operations import OPERATIONS
-from ..names import identifier
+from ...builder.ir.operations import OPERATIONS
+from ..syntax.names import identifier
 
 _KEYWORDS = """
 alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t

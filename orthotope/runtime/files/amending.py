@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ..locks import alone_with
-from .drafts import owned, replacing
+from ..toolchain.locks import alone_with
+from .atomic import owned, replacing
 
 _HEADERS = (b"OHDR", b"OCHK")  # the signatures of the blocks that hold the variables' shapes
 _NEAR = 2**20  # bytes

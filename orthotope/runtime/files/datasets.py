@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...builder.statics import Static
-from ..state import State
+from ...builder.ir.statics import Static
+from ..storage.blocks import State
 from .schema import Schema
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...builder.operations import Array
+from ...builder.ir.operations import Array
 
 FILL = "_FillValue"
 # Bytes have no default. 64-bit integers are left alone, since xarray would round every one.

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from ...builder.errors import BadFileError, FileInTheWayError
-from ..state import History, State
+from ...errors import BadFileError, FileInTheWayError
+from ..storage.blocks import History, State
 from .schema import TIME, Schema, attributes
 
 ID, _LENGTHS, _RUN, _PARENT = "id", "series_lengths", "run", "parent_run"

@@ -19,7 +19,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...builder.errors import FileInTheWayError
+from ...errors import FileInTheWayError
 
 _SUFFIX = ".orthotope-lock"
 _LONGEST_NAME = 50  # characters, so that a hidden name fits in 255 bytes

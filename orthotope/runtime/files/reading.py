@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ...builder.errors import BadFileError, FileError, MissingFileError, OrthotopeError
+from ...errors import BadFileError, FileError, MissingFileError, OrthotopeError
 from ..interrupts import interrupts_deferred
-from ..state import Block, History, State
+from ..storage.blocks import Block, History, State
 from . import history
-from .drafts import as_path
+from .atomic import as_path
 from .schema import CHECKSUM, FORMAT, Schema, Variable, attributes, checksum
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from ...analysis.boxes import even_piece
-from ...analysis.grid import Grid
-from ...builder.dtypes import BOOL, DType
-from ...builder.kernels import Program
-from ...builder.statics import Static
-from ..state import Block
+from ...analysis.semantics.grid import Grid
+from ...builder.ir.dtypes import BOOL, DType
+from ...builder.ir.program import Program
+from ...builder.ir.statics import Static
+from ..storage.blocks import Block
 
 FORMAT = 1
 TIME, CHECKSUM = "time", "crc32"

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from ..interrupts import interrupts_deferred, interrupts_raise
-from ..state import Block, State
+from ..storage.blocks import Block, State
 from . import fills
 from .amending import Draft, amending
-from .drafts import replacing
+from .atomic import replacing
 from .schema import CHECKSUM, TIME, Schema, Variable, checksum
 
 

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from ...builder.errors import FileError, FileInTheWayError, WrongTypeError
-from ...builder.statics import Static
-from ..state import State
-from . import drafts, history, reading
+from ...builder.ir.statics import Static
+from ...errors import FileError, FileInTheWayError, WrongTypeError
+from ..storage.blocks import State
+from . import atomic, history, reading
 from .owners import owning
 from .schema import TIME, Schema
 from .writer import Writer, new_file, old_file, write
@@ -26,7 +26,7 @@ def save(
     state: State, path: object, notes: Mapping[str, Any] | None = None, overwrite: bool = False
 ) -> None:
     """`notes` become attributes of the file."""
-    target = drafts.as_path(path)
+    target = atomic.as_path(path)
     state.agree("save")
     schema = Schema(state.program, state.grid, state.program.statics, "checkpoint")
     notes = {**(notes or {}), **history.checkpoint_notes(state.history)}
@@ -60,7 +60,7 @@ class Series:
         resume: bool,
         overwrite: bool = False,
     ) -> None:
-        self._state, self._path = state, drafts.as_path(path).absolute()
+        self._state, self._path = state, atomic.as_path(path).absolute()
         self._schema = Schema(state.program, state.grid, statics, "series")
         self._resume, self._overwrite = resume, overwrite
         self._left: tuple[str, int] | None = None  # the file's id and length, for the leader
@@ -90,7 +90,7 @@ class Series:
 
     def _place(self, time: float | None, has_run: bool) -> tuple[str, int, int] | None:
         """The id and length of the file to continue, if any, and the next snapshot's number."""
-        if not self._left and not (self._resume and drafts.has_data(self._path)):
+        if not self._left and not (self._resume and atomic.has_data(self._path)):
             return None
         past = self._state.history
         with reading.opened(self._path) as file, reading.damage(self._path):
@@ -113,7 +113,7 @@ class Series:
     @contextmanager
     def _record(self, time: float | None, has_run: bool) -> Iterator[Writer]:
         path, past = self._path, self._state.history
-        with drafts.owned(path):
+        with atomic.owned(path):
             notes = history.series_notes(past)
             id, length, number = (place := self._place(time, has_run)) or (notes[history.ID], 0, 0)
             if number < length:  # apart, so that no snapshot is changed while it can be seen

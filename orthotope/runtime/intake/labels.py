@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ...builder.errors import BadFileError, WrongValueError
-from ...builder.statics import Static
+from ...builder.ir.statics import Static
+from ...errors import BadFileError, WrongValueError
 
 _MASKING = {"_FillValue", "missing_value", "valid_range", "valid_min", "valid_max"}
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis.grid import Grid
-from ...builder.errors import WrongTypeError, WrongValueError
-from ...builder.statics import Static
-from ..engine import Engine
+from ...analysis.semantics.grid import Grid
+from ...builder.ir.statics import Static
+from ...errors import WrongTypeError, WrongValueError
+from ..engines.base import Engine
 from .labels import Labelled, is_xarray, labelled, unmasked
 from .names import arranged
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from ...builder.errors import WrongValueError
-from ...builder.statics import Static
+from ...builder.ir.statics import Static
+from ...errors import WrongValueError
 from .labels import Labelled
 
 _AXIS = re.compile(r"axis\d+")

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ...builder.dtypes import DType
-from ...builder.errors import DoesNotFitError
-from ...builder.statics import Static
+from ...builder.ir.dtypes import DType
+from ...builder.ir.statics import Static
+from ...errors import DoesNotFitError
 
 
 def check_range(data: Any, static: Static) -> None:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis.grid import Grid
-from ...builder.dtypes import FLOAT64, kind, rounded
-from ...builder.errors import OrthotopeError, WrongTypeError, WrongValueError
-from ...builder.statics import Static
-from ..engine import Engine
+from ...analysis.semantics.grid import Grid
+from ...builder.ir.dtypes import FLOAT64, is_bool, is_integer, kind, rounded
+from ...builder.ir.statics import Static
+from ...errors import OrthotopeError, WrongTypeError, WrongValueError
+from ..engines.base import Engine
 from .labels import labelled, unmasked
 from .memory import is_on_host
 from .names import arranged
@@ -40,8 +40,10 @@ def broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
 
 
 def _numbers(x: Any, static: Static, engine: Engine) -> Any:
-    if isinstance(x, int) and kind(static.dtype) > 0:  # it may be too large for NumPy's own choice
-        dtype = static.dtype if kind(static.dtype) == 1 else FLOAT64
+    if isinstance(x, int) and not is_bool(
+        static.dtype
+    ):  # it may be too large for NumPy's own choice
+        dtype = static.dtype if is_integer(static.dtype) else FLOAT64
         x = dtype.type(rounded(x, dtype))
     try:
         data = _array(x, static, engine)

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from ...analysis.ranks.messages import Messages, Piece
-from ...analysis.ranks.windows import Window
-from ...builder.arguments import one_of
-from ..engine import Engine
+from ...analysis.distributed.messages import Messages, Piece
+from ...analysis.distributed.subdomains import Subdomain
+from ...arguments import one_of
+from ..engines.base import Engine
 
 
 class Exchange:
-    """The `Delivery` of one rank. Its buffers serve one exchange after another."""
+    """The `PendingExchange` of one rank. Its buffers serve one exchange after another."""
 
-    def __init__(self, comm: Any, window: Window, engine: Engine) -> None:
-        self.comm, self._window, self._engine = comm, window, engine
-        spans = (window.local(axis, cells) for axis, cells in enumerate(window.own))
+    def __init__(self, comm: Any, subdomain: Subdomain, engine: Engine) -> None:
+        self.comm, self._subdomain, self._engine = comm, subdomain, engine
+        spans = (subdomain.local(axis, cells) for axis, cells in enumerate(subdomain.own))
         self.present = tuple(range(span.start, span.stop) for span in spans)
         staged = engine.name == "cuda" and not accepts_device_memory()
         self._parcel = cache(lambda rank, is_sent: _Parcel(engine.xp, staged))
@@ -57,7 +57,7 @@ class Exchange:
         memory, start, found = parcel.resized(sum(piece.nbytes for piece in pieces)), 0, []
         for piece in sorted(pieces, key=lambda piece: -piece.static.dtype.itemsize):
             packed = memory[start : (start := start + piece.nbytes)].view(piece.static.dtype)
-            cells = self._engine.storage(piece.static)[self._window.index(piece)]
+            cells = self._engine.storage(piece.static)[self._subdomain.index(piece)]
             found.append((cells, packed.reshape(piece.shape)))
         return found
 

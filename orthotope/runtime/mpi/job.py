@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from .. import device, host
-from ..backends import Options
+from ..toolchain import device, host
 
 # The variables in which Open MPI, MPICH and Slurm tell a rank's number on its node, and the count.
 _LAUNCHERS = [
@@ -24,8 +23,8 @@ _LAUNCHERS = [
 ]
 
 
-def on_this_node(comm: Any, options: Options) -> Options:
-    """Ranks that may run on the same cores divide them, and each takes a GPU in turn."""
+def share_node(comm: Any, uses_gpu: bool) -> int:
+    """Takes the next of the node's GPUs, and returns this rank's share of its threads."""
     node = comm.Split_type(MPI.COMM_TYPE_SHARED)
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
     rank, rivals = node.rank, _rivals(node, cores)
@@ -36,13 +35,12 @@ def on_this_node(comm: Any, options: Options) -> Options:
                 rivals = max(rivals, int(os.environ.get(size_name, 1)))
             break
     node.Free()
-    if options.backend == "cuda":
+    if uses_gpu:
         device.this_gpu()  # which explains if there is none
         runtime = device.import_cupy().cuda.runtime
         if (count := runtime.getDeviceCount()) > 1:
             runtime.setDevice(rank % count)
-    share = max(host.usable_threads() // rivals, 1)
-    return options._replace(threads=options.threads or host.requested_threads() or share)
+    return host.requested_threads() or max(host.usable_threads() // rivals, 1)
 
 
 def _rivals(node: Any, cores: set[int]) -> int:

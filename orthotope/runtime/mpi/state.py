@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis.ranks.decomposition import Place
-from ...analysis.ranks.windows import Window
-from ...builder.kernels import Program
-from ...builder.operations import Array
-from ...builder.statics import Static
-from ..binding import Bindings
-from ..engine import Engine
-from ..state import Block, State, T
+from ...analysis.distributed.decomposition import Coordinates
+from ...analysis.distributed.subdomains import Subdomain
+from ...builder.ir.operations import Array
+from ...builder.ir.program import Program
+from ...builder.ir.statics import Static
+from ..engines.base import Engine
+from ..storage.binding import Bindings
+from ..storage.blocks import Block, State, T
 from ..threads import FairLock
-from .team import Team, as_bytes
+from .communicator import Communicator, as_bytes
 
 
 class SharedState(State):
@@ -29,11 +29,11 @@ class SharedState(State):
         engine: Engine,
         bindings: Bindings,
         lock: FairLock,
-        team: Team,
-        window: Window,
+        team: Communicator,
+        subdomain: Subdomain,
     ) -> None:
-        super().__init__(program, window.cut.grid, engine, bindings, lock)
-        self._team, self._window = team, window
+        super().__init__(program, subdomain.cut.grid, engine, bindings, lock)
+        self._team, self._subdomain = team, subdomain
 
     def agree(self, call: str) -> None:
         self._team.agree(call)
@@ -49,7 +49,7 @@ class SharedState(State):
         comm = self._team.comm
         whole = None if comm.rank else _empty(static, block)
         for place in self._owners(static, block):
-            owner = self._window.cut.rank(place)
+            owner = self._subdomain.cut.rank(place)
             if comm.rank not in (0, owner):
                 continue
             within, local = self._overlap(static, block, place)
@@ -64,27 +64,27 @@ class SharedState(State):
     def scatter(self, static: Static, block: Block, data: Any) -> None:
         data = _empty(static, block) if self._team.rank else np.array(data, static.dtype, order="C")
         self._team.comm.Bcast(as_bytes(data))
-        within, local = self._overlap(static, block, self._window.place)
+        within, local = self._overlap(static, block, self._subdomain.place)
         if data[(..., *within)].size:
             super().scatter(static, local, data[(..., *within)])
 
-    def _owners(self, static: Static, block: Block) -> Iterator[Place]:
+    def _owners(self, static: Static, block: Block) -> Iterator[Coordinates]:
         """Of the ranks that hold the same cells, the first."""
-        cut, spans = self._window.cut, dict(zip(static.axes[::-1], block[::-1], strict=False))
+        cut, spans = self._subdomain.cut, dict(zip(static.axes[::-1], block[::-1], strict=False))
         along = [
             [k for k, share in enumerate(shares) if _common(share, spans[a])] if a in spans else [0]
             for a, shares in enumerate(cut.shares)
         ]
         return itertools.product(*along)
 
-    def _overlap(self, static: Static, block: Block, place: Place) -> tuple[Block, Block]:
-        """A rank's cells of a block: where they lie in it, and, if they are ours, in the window."""
-        own, first = self._window.cut.own(place), len(block) - len(static.axes)
+    def _overlap(self, static: Static, block: Block, place: Coordinates) -> tuple[Block, Block]:
+        """A rank's cells of a block: where they lie in it and, if ours, in the subdomain."""
+        own, first = self._subdomain.cut.own(place), len(block) - len(static.axes)
         within, local = [slice(0, x.stop - x.start) for x in block[:first]], list(block[:first])
         for axis, span in zip(static.axes, block[first:], strict=True):
             cells = _common(own[axis], span)
             within.append(slice(cells.start - span.start, cells.stop - span.start))
-            local.append(self._window.local(axis, cells))
+            local.append(self._subdomain.local(axis, cells))
         return tuple(within), tuple(local)
 
 

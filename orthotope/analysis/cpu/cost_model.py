@@ -1,0 +1,158 @@
+"""The CPU's cost model: the cycles that a call takes in each cell, for a given tiling.
+
+It adds up arithmetic, the overheads of short rows and small tiles, and the bytes that miss each of
+two caches. Which bytes miss depends on what fits: the whole state, a tile through all the stages of
+a pass, or only the planes that one stage reads at a time.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...builder.ir.operations import Array
+from ..boxes import here
+from ..hardware import Cpu
+from ..ir.buffers import Buffer
+from ..ir.counts import Stream, cell_count, nest_operations, other_phases, size_of, streams
+from ..ir.plan import KernelPlan
+from ..ir.stages import Stage
+from .vectorise import LINE, lanes
+
+# Cycles, on a core of about 2020.
+_OPERATION = 0.9  # on a whole cache line
+_ROW, _ROW_ACCESS = 40, 4  # to start a loop, and to find each row that it reads
+_TILE, _BARRIER = 300, 4000
+_SHARED_BYTE, _MEMORY_BYTE = 1 / 18, 1 / 8
+_RESTART = 3000  # bytes that could have arrived while the hardware notices a new run of them
+_MOST_SHARED = 2**24  # bytes of the last cache that a core can count on, whatever its share
+
+
+class Roofline:
+    def __init__(
+        self, stages: Sequence[tuple[KernelPlan, Stage]], extents: tuple[int, ...], cpu: Cpu
+    ) -> None:
+        self.extents, self._cpu, self._count = extents, cpu, len(stages)
+        self._cells = math.prod(extents)
+        kernels = {stage: kernel for kernel, stage in stages}
+        self.radius = np.max([(0,) * len(extents), *(stage.radius for stage in kernels)], axis=0)
+        self.stream = int(np.argmax(self.radius > 0))  # tiles follow each other along this axis
+        widths = [lanes(stage, nest) for stage in kernels for nest in stage.nests]
+        self.lanes = min(max(widths, default=1), 16)
+
+        self._sweeps: dict[Stage, float] = {}  # how many times each covers the grid in a call
+        # Bytes in a cell, during a call.
+        self._moved = 0.0  # that come and go
+        self._replaced = 0.0  # of those, that come only to be overwritten
+        self._shifted = 0.0  # that other cells read too
+        self._revisited = 0.0  # that are read again from older planes
+        self._window = 0.0  # that a stage must keep so as not to miss those
+        arrays: dict[Stream, float] = defaultdict(float)  # how much of each the stages cover
+        written: dict[Stream, float] = defaultdict(float)
+        for stage, calls in Counter(stage for _, stage in stages).items():
+            share = cell_count(stage, extents) / self._cells
+            reads, writes = streams(stage, kernels[stage])
+            self._sweeps[stage] = calls * share
+            self._moved += calls * share * (size_of(reads | writes) + size_of(writes))
+            self._moved += calls * share * other_phases(stage)
+            self._replaced += calls * share * size_of(writes - reads)
+            reaches = [(b, reach) for b, reach in stage.reads.items() if b.axes == stage.axes]
+            shifted = sum(_cell_bytes(b) for b, reach in reaches if reach != here(len(extents)))
+            older = sum(_cell_bytes(b) * np.ptp(reach[self.stream]) for b, reach in reaches)
+            self._shifted += calls * share * shifted
+            self._revisited += calls * share * older
+            self._window = max(
+                self._window, share * (size_of(reads | writes) + older) / stage.batches
+            )
+            for covered, each in [(arrays, reads | writes), (written, writes)]:
+                for stream in each:
+                    covered[stream] = min(covered[stream] + share, 1)
+        self._held, self._written = (
+            sum(size_of([stream]) * part for stream, part in each.items())
+            for each in (arrays, written)
+        )
+        self.state_bytes = self._held * self._cells
+
+    def cycles(self, depth: int, tiles: Array) -> Array:
+        """For each row of `tiles`, when `depth` stages share a pass."""
+        skew = self.radius.copy()
+        skew[-1] = -(-skew[-1] // self.lanes) * self.lanes
+        lean = skew * (depth - 1)
+        cpu = self._cpu
+        shared = max(cpu.private_cache, min(cpu.shared_cache, _MOST_SHARED))
+        restarts = 1 + _RESTART / self._run_bytes(tiles)
+        from_cache, from_memory = (
+            cost * restarts * self._missed(capacity, depth, tiles, lean)
+            for cost, capacity in [(_SHARED_BYTE, cpu.private_cache), (_MEMORY_BYTE, shared)]
+        )
+        # Waiting partly overlaps with arithmetic. A tile waits for memory in its first stage.
+        arithmetic = self._arithmetic(tiles)
+        cycles: Array = np.hypot(arithmetic, from_cache + depth * from_memory) / depth
+        cycles += np.hypot(arithmetic, from_cache) * (depth - 1) / depth
+        cycles += _BARRIER * (cpu.threads - 1) * self._count / depth / self._cells
+        return cycles * self._idling(depth, skew)
+
+    def bypasses(self, depth: int) -> bool:
+        """Whether results are better written past the caches, which they would only leave again."""
+        return depth == 1 and self.state_bytes > self._cpu.threads * self._cpu.shared_cache
+
+    def _run_bytes(self, tiles: Array) -> Array:
+        """How much of a tile lies together in memory."""
+        whole = np.cumprod((tiles == self.extents)[:, ::-1], axis=1)[:, -2::-1]
+        cells = np.where(whole, tiles[:, :-1], 1).prod(axis=1, dtype=float) * tiles[:, -1]
+        return np.asarray(cells * LINE / self.lanes)
+
+    def _arithmetic(self, tiles: Array) -> Array:
+        cycles = np.zeros(len(tiles))
+        for stage, weight in self._sweeps.items():
+            cycles += _TILE / tiles.prod(axis=1, dtype=float)
+            for nest in stage.nests:
+                width = lanes(stage, nest)
+                grown = tiles + [high - low for low, high in nest.reach]
+                start = _ROW + _ROW_ACCESS * sum(1 for _ in nest.accesses())
+                lines = grown[:, -1] / width + bool(nest.rings)
+                row = start + _OPERATION * nest_operations(nest) * lines
+                cycles += (
+                    weight
+                    * stage.batches
+                    * row
+                    * (grown / tiles)[:, :-1].prod(axis=1)
+                    / tiles[:, -1]
+                )
+        return cycles
+
+    def _missed(self, capacity: int, depth: int, tiles: Array, lean: Array) -> Array:
+        """The bytes in each cell that pass between a cache of this size and the level beyond."""
+
+        def overflow(size: Array | float) -> Array:
+            """The share of so many bytes that is gone before it is needed again."""
+            return np.asarray(np.clip(size / capacity - 0.5, 0, 1))
+
+        across = np.arange(len(self.extents)) != self.stream
+        halo = np.minimum(tiles + 2 * self.radius, self.extents).astype(float)
+        overlap = (halo / tiles)[:, across | (depth > 1)].prod(axis=1) - 1
+        lost = overflow(self._window * halo[:, across].prod(axis=1))
+        missed: Array = self._moved + overlap * self._shifted + lost * self._revisited
+        missed -= self._replaced * self.bypasses(depth)
+        if depth > 1:
+            swept = np.minimum(halo + lean, self.extents)
+            once = (self._held + self._written) * self._count / depth
+            once *= (swept / tiles)[:, across].prod(axis=1)
+            missed -= np.maximum(missed - once, 0) * (1 - overflow(self._held * swept.prod(axis=1)))
+        return missed * overflow(self.state_bytes / self._cpu.threads)
+
+    def _idling(self, depth: int, skew: Array) -> int:
+        """The factor lost because chunks that can hold so deep a pass are fewer than threads."""
+        threads = self._cpu.threads
+        for axis in range(max(len(self.extents) - 1, 1)):  # cutting rows is a last resort
+            least = 2 * depth * skew[axis] if depth > 1 else 0
+            most = min(threads, self.extents[axis] // max(least, 1))
+            threads //= next((n for n in range(most, 0, -1) if threads % n == 0), 1)
+        return threads
+
+
+def _cell_bytes(buffer: Buffer) -> int:
+    return buffer.type.dtype.itemsize * (buffer.type.components or 1)

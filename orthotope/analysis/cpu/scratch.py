@@ -1,0 +1,61 @@
+"""Sizes a CPU thread's own memory: the tile that a stage takes at once, and its rings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ..hardware import Cpu
+from ..ir.stages import Ring, Stage
+from .vectorise import lanes
+
+_ROW_LINES = 256  # the most cache lines of a row that scratch memory holds
+_SHORTEST_ROW = 256  # that a tile with rings should have
+_OVERLAPS = 4  # how many times wider than its overlap that tile should be
+_MOST_SCRATCH = 2**23
+
+
+class RingShape(NamedTuple):
+    """Rows are numbered in the order in which they are made, and the newest `rows` are held."""
+
+    rows: int
+    strides: dict[int, int]  # what a step along each axis adds to that number
+
+
+def scratch_tile(stage: Stage, cpu: Cpu) -> dict[int, int]:
+    """The most cells that a stage takes at once along the axes that its scratch memory spans."""
+    inner, across = stage.axes[-1], stage.fronts[1:]
+    longest = _ROW_LINES * max(lanes(stage, nest) for nest in stage.nests)
+    # Of its newest plane, a ring holds only the last few rows.
+    held = (ring.expr.dtype.itemsize * (n - bool(across)) for ring, n in stage.planes.items())
+    column = max(sum(held), 1)
+    cells = cpu.private_cache // 2 // column
+    if not across:
+        return {inner: _power_of_two(min(longest, max(cells, 64)))}
+    row = max(cells // 16 ** len(across), 64)
+    if (
+        len(across) == 1
+    ):  # each tile computes its overlap again, which costs more than a slower cache
+        side = _OVERLAPS * max(
+            high - low for low, high in (g.reach[across[0]] for g in stage.nests)
+        )
+        room = min(cpu.shared_cache, _MOST_SCRATCH) // column
+        cells = max(cells, min(_SHORTEST_ROW * side, room))
+        row = max(cells // max(side, 16), _SHORTEST_ROW)
+    row = _power_of_two(min(longest, row))
+    return dict.fromkeys(across, max(4, int((cells / row) ** (1 / len(across))))) | {inner: row}
+
+
+def ring_shape(stage: Stage, ring: Ring, tile: Mapping[int, int]) -> RingShape:
+    ages, strides, stride = stage.ages[ring], {}, 1
+    for axis in reversed(stage.fronts):
+        if not any(age[a] for age in ages for a in stage.fronts if a <= axis):
+            break  # no read looks back along this axis, or along an outer one
+        strides[axis] = stride
+        stride *= tile.get(axis, 0) + ring.reach[axis][1] - ring.reach[axis][0]
+    oldest = max(sum(age[axis] * n for axis, n in strides.items()) for age in ages)
+    return RingShape(oldest + 1, dict(sorted(strides.items())))
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << most.bit_length() - 1

@@ -1,0 +1,148 @@
+"""What a rank must have of the others' cells, before so many calls."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, TypeAlias
+
+from ...builder.ir.boundaries import Sides, statics_of
+from ...builder.ir.graph import Apply, Component, Fill, Graph, Load, Node, Scan, Shift
+from ...builder.ir.program import Kernel, Program, Routine, kernel_calls, loops_in
+from ...builder.ir.statics import Static
+from ..boxes import Reach, here, hull, moved
+from ..schedule import Schedule
+from .decomposition import Decomposition
+
+_MOST_CALLS = 16  # for one exchange
+_SPARE = 1 / 24  # of a share: the cells that may be computed twice, to save messages
+_SPARE_IF_LIGHT = 1 / 10  # and passes through memory, where those set the pace
+_LIGHT = 2  # operations for each byte that is loaded
+
+Needs: TypeAlias = dict[int | None, list[Reach]]  # by component, with None for every one
+
+
+class Halo(NamedTuple):
+    """Offsets from a rank's own cells. Several boxes, so that a star needs no corners."""
+
+    arrays: Mapping[Static, Needs]
+    reach: Reach  # of any value, an index included
+
+    def by_part(self, static: Static) -> Needs:
+        """With no component twice."""
+        needs = self.arrays.get(static, {})
+        if needs.keys() <= {None}:
+            return needs
+        return {part: needs.get(None, []) + needs.get(part, []) for part in static.parts}
+
+
+def halos(program: Program, cut: Decomposition, schedule: Schedule) -> dict[Routine, list[Halo]]:
+    """For one call, two, and so on, of each routine that can run from a single exchange."""
+    found = {}
+    for routine in (each for each in program.routines if not loops_in(each)):
+        kernels, asked = kernel_calls(routine), schedule.of_routine(routine).steps_per_pass
+        combines = any(cut.across(node) for each in set(kernels) for node in each.graph.nodes)
+        is_kernel, halo, deeper = isinstance(routine, Kernel), Halo({}, here(cut.grid.ndim)), []
+        spare = _SPARE_IF_LIGHT if all(map(_is_light, set(kernels))) else _SPARE
+        for calls in range(int(is_kernel) if combines else asked or _MOST_CALLS):
+            for kernel in reversed(kernels):
+                halo = _before(kernel.graph, halo, cut)
+            if not (asked or (is_kernel and not calls) or _thickness(halo.reach, cut) <= spare):
+                break
+            deeper.append(halo)
+        found[routine] = deeper
+    return {routine: deeper for routine, deeper in found.items() if deeper}
+
+
+def _thickness(reach: Reach, cut: Decomposition) -> float:
+    return sum((reach[a][1] - reach[a][0]) / cut.least_share(a) for a in cut.axes)
+
+
+def _is_light(kernel: Kernel) -> bool:
+    nodes = [node for node in kernel.graph.nodes if node.axes]
+    loads = {node.op.static for node in nodes if isinstance(node.op, Load)}
+    work = sum(len(node.parts) for node in nodes if isinstance(node.op, Apply))
+    return work <= _LIGHT * sum(len(static.parts) * static.dtype.itemsize for static in loads)
+
+
+def _before(graph: Graph, after: Halo, cut: Decomposition) -> Halo:
+    replaced = {store.static for store in graph.stores if store.region is None}
+    arrays: dict[Static, Needs] = defaultdict(dict)
+    arrays |= {static: dict(x) for static, x in after.arrays.items() if static not in replaced}
+    needed: dict[Node, Needs] = defaultdict(dict)
+    for store in graph.stores:
+        for value in store.roots:
+            _add(needed[value], None, [here(graph.ndim)])
+        for part, boxes in after.arrays.get(store.static, {}).items():
+            for value, source in [store.value(part)] if part is not None else _wholes(store.values):
+                _add(needed[value], source, boxes)
+    reach = after.reach
+    for node in reversed(graph.nodes):
+        for part, boxes in needed.pop(node).items():
+            boxes = _merged(_along(box, node.axes & cut.axes) for box in boxes)
+            if isinstance(node.op, Shift):
+                back = tuple(-n for n in node.op.offset(graph.ndim))
+                boxes = [moved(box, back) for box in boxes]
+            elif isinstance(node.op, Load | Fill):
+                boxes = [_with_images(box, cut) for box in boxes]
+                for static in {
+                    s for k in node.parts for s in statics_of(cut.grid.rules_at(node, k))
+                }:
+                    _add(arrays[static], None, [_along(x, frozenset(static.axes)) for x in boxes])
+                if isinstance(node.op, Load):
+                    _add(arrays[node.op.static], part, boxes)
+            reach = hull([reach, *(_along(box, cut.axes) for box in boxes)])
+            for arg in node.args:
+                _add(needed[arg], _part_read(node, part) if arg.width else None, boxes)
+    merged = {s: {k: _merged(boxes) for k, boxes in x.items()} for s, x in arrays.items()}
+    return Halo(merged, reach)
+
+
+def _add(needs: Needs, part: int | None, boxes: list[Reach]) -> None:
+    needs[part] = [*needs.get(part, ()), *boxes]
+
+
+def _wholes(values: Iterable[Node]) -> list[tuple[Node, int | None]]:
+    return [(value, None) for value in values]
+
+
+def _part_read(node: Node, part: int | None) -> int | None:
+    """Of a vector operand. A scan's body may mix the components."""
+    if isinstance(node.op, Component):
+        return node.op.number
+    return None if isinstance(node.op, Scan) else part
+
+
+def _along(box: Reach, axes: frozenset[int]) -> Reach:
+    return tuple(ends if axis in axes else (0, 0) for axis, ends in enumerate(box))
+
+
+def _merged(boxes: Iterable[Reach]) -> list[Reach]:
+    """One for each choice of sides."""
+    by_sides = defaultdict(list)
+    for box in boxes:
+        by_sides[tuple((low < 0, high > 0) for low, high in box)].append(box)
+    return [*map(hull, by_sides.values())]
+
+
+def _with_images(box: Reach, cut: Decomposition) -> Reach:
+    """A wall makes a cell outside from one inside, which a thin share may not hold."""
+    found = []
+    for axis, (low, high) in enumerate(box):
+        if isinstance(cut.grid.boundary[axis], Sides):
+            far = [-n for n in (min(low, 0), max(high, 0)) if abs(n) >= cut.least_share(axis)]
+            low, high = min(low, 0, *far), max(high, 0, *far)
+        found.append((low, high))
+    return tuple(found)
+
+
+def blocks(boxes: Iterable[Reach]) -> dict[tuple[int, ...], tuple[int, ...]]:
+    """The faces, edges and corners that are read: each direction, and its depths."""
+    found: dict[tuple[int, ...], tuple[int, ...]] = {}
+    for box in boxes:
+        for steps in itertools.product(*({0, min(low, 0), max(high, 0)} for low, high in box)):
+            direction = tuple((n > 0) - (n < 0) for n in steps)
+            depths = tuple(map(abs, steps))
+            found[direction] = tuple(map(max, depths, found.get(direction, depths)))
+    return {direction: found[direction] for direction in sorted(found) if any(direction)}

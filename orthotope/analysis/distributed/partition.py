@@ -1,0 +1,223 @@
+"""Rewrites a program for one rank's subdomain.
+
+Places become local, through scalars, so that ranks share their code unless their regions differ.
+A value that needs all ranks is stored by a kernel of its own, combined, and then loaded.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import reduce
+from typing import Any, NamedTuple
+
+from ...builder import nodes
+from ...builder.functions import maximum, minimum, where
+from ...builder.ir import graph as ops
+from ...builder.ir.dtypes import INT64, Type
+from ...builder.ir.graph import Graph, Node, Store
+from ...builder.ir.operations import identity
+from ...builder.ir.program import Kernel, Program, Routine, kernel_calls
+from ...builder.ir.statics import Components, Static
+from ...builder.values import Value
+from ..semantics.grid import Grid
+from .subdomains import Subdomain
+
+_WHOLE = Type(INT64, weak=True)
+
+
+class Partial(NamedTuple):
+    """A static that holds one rank's contribution, until the ranks along some axes combine them."""
+
+    static: Static
+    across: frozenset[int]
+    combine: str | None  # None: all but one rank hold zeros
+
+
+class Phase(NamedTuple):
+    routine: Routine
+    partials: tuple[Partial, ...] = ()  # which it leaves
+
+
+class Local(NamedTuple):
+    program: Program
+    grid: Grid
+    phases: dict[Routine, list[Phase]]  # that make up one call of each of the user's routines
+
+
+def for_subdomain(program: Program, routines: Iterable[Routine], subdomain: Subdomain) -> Local:
+    """`routines` has every kernel, and the sequences that need no other rank on their way."""
+    rewriter, phases = _Rewriter(program, subdomain), dict[Routine, list[Phase]]()
+    for routine in sorted(routines, key=lambda each: not isinstance(each, Kernel)):
+        if isinstance(routine, Kernel):
+            phases[routine] = rewriter.phases(routine)
+        else:
+            calls = tuple(phases[each][0].routine for each in kernel_calls(routine))
+            phases[routine] = [Phase(replace(routine, calls=calls))]  # type: ignore[arg-type]
+    local = tuple(phase.routine for each in phases.values() for phase in each)
+    grid = replace(subdomain.grid, tables={**subdomain.grid.tables, **rewriter.tables})
+    return Local(Program(program.owner, tuple(rewriter.statics), local), grid, phases)
+
+
+class _Rewriter:
+    def __init__(self, program: Program, subdomain: Subdomain) -> None:
+        self.owner, self.subdomain, self.cut = program.owner, subdomain, subdomain.cut
+        self.grid = subdomain.cut.grid
+        self.statics, self.tables = list(program.statics), dict[Static, tuple[int, ...]]()
+        self._names = {each.name for each in (*program.statics, *program.routines)}
+        self._numbers: dict[str, Static] = {}
+
+    def phases(self, kernel: Kernel) -> list[Phase]:
+        depth: dict[Node, int] = {}
+        early: dict[int, dict[Store, Partial]] = defaultdict(dict)
+
+        def rewrite(node: Node, same: Node) -> Node:
+            depth[node] = max((depth[arg] for arg in node.args), default=0)
+            if not (across := self.cut.across(node)):
+                return self._placed(same)
+            store, whole = self._contribution(same, across)
+            combine = node.op.combine if isinstance(node.op, ops.Reduce) else None
+            early[depth[node]][store] = Partial(store.static, across, combine)
+            depth[node] += 1
+            return whole
+
+        new = ops.rebuilt(kernel.graph.nodes, rewrite)
+        phases = []
+        for _, stores in sorted(early.items()):
+            graph = Graph(self.grid.ndim, tuple(stores))
+            first = replace(kernel, name=self._unused(f"{kernel.name}_totals"), graph=graph)
+            phases.append(Phase(first, tuple(stores.values())))
+        last = tuple(each for store in kernel.graph.stores for each in self._stores(store, new))
+        return [*phases, Phase(replace(kernel, graph=Graph(self.grid.ndim, last)))]
+
+    # Places
+
+    def _placed(self, node: Node) -> Node:
+        match node.op:
+            case ops.Size(axis) if axis in self.cut.axes:
+                return self._size(axis)._node
+            case ops.Index(axis) if axis in self.cut.axes:
+                return self._index(axis)._node
+            case ops.Solve() if cut := sorted(node.axes & self.cut.axes):  # halos may hold anything
+                is_own = _all([self._is_own(axis, self._local_index(axis)) for axis in cut])
+                return replace(node, args=(*node.args, is_own))
+            case ops.Scatter():
+                point = [*map(Value, node.args[: self.grid.ndim])]
+                for axis in self.cut.axes:
+                    is_inside = (point[axis] >= 0) & (point[axis] < self._size(axis))
+                    point[axis] = where(is_inside, self._in_window(axis, point[axis]), -1)
+                return replace(node, args=(*(x._node for x in point), *node.args[len(point) :]))
+        return node
+
+    def _size(self, axis: int) -> Value:
+        return self._number(f"size{axis}", self.grid.shape[axis])
+
+    def _origin(self, axis: int) -> Any:
+        return self._number(f"origin{axis}", self.subdomain.cells[axis].start)
+
+    def _local_index(self, axis: int) -> Any:
+        return Value(nodes.leaf(ops.Index(axis), _WHOLE, self.owner, [axis]))
+
+    def _index(self, axis: int) -> Value:
+        index: Value = self._wrapped(axis, self._local_index(axis) + self._origin(axis))
+        return index
+
+    def _in_window(self, axis: int, index: Any) -> Any:
+        return self._wrapped(axis, index - self._origin(axis))
+
+    def _wrapped(self, axis: int, index: Any) -> Any:
+        """It is less than one period outside."""
+        if self.grid.boundary[axis] != "cyclic":
+            return index
+        size = self._size(axis)
+        return where(index < 0, index + size, where(index < size, index, index - size))
+
+    def _is_own(self, axis: int, local_index: Any) -> Any:
+        own, margin = (
+            self.subdomain.local(axis, self.subdomain.own[axis]),
+            self.grid.margins[axis][0],
+        )
+        first = self._number(f"first{axis}", own.start - margin)
+        return (local_index >= first) & (
+            local_index < self._number(f"end{axis}", own.stop - margin)
+        )
+
+    def _stores(self, store: Store, new: dict[Node, Node]) -> Iterator[Store]:
+        values, index = (tuple(new[node] for node in each) for each in (store.values, store.index))
+        if store.region is None:
+            yield replace(store, values=values, index=index)
+            return
+        pieces = map(self._slices, store.static.axes, store.region)
+        for region in itertools.product(*pieces):
+            yield replace(store, values=values, region=region)
+
+    def _slices(self, axis: int, entry: int | slice) -> list[int | slice]:
+        """The part of a region that lies in the subdomain: two, if it comes round a cyclic axis."""
+        if axis not in self.cut.axes:
+            return [entry]
+        size, local = self.grid.shape[axis], self.subdomain.grid.shape[axis]
+        cells = range(size)[entry if isinstance(entry, slice) else slice(entry, entry + 1 or None)]
+        cells = cells if cells.step > 0 else cells[::-1]
+        if len(cells) == size:
+            return [slice(None)]
+        found: list[int | slice] = []
+        for period in (-size, 0, size) if self.grid.boundary[axis] == "cyclic" else (0,):
+            by = period - self.subdomain.cells[axis].start
+            first = max(cells.start + by, (cells.start + by) % cells.step)
+            if inside := range(first, min(cells.stop + by, local), cells.step):
+                # Counted from the nearer end, a bound is the same for subdomains of any size.
+                start, stop = (n if 2 * n <= local else n - local for n in (first, inside.stop))
+                found.append(slice(start or None, stop or None, cells.step))
+        return found
+
+    # Values that need all ranks
+
+    def _contribution(self, node: Node, across: frozenset[int]) -> tuple[Store, Node]:
+        """The store of this rank's part, and the load of the whole."""
+        operand, *point = map(Value, node.args)
+        if isinstance(op := node.op, ops.Reduce):
+            tests = [self._is_own(axis, self._local_index(axis)) for axis in across]
+            if op.level is not None:
+                (axis,) = across
+                tests.append(self._index(axis) == op.level % self.grid.shape[axis])
+            nothing = node.dtype.type(identity(op.combine, node.dtype))
+            counted = nodes.apply("where", _all(tests), operand._node, nodes.constant(nothing))
+            part = replace(node, op=replace(op, level=None), args=(counted,))
+            components = Components(node.width) if node.width else None
+            static = self._declare("total", node, tuple(sorted(node.axes)), components=components)
+            whole = replace(node, op=ops.Load(static), args=(), owner=self.owner)
+        else:
+            assert node.row
+            for axis in across:
+                clamped = minimum(maximum(point[axis], 0), self._size(axis) - 1)
+                point[axis] = self._in_window(axis, clamped)
+            found = replace(node, args=(operand._node, *(each._node for each in point)))
+            is_own = _all([self._is_own(axis, point[axis]) for axis in across])
+            part = nodes.apply("where", is_own, found, nodes.constant(node.dtype.type(0)))
+            static = self._declare("samples", node, (), table=(self.grid.length(node.row),))
+            self.tables[static] = (self.grid.length(node.row),)
+            entry = replace(nodes.leaf(ops.Entry(node.row), _WHOLE, self.owner), row=node.row)
+            whole = replace(node, op=ops.Take(static), args=(entry,))
+        return Store(static, (part,), None, node.origin.at), whole
+
+    def _declare(self, name: str, like: Node, axes: tuple[int, ...], **fields: Any) -> Static:
+        type, at = Type(like.dtype), like.origin.at
+        self.statics.append(Static(self.owner, self._unused(name), type, axes, at, **fields))
+        return self.statics[-1]
+
+    def _number(self, name: str, number: int) -> Value:
+        if name not in self._numbers:
+            self._numbers[name] = self._declare(name, nodes.constant(0), (), initial=number)
+        return Value(nodes.leaf(ops.Load(self._numbers[name]), _WHOLE, self.owner))
+
+    def _unused(self, name: str) -> str:
+        names = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(len(self._names))))
+        self._names.add(found := next(each for each in names if each not in self._names))
+        return found
+
+
+def _all(tests: list[Any]) -> Node:
+    both: Value = reduce(lambda one, other: one & other, tests)
+    return both._node

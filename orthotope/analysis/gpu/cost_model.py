@@ -1,0 +1,168 @@
+"""The GPU's cost model: the time that a stage takes with a given blocking.
+
+Three things can set the pace: device memory, the processors' instructions, and the delay of each
+turn where too few threads are resident to hide it. The constants are fitted to timings on an H200.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from ...builder.ir.dtypes import FLOAT64
+from ...builder.ir.graph import Apply
+from ..boxes import shape_of
+from ..hardware import Gpu
+from ..ir.counts import operation_cost
+from ..ir.exprs import Expr, Read
+from ..ir.stages import Stage
+from .launch_config import WARP, LaunchConfig
+from .registers import registers, walls, words
+from .streaming import StreamStep, ThreadTile
+
+LAUNCH = 1.2e-6  # seconds from one kernel of a graph to the next
+MOST_REGISTERS = 255
+_MOST_SHARED = 48 * 1024  # what a block gets on every device, without asking
+_MOST_RESIDENT = 24  # blocks on a processor
+_SECTOR, _LINE = 32, 128  # bytes
+
+# Memory.
+_BEST_RATE = 1.1  # over that of a copy
+_NEW_ROW = 26  # bytes that each row of a tile costs besides its own
+_SPLIT_SECTORS = 0.27  # what stores cost more where a tile ends within a sector
+_STREAM_OVERLAP, _OTHER_OVERLAP = (
+    0.14,
+    0.036,
+)  # the share of a tile's overlaps that misses the cache
+# Instructions.
+_OPERATION, _NARROW = 0.52, 0.83  # a multiplication and an addition fuse; bytes must be unpacked
+_START, _LOAD, _MOVE, _SPILL = 19, 8.8, 0.34, 2.1
+_RULE, _CHOICE = 3, 2  # near an end, for each word that is loaded and for each more operation
+_TOUCH = 1.4  # cycles for a line
+# Waiting, in cycles.
+_DELAY, _BARRIER, _DEPENDENT = 97, 21, 5.0
+_LAST_WAVE, _ALONE = 0.43, 0.064  # the share of a wave that is idle, and of a block with no other
+
+
+class Occupancy:
+    """What depends only on the thread tile is counted once, for all blocks."""
+
+    def __init__(self, stage: Stage, thread_tile: ThreadTile, gpu: Gpu, approximate: bool) -> None:
+        self.stage, self.gpu = stage, gpu
+        self.stream_step = stream_step = StreamStep(stage, thread_tile, inside=True)
+        self._fed = stream_step.loads(None)
+        loads = self._fed + [load for nest in stream_step.nests for load in stream_step.loads(nest)]
+        # A kernel has the registers and the shared memory of the costlier of its two paths.
+        has_rules = any(map(walls, loads)) or any(stream_step.spans)
+        self._paths = [stream_step, *([StreamStep(stage, thread_tile, False)] if has_rules else [])]
+        self.registers = max(map(registers, self._paths))
+
+        sources = {source for nest in stage.nests for source, _ in nest.accesses()}
+        parts = {(s.buffer, s.part) for s in sources if isinstance(s, Read)}
+        self._read = Counter(b for b, _ in parts if b.axes == stage.axes and b not in stage.writes)
+        outputs = [output.buffer for output in stage.outputs if not output.failure]
+        self._written = sum(b.type.dtype.itemsize for b in outputs if b.axes == stage.axes)
+        self._sizes = [b.type.dtype.itemsize for b in (*self._read, *outputs)]
+
+        self._arithmetic = self._float64 = 0.0
+        for expr in _computed(stream_step):
+            assert isinstance(expr.op, Apply)
+            is_double = expr.args[-1].expr.dtype == FLOAT64
+            quick = approximate and not is_double and expr.op.name in ("divide", "sqrt")
+            cost = 3 if quick else operation_cost(expr)
+            self._arithmetic += cost
+            self._float64 += cost * is_double * gpu.float64_cost
+        moved = sum(words(column.dtype) * (n - 1) for column, (_, n) in stream_step.windows.items())
+        self._instructions = _OPERATION * self._arithmetic * (1 + _NARROW * (min(self._sizes) < 4))
+        self._instructions += _LOAD * len(loads) + _MOVE * moved
+        ruled = sum(x.width * words(x.read.buffer.type.dtype) * walls(x) for x in loads)
+        choices = len(_computed(self._paths[-1])) - len(_computed(stream_step))
+        self._near_ends = _RULE * ruled + _CHOICE * choices
+        self._hops = Counter[tuple[int, ...]]()
+        for accesses in stream_step.accesses.values():
+            for column, _, thread_offset in accesses.values():
+                self._hops[thread_offset] += words(column.dtype) * any(thread_offset)
+
+        # The lines that a warp touches. Cells that are not one vector are touched again by each.
+        across = thread_tile.cells[stage.axes[-1]]
+        sizes = [load.read.buffer.type.dtype.itemsize for load in loads]
+        for output in stage.outputs if not stage.scalar_totals else ():
+            count = len(stream_step.points) // stream_step.width(output.buffer)
+            sizes += [output.buffer.type.dtype.itemsize] * count
+        self._lines = sum(0.5 + max(WARP * across * size / _LINE, 1) for size in sizes)
+        self._sharing: dict[tuple[int, ...], tuple[int, int, int]] = {}
+
+    def _shared(self, config: LaunchConfig) -> tuple[int, int, int]:
+        """The bytes of shared memory, its barriers, and the words that a thread passes on."""
+        if config.threads not in self._sharing:
+            exchanges = [each for each in config.exchanges(self.stream_step) if each]
+            put = sum(-(-size // 4) for each in exchanges for size in each.values())
+            size = 2 * config.exchanged_bytes(self._paths)
+            self._sharing[config.threads] = size, len(exchanges), put + self._hops.total()
+        return self._sharing[config.threads]
+
+    def seconds(self, config: LaunchConfig, extents: Sequence[int]) -> float:
+        """Infinite where the tile has no cell left, or its rings cannot be had."""
+        stage, gpu, stream = self.stage, self.gpu, config.thread_tile.stream
+        tile, (shared, barriers, passed) = config.tile(stage), self._shared(config)
+        has_no_rings = (stage.reduced or stage.solves) and stage.rings
+        if min(tile.values(), default=1) < 1 or shared > _MOST_SHARED or has_no_rings:
+            return math.inf
+        if not (tiles := config.tiles(stage, extents)):
+            return 0
+        sizes = dict(zip(stage.axes, shape_of(stage.domain, extents), strict=True))
+        budget = min(MOST_REGISTERS, gpu.registers // config.size)
+        materialised = _SPILL * max(self.registers - budget, 0)
+        resident = min(
+            _MOST_RESIDENT,
+            gpu.threads // config.size,
+            gpu.registers // (config.size * -(-min(self.registers, budget) // 8) * 8),
+            gpu.shared_memory // (shared + 1024),
+        )
+        resident = max(resident, 1)
+        serial = math.prod(max(sizes[a] // config.threads[a], 1) for a in stage.reduced)
+        planes = 1 if stream is None else min(config.march, sizes[stream])
+        turns = (planes + self.stream_step.warm_up) * serial
+
+        inner = math.prod(max(1 - 2 * n / sizes[a], 0) for a, n in tile.items() if stage.radius[a])
+        instructions = self._instructions + passed + materialised + _START / turns
+        instructions += (1 - inner) * self._near_ends
+        warps = -(-tiles // gpu.processors) * config.size / WARP * turns
+        lines = _TOUCH * self._lines + passed + materialised
+        busy = warps * max(instructions / 4, self._float64 / 4, lines)
+        delay = _DEPENDENT * instructions + _BARRIER * barriers * config.size / 128
+        delay += _DELAY * (not (self._fed and stage.rings))
+        waves = max(tiles / (gpu.processors * resident), 1)
+        memory = self._bytes(config, tile, sizes) / (_BEST_RATE * gpu.bandwidth)
+        idle = _LAST_WAVE / waves + _ALONE / resident**2
+        return LAUNCH + (1 + idle) * math.hypot(
+            memory, busy / gpu.clock, waves * turns * delay / gpu.clock
+        )
+
+    def _bytes(self, config: LaunchConfig, tile: dict[int, int], sizes: dict[int, int]) -> float:
+        """Those that come from device memory or go there. Overlaps come from the cache."""
+        stage, inner = self.stage, self.stage.axes[-1]
+        row = min(tile.get(inner, sizes[inner]), sizes[inner]) * max(self._sizes)
+        read = sum(buffer.type.dtype.itemsize * parts for buffer, parts in self._read.items())
+        cells = stage.batches * math.prod(sizes.values())
+        if (read + self._written) * cells < self.gpu.cache / 2:
+            return 0
+        moved = (read + self._written * (1 + _SPLIT_SECTORS * bool(row % _SECTOR))) * (
+            1 + _NEW_ROW / row
+        )
+        for buffer, parts in self._read.items():
+            size = buffer.type.dtype.itemsize
+            for axis, side in tile.items():
+                low, high = stage.reads[buffer][axis]
+                extra = min(high - low, 16)
+                if axis == inner and (extra or side * size < _LINE):
+                    extra += _SECTOR // size
+                missed = _STREAM_OVERLAP if axis == config.thread_tile.stream else _OTHER_OVERLAP
+                moved += missed * parts * size * extra / min(side, sizes[axis])
+        return moved * cells
+
+
+def _computed(stream_step: StreamStep) -> list[Expr]:
+    steps = ((nest, expr) for nest in stream_step.nests for expr, _ in nest.steps)
+    return [t for nest, t in steps if isinstance(t.op, Apply) and t not in nest.inputs]

@@ -1,0 +1,60 @@
+"""Estimates the registers of a GPU thread. The weights are fitted to what ptxas reports."""
+
+from __future__ import annotations
+
+from ...builder.ir.boundaries import Sides
+from ...builder.ir.dtypes import DType
+from ..ir.exprs import Read, Ref
+from ..ir.stages import Nest
+from .streaming import DeviceLoad, StreamStep
+
+_BOOKKEEPING = 25  # for indices and pointers
+_HELD, _ALIVE = 0.82, 0.67
+_LOADED, _LOADED_IN_A_MARCH = 0.31, 1.0  # the compiler starts loads early
+
+
+def words(dtype: DType) -> int:
+    return -(-dtype.itemsize // 4)
+
+
+def walls(load: DeviceLoad) -> int:
+    return sum(isinstance(rule, Sides) for rule in load.read.rules)
+
+
+def registers(stream_step: StreamStep) -> int:
+    held = sum(
+        words(column.dtype) * window.length for column, window in stream_step.windows.items()
+    )
+    batches = [stream_step.loads(nest) for nest in (None, *stream_step.nests)]
+    alive = len({load.offset[:-1] for loads in batches for load in loads})
+    alive += max(map(_most_alive, stream_step.nests))
+    if (
+        not stream_step.inside
+    ):  # all loads come before their rules, and each offset has its own index
+        ruled = [[load for load in loads if walls(load)] for loads in batches]
+        indices = {each for loads in ruled for load in loads for each in enumerate(load.offset)}
+        alive += 2 * len(indices) + max(map(_loaded, ruled))
+    weight = _LOADED if stream_step.thread_tile.stream is None else _LOADED_IN_A_MARCH
+    return round(_BOOKKEEPING + _HELD * held + _ALIVE * alive + weight * max(map(_loaded, batches)))
+
+
+def _loaded(loads: list[DeviceLoad]) -> int:
+    return sum(-(-load.width * load.read.buffer.type.dtype.itemsize // 4) for load in loads)
+
+
+def _most_alive(nest: Nest) -> int:
+    """The most registers that its values take at once, if each is made when it is first needed."""
+    last: dict[Ref, int] = {}
+    for position, ref in enumerate(nest.steps):
+        last |= dict.fromkeys([ref, *nest.operands(ref)], position)
+    change = [0] * (len(nest.steps) + 1)
+    for position, ref in enumerate(nest.steps):
+        source = nest.inputs.get(ref.expr)
+        if ref.expr.axes and (source is None or isinstance(source, Read)):
+            change[position] += words(ref.expr.dtype)
+            change[last[ref] + 1] -= words(ref.expr.dtype)
+    alive = most = 0
+    for step in change:
+        alive += step
+        most = max(most, alive)
+    return most

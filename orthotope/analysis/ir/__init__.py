@@ -1,0 +1,1 @@
+"""The forms that a kernel takes between its graph and its code."""

@@ -1,0 +1,246 @@
+"""The stage graph: passes over the grid, and the values that are kept in and between them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import networkx as nx
+
+from ...builder.ir.graph import Apply, Offset, operands_first
+from ...errors import Location
+from ..boxes import Box, Reach, Region, here, hull, moved, spans_of
+from .buffers import Buffer
+from .effects import Output, PointDomain
+from .exprs import Expr, Gather, Read, Ref, Solved
+
+
+@dataclass(frozen=True)
+class Ring:
+    """An expression that is kept for one tile, in as few planes as its readers need."""
+
+    expr: Expr
+    reach: Reach
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """One loop over a tile, grown by `reach`. It fills rings, or makes the stage's outputs."""
+
+    reach: Reach
+    steps: tuple[Ref, ...]  # what it computes in a cell, each after its operands
+    inputs: Mapping[Expr, Read | Ring]  # the expressions that it reads instead
+    rings: tuple[Ring, ...] = ()
+    outputs: tuple[Output, ...] = ()
+    depth: int = 0  # the shifts between it and the outputs
+    points: tuple[Offset, ...] = ()  # the cells that it makes at once, if there are several
+    known: Mapping[Ref, bool] = field(default_factory=dict)  # tests whose outcome is settled
+    same: Mapping[Expr, Ref] = field(default_factory=dict)  # values of its sweep, just made
+    wanted: tuple[Ref, ...] = ()  # results that it stores nowhere
+    reverse: bool = False  # whether it runs backwards along its stage's sweep
+
+    @property
+    def results(self) -> list[Ref]:
+        zero = (0,) * len(self.reach)
+        refs = [Ref(ring.expr, zero) for ring in self.rings]
+        refs += [ref for output in self.outputs for ref in output.needs] + list(self.wanted)
+        return [ref.moved(point) for point in self.points or [zero] for ref in refs]
+
+    def operands(self, ref: Ref) -> list[Ref]:
+        """Those of a step. A choice whose condition is known has only the branch that it takes."""
+        if ref.expr in self.inputs or ref in self.known:
+            return []
+        if ref.expr in self.same:
+            return [self.same[ref.expr]]
+        args = ref.operands
+        if ref.expr.op == Apply("where") and args[0] in self.known:
+            return [args[1 if self.known[args[0]] else 2]]
+        return args
+
+    def repeated(self, points: Sequence[Offset]) -> Nest:
+        """The work for several cells, which share what they have in common."""
+        return replace(self, points=tuple(points))._with_steps()
+
+    def followed_by(self, user: Nest) -> Nest:
+        """One loop for a sweep and for what reads it at the same level."""
+        made = {output.buffer: output.value for output in self.outputs}
+        reads = ((t, source) for t, source in user.inputs.items() if isinstance(source, Read))
+        same = {expr: made[read.buffer] for expr, read in reads if read.buffer in made}
+        inputs = {t: s for t, s in {**self.inputs, **user.inputs}.items() if t not in same}
+        outputs = self.outputs + user.outputs
+        return replace(self, inputs=inputs, outputs=outputs, same=same)._with_steps()
+
+    def knowing(self, known: Mapping[Ref, bool]) -> Nest:
+        return replace(self, known=known)._with_steps() if known else self
+
+    def _with_steps(self) -> Nest:
+        return replace(self, steps=operands_first(self.results, self.operands))
+
+    def accesses(self) -> Iterator[tuple[Read | Ring, Offset]]:
+        return ((self.inputs[expr], offset) for expr, offset in self.steps if expr in self.inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    domain: Box
+    nests: tuple[Nest, ...]
+    reduced: frozenset[int] = frozenset()  # the axes along which it reduces into arrays
+    batches: int = 1
+    # With a sweep it has no rings. Each nest goes along the whole of this axis before the next.
+    sweep: int | None = None
+    local: frozenset[Buffer] = frozenset()  # what those nests hand on, within a tile of columns
+    # With a cell to sample, its first nest finds that cell, and its domain is where that may lie.
+    entries: PointDomain | None = None
+    strides: Region = ()  # the cells that it visits, if it skips any; then it has no rings
+
+    @property
+    def on_grid(self) -> bool:
+        return bool(self.axes) and self.entries is None
+
+    @cached_property
+    def outputs(self) -> tuple[Output, ...]:
+        return tuple(o for nest in self.nests for o in nest.outputs if o.buffer not in self.local)
+
+    @property
+    def undivided(self) -> frozenset[int]:
+        """The axes of which one thread must take the whole."""
+        return self.reduced if self.sweep is None else frozenset([self.sweep])
+
+    @cached_property
+    def phases(self) -> list[Stage]:
+        """The nests of a sweep, each as a stage of its own."""
+        if self.sweep is None:
+            return [self]
+        return [replace(self, nests=(nest,), local=frozenset()) for nest in self.nests]
+
+    @property
+    def is_guard(self) -> bool:
+        """Whether the kernel goes no further if it has failed."""
+        return not self.axes and any(output.failure for output in self.outputs)
+
+    @property
+    def lists(self) -> bool:
+        """Whether it lists points for a later stage to scatter."""
+        return any(output.at and output.buffer.role == "kept" for output in self.outputs)
+
+    @cached_property
+    def handed_on(self) -> list[Buffer]:
+        """The local buffers that a later nest reads, widest first. The others need one level."""
+        read = (b for phase in self.phases for b in phase.reads if b not in phase.writes)
+        local = [buffer for buffer in dict.fromkeys(read) if buffer in self.local]
+        return sorted(local, key=lambda buffer: -buffer.type.dtype.itemsize)
+
+    @cached_property
+    def solves(self) -> set[int]:
+        """The axes along which it solves by cyclic reduction."""
+        made = (expr.op for g in self.nests for expr, _ in g.steps if expr not in g.inputs)
+        return {op.axis for op in made if isinstance(op, Solved)}
+
+    @property
+    def scalar_totals(self) -> list[Output]:
+        """The outputs that reduce the whole domain to one number."""
+        return [output for output in self.outputs if output.combine and not output.buffer.axes]
+
+    @property
+    def at(self) -> Location:
+        return self.nests[-1].outputs[0].origin.at
+
+    @property
+    def rings(self) -> list[Ring]:
+        return [ring for nest in self.nests for ring in nest.rings]
+
+    @cached_property
+    def axes(self) -> tuple[int, ...]:
+        return tuple(spans_of(self.domain))
+
+    @cached_property
+    def stream(self) -> int | None:
+        """The axis along which its rings turn. The last one is left for vectors."""
+        shifted = (a for a in self.axes[:-1] if any(g.reach[a] != (0, 0) for g in self.nests))
+        return next(shifted, None)
+
+    @cached_property
+    def fronts(self) -> tuple[int, ...]:
+        """The axes along which its nests advance together, a row at a time."""
+        return () if self.stream is None else self.axes[self.axes.index(self.stream) : -1]
+
+    @cached_property
+    def ages(self) -> dict[Ring, set[Offset]]:
+        """How far behind a ring's newest cell each of its reads lies."""
+        ages: dict[Ring, set[Offset]] = {ring: set() for ring in self.rings}
+        for nest in self.nests:
+            for source, offset in nest.accesses():
+                if isinstance(source, Ring):
+                    ends = zip(source.reach, nest.reach, offset, strict=True)
+                    ages[source].add(tuple(made - read - n for (_, made), (_, read), n in ends))
+        return ages
+
+    @cached_property
+    def planes(self) -> dict[Ring, int]:
+        """How many planes each ring spans: from the newest back to the oldest still read."""
+        if (axis := self.stream) is None:
+            return dict.fromkeys(self.ages, 1)
+        return {ring: 1 + max(age[axis] for age in ages) for ring, ages in self.ages.items()}
+
+    @cached_property
+    def reads(self) -> dict[Buffer, Reach]:
+        """Each buffer that it reads, and at which offsets from the cell that it writes."""
+        found: dict[Buffer, list[Reach]] = defaultdict(list)
+        for nest in self.nests:
+            for source, offset in nest.accesses():
+                if isinstance(source, Read) and source.buffer not in self.local:
+                    for buffer in (source.buffer, *source.amounts):
+                        found[buffer].append(moved(nest.reach, offset))
+            for expr, _ in nest.steps:
+                if isinstance(expr.op, Gather) and expr not in nest.inputs:
+                    found[expr.op.table].append(nest.reach)
+        return {buffer: hull(reaches) for buffer, reaches in found.items()}
+
+    @cached_property
+    def writes(self) -> tuple[Buffer, ...]:
+        return tuple(dict.fromkeys(o.buffer for o in self.outputs if not o.failure))
+
+    @cached_property
+    def is_tileable(self) -> bool:
+        """Whether it writes only cells of the grid, each from its neighbours, as tiling needs."""
+        within = all(span is not None and span.overhang == (0, 0) for span in self.domain)
+        return within and not self.undivided
+
+    @cached_property
+    def radius(self) -> tuple[int, ...]:
+        """The farthest that it reads along each axis, in either direction."""
+        reaches = [reach for buffer, reach in self.reads.items() if buffer.axes]
+        return tuple(max(-low, high) for low, high in hull([here(len(self.domain)), *reaches]))
+
+
+def stage_graph(stages: Sequence[Stage]) -> nx.DiGraph[Stage | Buffer]:
+    """Stages and the buffers that they write, with an edge for each write and each later read."""
+    graph: nx.DiGraph[Stage | Buffer] = nx.DiGraph()
+    for stage in stages:
+        graph.add_node(stage)
+        kept = (b for b in stage.reads if b.role == "kept" and b not in stage.writes)
+        graph.add_edges_from((buffer, stage) for buffer in kept)
+        graph.add_edges_from((stage, buffer) for buffer in stage.writes)
+    return graph
+
+
+def verify(stages: Sequence[Stage]) -> None:
+    """Every kept value is written before it is read, and each ring covers what its readers need."""
+    graph, position = stage_graph(stages), {stage: n for n, stage in enumerate(stages)}
+    for buffer in graph:
+        if isinstance(buffer, Buffer) and buffer.role == "kept":
+            writers, readers = (
+                [position[stage] for stage in ends if isinstance(stage, Stage)]
+                for ends in (graph.pred[buffer], graph.succ[buffer])
+            )
+            assert writers and readers and max(writers) < min(readers), buffer
+    for stage in stages:
+        filled: set[Ring] = set()
+        for nest in stage.nests:
+            for source, offset in nest.accesses():
+                if isinstance(source, Ring):
+                    assert source in filled, source
+                    assert hull([source.reach, moved(nest.reach, offset)]) == source.reach
+            filled.update(nest.rings)

@@ -1,0 +1,1 @@
+"""What a pass may do, and whether what it did is sound."""

@@ -1,0 +1,1 @@
+"""The passes that every back end shares. `analysis/passes.py` lists them."""

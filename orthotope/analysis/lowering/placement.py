@@ -1,0 +1,183 @@
+"""Decides where each expression is computed: again for each reader, once in a ring, or in a stage.
+
+One walk from the results back to the loads carries each expression's uses: the stages and loops
+that read it, and at which offsets. Those of one generation and domain share a stage, and those of
+one depth and reach share a loop nest. Each lands before its readers, so no cycle can form.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+from ..boxes import whole
+from ..ir.buffers import Batched
+from ..ir.counts import operation_cost
+from ..ir.effects import Output, PointDomain
+from ..ir.exprs import (
+    Carried,
+    Expr,
+    Pad,
+    Previous,
+    Read,
+    Recurrence,
+    Reduction,
+    Ref,
+    Sampled,
+    Saved,
+    ScatterIndex,
+    Solved,
+    exprs_under,
+    is_elementwise,
+)
+from ..ir.lowered import LoweredKernel
+from ..schedule import Schedule
+from ..semantics.grid import Grid
+from .compute_levels import ComputeLevel, Placement, StageKey, level_for
+from .materialise import Materialiser, UsesByStage
+
+
+class KeepPolicy(NamedTuple):
+    """Which shifted values are kept, and which of those get rings."""
+
+    choice: str  # as in Schedule.keep
+    saving: int = 12  # the operations in each cell that keeping a value must save
+    deepest: float = math.inf  # a value that lies more shifts before the outputs gets a stage
+
+    @classmethod
+    def of(cls, schedule: Schedule) -> KeepPolicy:
+        return cls(schedule.keep, deepest=math.inf if schedule.split is None else schedule.split)
+
+
+_STAGE_SAVING = 100  # the operations that a value must cost to be kept for a later stage
+_WIDEST_RING = 12  # cells by which a kept value may outgrow its tile
+
+
+def place(lowered: LoweredKernel, grid: Grid, policy: KeepPolicy) -> Placement:
+    return _Placer(lowered, grid, policy).placement
+
+
+def _batches(output: Output) -> int:
+    return output.part.batches if isinstance(output.part, Batched) else 1
+
+
+class _Placer:
+    def __init__(self, lowered: LoweredKernel, grid: Grid, policy: KeepPolicy) -> None:
+        self.grid, self.policy, self.hints = grid, policy, lowered.hints
+        self.materialiser = materialiser = Materialiser(grid)
+        self.placement, self.by_stage = materialiser.placement, materialiser.by_stage
+        self.carried: dict[Expr, list[Expr]] = defaultdict(list)  # by recurrence
+        self.swept: dict[Recurrence, list[Read]] = {}
+        for row, output in lowered.guards:  # a generation before anything changes
+            materialiser.add(StageKey(1, materialiser.nowhere, entries=row), output)
+        for output in lowered.writes:
+            materialiser.add(StageKey(0, output.buffer.type.box, batches=_batches(output)), output)
+        for entries, output in lowered.records:
+            materialiser.add(materialiser.at_entries(0, entries), output)
+        for round_, region_updates in enumerate(lowered.region_updates):
+            for box, strides, output in region_updates:
+                key = StageKey(-1 - round_, box, batches=_batches(output), strides=strides)
+                materialiser.add(key, output)
+        last = -1 - len(lowered.region_updates)
+        for output in lowered.scalars:
+            materialiser.add(StageKey(last, materialiser.nowhere), output)
+        for stream_step, (entries, output) in enumerate(lowered.updates, start=1):
+            materialiser.add(materialiser.at_entries(last - stream_step, entries), output)
+        exprs = exprs_under(Ref(expr, materialiser.zero) for expr in list(self.by_stage))
+        self.costs = self._recomputing_costs(exprs)
+        for expr in reversed(exprs):
+            self._place(expr, self.by_stage.pop(expr))
+
+    def _recomputing_costs(self, exprs: tuple[Expr, ...]) -> dict[Expr, int]:
+        """What one more copy of each expression costs, down to those that will be kept anyway."""
+        offsets = defaultdict(set)
+        for expr in exprs:
+            for arg in expr.args:
+                offsets[arg.expr].add(arg.offset)
+        costs: dict[Expr, int] = {}
+        to_reader: dict[Expr, int] = {}
+        for expr in exprs:
+            cost = operation_cost(expr)
+            if is_elementwise(expr):
+                cost += sum(to_reader[arg.expr] for arg in set(expr.args))
+            costs[expr] = min(cost, 10_000)
+            kept = self._worth_keeping(expr, costs[expr], len(offsets[expr]))
+            to_reader[expr] = 1 if kept else costs[expr]
+        return costs
+
+    def _worth_keeping(self, expr: Expr, cost: int, readers: int) -> bool:
+        if readers < 2 or not expr.axes or not is_elementwise(expr):
+            return False
+        if expr in self.hints:
+            return self.hints[expr]
+        if self.policy.choice != "auto":
+            return self.policy.choice == "all"
+        return (readers - 1) * cost - readers > self.policy.saving
+
+    def _place(self, expr: Expr, by_stage: UsesByStage) -> None:
+        materialiser, materialised = self.materialiser, self.placement.materialised
+        match op := expr.op:
+            case ScatterIndex():
+                materialiser.materialise_index(expr, op, by_stage)
+            case Saved(entries=entries) if entries:
+                materialiser.materialise_row(expr, op, by_stage)
+            case Sampled(n) if any(
+                each.entries != PointDomain(n, expr.args[1:]) for each in by_stage
+            ):
+                materialiser.materialise_row(expr, op, by_stage)
+            case Reduction() | Pad() | Saved():
+                materialiser.materialise(expr, expr.args[0], by_stage)
+            case Recurrence():
+                self.swept[op] = reads = materialiser.sweep(expr, op, by_stage)
+                for carried in self.carried.pop(expr):
+                    assert isinstance(carried.op, Carried)
+                    materialised[carried] = None, reads[carried.op.number]
+            case Previous(recurrence, number):
+                materialised[expr] = None, self.swept[recurrence][number].unruled
+            case _:
+                if isinstance(op, Carried):
+                    self.carried[expr.args[0].expr].append(expr)
+                for key, uses in self._where_made(expr, by_stage).items():
+                    for arg in expr.args:
+                        asked = {(level, arg.moved(offset).offset) for level, offset in uses}
+                        self.by_stage[arg.expr][key] |= asked
+
+    def _where_made(self, expr: Expr, by_stage: UsesByStage) -> UsesByStage:
+        """In its readers' own loops, in rings, or in an earlier stage."""
+        on_grid = {key: uses for key, uses in by_stage.items() if not key.entries}
+        levels = {
+            key: level_for(uses)
+            for key, uses in on_grid.items()
+            if self._worth_keeping(expr, self.costs[expr], len(uses))
+        }
+        if (
+            any(p.sweep or p.strides or self._outgrows_tiles(level) for p, level in levels.items())
+            or self._costly_in_several(expr, len(on_grid))
+            or self._solves_apart(expr, by_stage)
+        ):
+            key = self.materialiser.materialise(expr, Ref(expr, self.materialiser.zero), by_stage)
+            return {key: self.by_stage.pop(expr)[key]}
+        for key, level in levels.items():
+            self.placement.rings[key][expr] = level
+        return by_stage | {key: {(level, self.materialiser.zero)} for key, level in levels.items()}
+
+    def _solves_apart(self, expr: Expr, by_stage: UsesByStage) -> bool:
+        """Cyclic reduction needs a thread for each cell of a column, all at the same point."""
+        if not isinstance(expr.op, Solved):
+            return False
+        generation = next(iter(by_stage)).generation
+        plain = StageKey(generation, whole(expr.axes, self.grid.ndim), batches=expr.batches)
+        is_in_step = by_stage == {plain: self.materialiser.own_cell}
+        return not (is_in_step and self.materialiser.may_solve(plain, expr.op.axis))
+
+    def _outgrows_tiles(self, level: ComputeLevel) -> bool:
+        """Whether a ring would be mostly overlap: along one axis, or over many together."""
+        widths = [high - low for low, high in level.reach]
+        too_wide = max(widths) > _WIDEST_RING or math.prod(1 + n / 8 for n in widths) > 16
+        return too_wide or level.depth > self.policy.deepest
+
+    def _costly_in_several(self, expr: Expr, stages: int) -> bool:
+        cost = self.costs[expr]
+        costly = self.hints.get(expr, (stages - 1) * cost > _STAGE_SAVING)
+        return costly and self._worth_keeping(expr, cost, stages)

@@ -1,1 +1,0 @@
-"""Shares a grid among ranks, each of which runs an ordinary program on a window of it."""

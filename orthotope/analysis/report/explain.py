@@ -1,0 +1,168 @@
+"""A plan as text: what runs, what is kept, what it costs, and which line asked for it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+
+from ...builder.ir.program import Kernel, Loop, Routine
+from ..boxes import dense, show
+from ..gpu.launch_config import LaunchConfig
+from ..gpu.plan import GpuPlan
+from ..ir.buffers import Buffer
+from ..ir.counts import arithmetic, traffic
+from ..ir.effects import Output
+from ..ir.plan import KernelPlan, Plan
+from ..ir.stages import Stage
+from ..layouts import IndexMap
+from ..lowering.choose_layouts import LINE, SECTOR, lines_per_useful, uses
+from ..schedule import Schedules
+from ..semantics.grid import Grid
+from .dependences import dependences
+
+REDUCTIONS = {"add": "sum", "minimum": "min", "maximum": "max"}
+
+
+def summary(stage: Stage) -> str:
+    """One sentence on what a stage makes."""
+    results = dict.fromkeys(f"{_result(each)} ({each.origin.at})" for each in stage.outputs)
+    return f"Computes {', '.join(results)}."
+
+
+def _result(output: Output) -> str:
+    if output.failure:
+        return "a test for failure"
+    name = repr(output.buffer.name)
+    return f"the {REDUCTIONS[output.combine]} {name}" if output.combine else name
+
+
+def explain_cpu(plan: Plan, schedule_of: Callable[[Routine], str], scratch: int) -> str:
+    note = f"rings and other scratch memory: {in_bytes(scratch)} for each thread"
+    return _explain(plan, schedule_of, note * bool(scratch))
+
+
+def explain_gpu(plan: GpuPlan) -> str:
+    def schedule(routine: Routine) -> str:
+        fused = plan.time_tiles.get(routine)
+        steps = f"{fused.steps if fused else 1} step(s) per pass"
+        return f"{steps}, {32 if plan.short_indices else 64}-bit indices"
+
+    size = 8 * plan.column_words
+    return _explain(plan, schedule, f"columns in progress: {in_bytes(size)}" * bool(size))
+
+
+def _explain(plan: Plan, schedule_of: Callable[[Routine], str], scratch: str) -> str:
+    grid = plan.grid.as_written
+    configs, time_tiles = (plan.configs, plan.time_tiles) if isinstance(plan, GpuPlan) else ({}, {})
+    lines = [f"machine {plan.program.owner.name!r} on {' × '.join(map(str, grid.shape))} cells"]
+    for axis, (rule, margin) in enumerate(zip(grid.boundary, grid.margins, strict=True)):
+        lines.append(f"  axis {axis}: {rule}" + f", margins {margin}" * (rule == "open"))
+    if plan.grid.renumbered:
+        lines.append(f"  loops, from the outermost: axes {', '.join(map(str, grid.order))}")
+    lines += ["", *_buffers(plan)]
+    if scratch:
+        lines += ["", scratch]
+    for routine in plan.program.routines:
+        lines += ["", f"{type(routine).__name__.lower()} {routine.name!r} ({routine.at})"]
+        lines.append(f"  schedule: {schedule_of(routine)}")
+        if isinstance(plan.schedule, Schedules) and routine in plan.schedule.notes:
+            lines.append(f"  {plan.schedule.notes[routine]}")
+        if isinstance(routine, Kernel):
+            lines += (f"  {line}" for line in _kernel(plan.kernels[routine], configs, plan.grid))
+        else:
+            lines.append(f"  calls {', '.join(repr(call.name) for call in routine.calls)}")
+        if isinstance(routine, Loop):
+            until = f", until {routine.until.name!r}" if routine.until else ""
+            lines[-1] += f" {routine.steps} time(s){until}"
+        if routine in time_tiles:
+            lines.append(f"  a pass of {time_tiles[routine].steps} step(s):")
+            lines += (
+                f"    {line}" for line in _kernel(time_tiles[routine].kernel, configs, plan.grid)
+            )
+    return "\n".join(lines) + "\n"
+
+
+def _buffers(plan: Plan) -> Iterator[str]:
+    grid, statics = plan.grid.as_written, {each.name: each for each in plan.program.statics}
+    used, extents = uses(plan.program, grid), plan.grid.extents
+    line, unit = (SECTOR, "transactions") if isinstance(plan, GpuPlan) else (LINE, "cache lines")
+    sizes = plan.sizes
+    yield f"buffers: {in_bytes(sum(sizes.values()))}"
+    for buffer, size in sizes.items():
+        static = statics[buffer.name] if buffer.role == "state" else None
+        shape = list(grid.allocation(static) if static else buffer.shape(extents)) or ""
+        yield f"  {buffer.name}: {buffer.type.dtype}{shape}, {in_bytes(size)}"
+        if static and static.axes:
+            layout = grid.layouts.get(static, IndexMap()).describe(static.axes)
+            is_plain = grid.layouts.get(static, IndexMap())[1:] == IndexMap()[1:]
+            layout += " (chosen)" * (static in grid.chosen and not is_plain)
+            waste = lines_per_useful(static, used[static], grid, line)
+            yield f"    {layout}: {waste:.2f} {unit} touched per useful one"
+
+
+def _kernel(kernel: KernelPlan, configs: Mapping[Stage, LaunchConfig], grid: Grid) -> Iterator[str]:
+    for number, stage in enumerate(kernel.before):
+        yield from _stage(number, stage, kernel, configs.get(stage), grid)
+    for one, other in kernel.swaps:
+        yield f"swaps the pointers of {one.name} and {other.name}"
+    for number, stage in enumerate(kernel.after, len(kernel.before)):
+        yield from _stage(number, stage, kernel, configs.get(stage), grid)
+
+
+def _stage(
+    number: int, stage: Stage, kernel: KernelPlan, config: LaunchConfig | None, grid: Grid
+) -> Iterator[str]:
+    if stage.entries:
+        yield f"stage {number}: {stage.entries.length} {'points' if stage.axes else 'entries'}"
+    elif stage.axes:
+        cost = f"{traffic(stage, kernel)} bytes and {arithmetic(stage)} operations per cell"
+        cells = grid.written(stage.strides or dense(stage.domain))
+        yield f"stage {number} on {show(cells)}: {cost}"
+    else:
+        yield f"stage {number}: scalars"
+    if stage.batches > 1:
+        yield f"  takes its components in {stage.batches} batches"
+    if stage.sweep is not None:
+        ways = ", ".join("back" if nest.reverse else "forward" for nest in stage.nests)
+        yield f"  sweeps along axis {grid.numbers[stage.sweep]}: {ways}"
+    if stage.local:
+        yield f"  keeps {', '.join(sorted({b.name for b in stage.local}))} for a tile of columns"
+    for axis in stage.solves:
+        yield f"  solves along axis {grid.numbers[axis]} by cyclic reduction"
+    if config:
+        yield f"  {config.describe(stage, grid.numbers)}"
+    for buffer, reach in stage.reads.items():
+        offsets = ", ".join(
+            _offsets(*reach[axis]) for axis in sorted(buffer.axes, key=grid.numbers.__getitem__)
+        )
+        yield f"  reads {buffer.name}" + f" at [{offsets}]" * bool(offsets)
+    rings = Counter((r.expr.origin.name, r.expr.origin.at, n) for r, n in stage.planes.items())
+    for (name, at, planes), count in rings.items():
+        each = "a ring" if count == 1 else f"{count} rings"
+        yield f"  keeps {name or 'a value'} in {each} of {planes} plane(s) for each thread ({at})"
+    for failure in dict.fromkeys(output.failure for output in stage.outputs if output.failure):
+        yield f"  tests for a failure ({failure.at})"
+    for output in {x.buffer: x for x in stage.outputs if not x.failure}.values():
+        yield f"  writes {_result(output)}{_home(output.buffer, kernel)} ({output.origin.at})"
+    yield from (f"  {line}" for line in dependences(stage, kernel, grid))
+
+
+def _offsets(low: int, high: int) -> str:
+    return str(low) if low == high else f"{low}..{high}"
+
+
+def _home(buffer: Buffer, kernel: KernelPlan) -> str:
+    home = kernel.home(buffer)
+    if buffer.role == "kept":
+        return f", kept between stages in {home.name}"
+    if home.role == "spare":
+        return f" to {home.name}"
+    return " in place" if home.name == buffer.name else f" over {home.name}"
+
+
+def in_bytes(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{count:.4g} {unit}"
+        count /= 1024
+    return f"{count:.4g} TiB"

@@ -1,0 +1,85 @@
+"""Refuses a wall that was meant for the unknowns, and would also pad a coefficient."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import networkx as nx
+
+from ...builder.ir.boundaries import Dirichlet, Fixed, Mirror, Neumann, Rule, Sides
+from ...builder.ir.dtypes import BOOL
+from ...builder.ir.graph import Load, Node, Take
+from ...builder.ir.program import Program
+from ...builder.ir.statics import Static
+from ...errors import WrongValueError
+from ..boxes import Reach
+from .bounds import required_regions
+from .grid import Grid
+
+
+def check_coefficients(program: Program, grid: Grid) -> None:
+    walls = [rule for each in grid.boundary if isinstance(each, Sides) for rule in each.rules]
+    if not any(map(_sets_a_value, walls)) or not (evolving := _evolving(program)):
+        return  # where nothing evolves, the rule can only be meant for the inputs
+    for kernel in program.kernels:
+        reaches = required_regions(
+            kernel.graph, grid.axes("filled"), frozenset(), grid.written_cells
+        )
+        for node, reach in reaches.items():
+            if isinstance(node.op, Load) and node.op.static not in evolving:
+                _check_load(node, node.op.static, reach, grid)
+
+
+def _check_load(node: Node, static: Static, reach: Reach, grid: Grid) -> None:
+    if all((static, part) in grid.overrides for part in static.parts):
+        return
+    for axis, rule in _walls_passed(reach, grid):
+        if _sets_a_value(rule) and not (static.dtype == BOOL and rule == Fixed(0)):
+            own = "om.Fixed(0)" if static.dtype == BOOL else "om.Clamp()"
+            raise WrongValueError(
+                f"{rule!r} on axis {axis} would also pad {static.name!r}, a coefficient that does "
+                "not evolve, and that is read past the wall.",
+                f"pass override={{{static.name!r}: {_spelled(own, grid)}}} for "
+                f"{'a mask' if static.dtype == BOOL else 'a material'}, or repeat the grid's "
+                f"boundary, {_spelled(None, grid)}, there if you mean it.",
+                node.origin.at,
+            )
+
+
+def _spelled(wall: str | None, grid: Grid) -> str:
+    """The boundary as users write it, with `wall` in place of its own if one is given."""
+
+    def sides(each: Sides) -> str:
+        lower, upper = (f"om.{rule!r}" for rule in each.rules)
+        return wall or (lower if lower == upper else f"om.Sides({lower}, {upper})")
+
+    rules = [sides(each) if isinstance(each, Sides) else repr(each) for each in grid.boundary]
+    return rules[0] if len(set(rules)) == 1 else f"[{', '.join(rules)}]"
+
+
+def _sets_a_value(rule: Rule) -> bool:
+    is_odd = isinstance(rule, Mirror) and rule.sign < 0
+    is_sloped = isinstance(rule, Neumann) and rule.amount != 0
+    return is_odd or is_sloped or isinstance(rule, Fixed | Dirichlet)
+
+
+def _walls_passed(reach: Reach, grid: Grid) -> Iterator[tuple[int, Rule]]:
+    for axis, (sides, (low, high)) in enumerate(zip(grid.boundary, reach, strict=True)):
+        if isinstance(sides, Sides):
+            yield from [(axis, sides.lower)] * (low < 0) + [(axis, sides.upper)] * (high > 0)
+
+
+def _evolving(program: Program) -> set[Static]:
+    """The arrays whose new values depend on their old ones, and all that is made from those."""
+    flow: nx.DiGraph[Node | Static] = nx.DiGraph()
+    for graph in (kernel.graph for kernel in program.kernels):
+        for node in graph.nodes:
+            flow.add_edges_from((arg, node) for arg in node.args)
+            match node.op:
+                case Load(static) | Take(static):
+                    flow.add_edge(static, node)
+        flow.add_edges_from((node, store.static) for store in graph.stores for node in store.roots)
+    cycles = (each for each in nx.strongly_connected_components(flow) if len(each) > 1)
+    sources = [x for each in cycles for x in each if isinstance(x, Static) and x.axes]
+    reached = (x for layer in nx.bfs_layers(flow, sources) for x in layer)
+    return {x for x in reached if isinstance(x, Static)}

@@ -1,0 +1,273 @@
+"""The grid: which axes are cyclic, open or filled, their margins, and each static's rules."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+from ...arguments import whole_numbers
+from ...builder.ir.boundaries import AxisRule, Boundary, Sides, parse_rules, per_axis
+from ...builder.ir.graph import Fill, Length, Load, Node, Reduce, Store
+from ...builder.ir.program import Program
+from ...builder.ir.statics import Static, check_owner, find_static
+from ...errors import Location, OutOfRangeError, UnknownNameError, WrongTypeError, WrongValueError
+from ..boxes import Bound, Box, Reach, Span, Stride, here, whole
+from ..layouts import IndexMap
+from .bounds import Margins, margins
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Grid:
+    shape: tuple[int, ...]
+    boundary: Boundary
+    overrides: Mapping[tuple[Static, int | None], Boundary]
+    margins: Margins
+    tables: Mapping[Static, tuple[int, ...]]  # their shapes
+    resizable: bool = False  # whether the code must be right for any shape, as an export's must
+    has_halos: bool = False  # whether some cells come from other processes, maybe during a call
+    layouts: Mapping[Static, IndexMap] = field(default_factory=dict)
+    chosen: frozenset[Static] = frozenset()  # the arrays whose layouts the user did not give
+    loops: tuple[int, ...] = ()  # the axes from the outermost loop inwards, if they do not ascend
+    renumbered: Grid | None = None  # the user's own grid, if this one is in the order of its loops
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @cached_property
+    def extents(self) -> tuple[int, ...]:
+        """The size of the allocation."""
+        return tuple(n + sum(margin) for n, margin in zip(self.shape, self.margins, strict=True))
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        return self.loops or tuple(range(self.ndim))
+
+    @cached_property
+    def in_loop_order(self) -> Grid:
+        """Its shape and boundaries, with axis 0 the outermost. It knows nothing of the statics."""
+        if self.order == tuple(range(self.ndim)):
+            return self
+        shape, boundary, margins = (
+            tuple(each[axis] for axis in self.order)
+            for each in (self.shape, self.boundary, self.margins)
+        )
+        geometry: dict[str, Any] = {"shape": shape, "boundary": boundary, "margins": margins}
+        return replace(self, **geometry, overrides={}, layouts={}, loops=(), renumbered=self)
+
+    @property
+    def as_written(self) -> Grid:
+        return self.renumbered or self
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        """The user's number for each axis."""
+        return self.renumbered.order if self.renumbered else tuple(range(self.ndim))
+
+    def written(self, by_axis: Sequence[T]) -> tuple[T, ...]:
+        """Something for each axis, back in the user's order."""
+        return tuple(by_axis[self.numbers.index(axis)] for axis in range(self.ndim))
+
+    @property
+    def whole(self) -> Box:
+        return whole(range(self.ndim), self.ndim)
+
+    def exceeds(self, axis: int, cells: int) -> bool:
+        """Whether the axis is certain to be longer than that."""
+        return (1 if self.resizable else self.shape[axis]) > cells
+
+    def allocation(self, static: Static) -> tuple[int, ...]:
+        """The shape of a static with its margins, components first."""
+        components = (static.components.count,) if static.components else ()
+        return self.tables.get(static, components + tuple(self.extents[a] for a in static.axes))
+
+    def shape_of(self, static: Static, margins: bool) -> tuple[int, ...]:
+        """That of its allocation, or of its interior."""
+        whole = self.allocation(static)
+        inner = () if margins else tuple(self.shape[axis] for axis in static.axes)
+        return whole[: len(whole) - len(inner)] + inner
+
+    def length(self, length: Length) -> int:
+        return self.tables[length.table][length.dimension]
+
+    def level(self, node: Node) -> Span:
+        """The one cell that `om.at` reads."""
+        assert isinstance(node.op, Reduce) and node.op.axes and node.op.level is not None
+        (axis,), level = node.op.axes, node.op.level
+        if not -self.shape[axis] <= level < self.shape[axis]:
+            raise OutOfRangeError(
+                f"there is no level {level} among the {self.shape[axis]} of axis {axis}.",
+                "keep it within the interior, or build a larger grid.",
+                node.origin.at,
+            )
+        cell = self.interior(axis)[level < 0].moved(level)
+        return Span(cell, cell.moved(1))
+
+    def axes(self, kind: str) -> frozenset[int]:
+        """The axes that are "cyclic", "open" or "filled"."""
+        return _axes(self.boundary, kind)
+
+    def interior(self, axis: int) -> Span:
+        return Span.inset(*self.margins[axis])
+
+    def interior_index(self, axes: Sequence[int]) -> tuple[Any, ...]:
+        """Picks the interior from an allocation whose last dimensions are these axes."""
+        spans = (self.interior(axis).at(self.extents[axis]) for axis in axes)
+        return (..., *(slice(span.start, span.stop) for span in spans))
+
+    def rules_of(self, static: Static, part: int | None) -> Boundary:
+        return self.overrides.get((static, part), self.boundary)
+
+    def rules_at(self, node: Node, part: int | None) -> Boundary:
+        """The rules by which a load or a fill pads one of its components."""
+        match node.op:
+            case Load(static):
+                return self.rules_of(static, part)
+            case Fill(Static() as static, chosen):
+                return self.rules_of(
+                    static, part if chosen is None and static.components else chosen
+                )
+            case Fill(rules) if not isinstance(rules, Static):
+                given = per_axis(rules, self.ndim, node.origin.at)
+                filled = self.axes("filled")
+                mixed = tuple(
+                    given[axis] if axis in filled else rule
+                    for axis, rule in enumerate(self.boundary)
+                )
+                _check_kinds(mixed, self.boundary, "om.fill", node.origin.at)
+                return mixed
+        raise AssertionError(f"{node.op} has no boundary")
+
+    def written_cells(self, store: Store) -> Reach:
+        """Where its first and last cells lie, from those of the interior."""
+        ends = list(here(self.ndim))
+        for axis, stride in self.strides(store).items() if store.region else ():
+            cells, (lower, upper) = stride.span.at(self.extents[axis]), self.margins[axis]
+            ends[axis] = cells.start - lower, cells.stop - self.extents[axis] + upper
+        return tuple(ends)
+
+    def strides(self, store: Store) -> dict[int, Stride]:
+        """A store's region, along each axis of its static."""
+        assert store.region is not None
+        return {
+            axis: self._stride(entry, axis, store)
+            for axis, entry in zip(store.static.axes, store.region, strict=True)
+        }
+
+    def _stride(self, entry: int | slice, axis: int, store: Store) -> Stride:
+        size, interior = self.shape[axis], self.interior(axis)
+
+        def position(index: int, *, may_be_end: bool) -> Bound:
+            if not -size <= index < size + may_be_end:
+                raise OutOfRangeError(
+                    f"the region stored in {store.static.name!r} reaches {index} on axis {axis}, "
+                    f"outside the grid's {size} cells.",
+                    "keep the region within the interior, or build a larger grid.",
+                    store.at,
+                )
+            return (interior.upper if index < 0 else interior.lower).moved(index)
+
+        if isinstance(entry, int):
+            cell = position(entry, may_be_end=False)
+            return Stride(Span(cell, cell.moved(1)), cell, 1)
+        step = entry.step or 1
+        start, stop = (
+            None
+            if index is None
+            else position(index, may_be_end=True).moved(step < 0 and index < size)
+            for index in (entry.start, entry.stop)
+        )
+        if step > 0:
+            span = Span(start or interior.lower, stop or interior.upper)
+            return Stride(span, span.lower, step)
+        span = Span(stop or interior.lower, start or interior.upper)
+        return Stride(span, span.upper.moved(-1), -step)
+
+
+def _kind(rule: AxisRule) -> str:
+    return "filled" if isinstance(rule, Sides) else rule
+
+
+def _axes(boundary: Boundary, kind: str) -> frozenset[int]:
+    return frozenset(axis for axis, rule in enumerate(boundary) if _kind(rule) == kind)
+
+
+def _check_kinds(rules: Boundary, grid: Boundary, who: str, at: Location | None = None) -> None:
+    for axis, (rule, expected) in enumerate(zip(rules, grid, strict=True)):
+        if _kind(rule) != _kind(expected):
+            raise WrongValueError(
+                f"{who} makes axis {axis} {_kind(rule)}, but the grid has it {_kind(expected)}.",
+                "an axis is cyclic, open or filled for all statics alike: give one rule for each "
+                "axis, and change only those of filled axes.",
+                at,
+            )
+
+
+def make_grid(
+    program: Program, shape: Any, boundary: Any, override: Any, tables: Any = None
+) -> Grid:
+    ndim = program.owner.ndim
+    sizes = whole_numbers(shape, "a size of the grid", least=1)
+    if len(sizes) != ndim:
+        raise WrongValueError(
+            f"the shape {sizes} has {len(sizes)} size(s), but {program.owner.name!r} has {ndim} "
+            "dimension(s).",
+            "give one size for each axis.",
+        )
+    rules = per_axis(parse_rules(boundary), ndim)
+    graphs = [kernel.graph for kernel in program.kernels]
+    overrides = _overrides(program, {} if override is None else override, rules)
+    found = margins(graphs, _axes(rules, "open"), ndim)
+    return Grid(sizes, rules, overrides, found, _table_shapes(program, tables or {}))
+
+
+def _table_shapes(program: Program, sizes: Any) -> dict[Static, tuple[int, ...]]:
+    if not isinstance(sizes, Mapping):
+        raise WrongTypeError(f"sizes cannot be {sizes!r}.", "pass a dict from tables to shapes.")
+    tables = {static.name: static for static in program.statics if static.table}
+    given = {find_static(key, tables, program.owner): shape for key, shape in sizes.items()}
+    shapes = {}
+    for table in tables.values():
+        if None in table.table and table not in given:
+            raise WrongValueError(
+                f"the table {table.name!r} has the shape {table.table}, which is not complete.",
+                f"pass sizes={{{table.name!r}: shape}}.",
+            )
+        shape = whole_numbers(given.get(table, table.table), "a size of a table", least=1)
+        matches = (declared in (None, n) for declared, n in zip(table.table, shape, strict=False))
+        if len(shape) != len(table.table) or not all(matches):
+            raise WrongValueError(
+                f"the table {table.name!r} is declared as {table.table}, so it cannot be {shape}.",
+                "give its whole shape, changing only the sizes that are None.",
+            )
+        shapes[table] = shape
+    return shapes
+
+
+def _overrides(
+    program: Program, override: Any, default: Boundary
+) -> dict[tuple[Static, int | None], Boundary]:
+    if not isinstance(override, Mapping):
+        raise WrongTypeError(
+            f"override cannot be {override!r}.", "pass a dict from statics' names to boundaries."
+        )
+    arrays = {static.name: static for static in program.statics if static.axes}
+    found = {}
+    # A component's own rules beat those of its whole static, in whichever order they were given.
+    for key in sorted(override, key=lambda key: isinstance(key, tuple)):
+        name, *component = key if isinstance(key, tuple) and len(key) == 2 else (key,)
+        if isinstance(name, Static):
+            check_owner(name.owner, program.owner, f"the static {name.name!r}")
+            name = name.name
+        if name not in arrays:
+            raise UnknownNameError.among("array", name, arrays)
+        static = arrays[name]
+        rules = per_axis(parse_rules(override[key]), len(default))
+        _check_kinds(rules, default, f"the override for {name!r}")
+        for part in [static.part(*component)] if component else static.parts:
+            found[static, part] = rules
+    return found

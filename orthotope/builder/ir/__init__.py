@@ -1,0 +1,1 @@
+"""The dataflow graph, and the program that holds it."""

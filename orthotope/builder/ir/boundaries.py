@@ -1,0 +1,152 @@
+"""Boundary rules: what a load finds beyond the ends of an axis."""
+
+from __future__ import annotations
+
+import numbers
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from ...arguments import is_sequence, one_of
+from ...errors import Location, WrongTypeError, WrongValueError
+from .dtypes import Number
+from .statics import Static
+
+
+def _amount(value: Any, rule: str) -> Number | Static:
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, bool | int | float | Static):
+        return value
+    if isinstance(value, numbers.Real):
+        return float(value)
+    raise WrongTypeError(
+        f"om.{rule} takes a number or a static, not {type(value).__name__}.",
+        "for a profile, declare m.array(name, axes=...) without the wall's axis, pass that, "
+        "and assign the data to it after build.",
+    )
+
+
+@dataclass(frozen=True)
+class _WithAmount:
+    amount: Number | Static
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "amount", _amount(self.amount, type(self).__name__))
+
+    def __repr__(self) -> str:
+        shown = self.amount.name if isinstance(self.amount, Static) else repr(self.amount)
+        return f"{type(self).__name__}({shown})"
+
+
+class Fixed(_WithAmount):
+    """Every cell outside holds c: a number, a scalar static or a profile."""
+
+    def __init__(self, c: Number | Static) -> None:
+        super().__init__(c)
+
+
+class Dirichlet(_WithAmount):
+    """The value on the face is c: a cell outside holds 2c minus its mirror image."""
+
+    def __init__(self, c: Number | Static) -> None:
+        super().__init__(c)
+
+
+class Neumann(_WithAmount):
+    """The outward difference per cell is g."""
+
+    def __init__(self, g: Number | Static) -> None:
+        super().__init__(g)
+
+
+@dataclass(frozen=True)
+class Clamp:
+    """Every cell outside repeats the edge cell."""
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """A cell outside holds `sign` times its image in the `"face"` or in the edge `"cell"`."""
+
+    about: Literal["face", "cell"]
+    sign: int = 1
+
+    def __post_init__(self) -> None:
+        one_of(self.about, "mirror plane", ("face", "cell"))
+        if not isinstance(self.sign, numbers.Real) or self.sign not in (1, -1):
+            raise WrongValueError(f"a mirror's sign cannot be {self.sign!r}.", "use 1 or -1.")
+        object.__setattr__(self, "sign", int(self.sign))
+
+
+Rule: TypeAlias = Fixed | Clamp | Mirror | Dirichlet | Neumann
+_RULES = "om.Fixed(c), om.Clamp(), om.Mirror(about), om.Dirichlet(c) or om.Neumann(g)"
+
+
+@dataclass(frozen=True)
+class Sides:
+    """One rule for the lower end of an axis, and one for the upper."""
+
+    lower: Rule
+    upper: Rule
+
+    def __post_init__(self) -> None:
+        for rule in self.rules:
+            if not isinstance(rule, Rule):
+                raise WrongTypeError(
+                    f"{rule!r} cannot be one side of an axis.",
+                    f"use {_RULES}; only a whole axis can be cyclic or open.",
+                )
+
+    @property
+    def rules(self) -> tuple[Rule, Rule]:
+        return self.lower, self.upper
+
+    def __str__(self) -> str:
+        return repr(self.lower) if self.lower == self.upper else f"Sides{self.rules}"
+
+
+AxisRule: TypeAlias = Literal["cyclic", "open"] | Sides
+Boundary: TypeAlias = tuple[AxisRule, ...]
+
+
+def amount_of(rule: Rule) -> Number | Static | None:
+    return rule.amount if isinstance(rule, _WithAmount) else None
+
+
+def statics_of(boundary: Boundary) -> list[Static]:
+    """The scalars and profiles that a boundary reads."""
+    rules = [rule for each in boundary if isinstance(each, Sides) for rule in each.rules]
+    return [amount for amount in map(amount_of, rules) if isinstance(amount, Static)]
+
+
+def axis_rule(rule: Any) -> AxisRule:
+    if isinstance(rule, Sides):
+        return rule
+    if isinstance(rule, Rule):
+        return Sides(rule, rule)
+    if isinstance(rule, str) and rule in ("cyclic", "open"):
+        return "cyclic" if rule == "cyclic" else "open"
+    error = WrongValueError if isinstance(rule, str) else WrongTypeError
+    raise error(
+        f"{rule!r} is not a boundary.",
+        f'use "cyclic", "open", {_RULES}; om.Sides(lower, upper) gives an axis two rules.',
+    )
+
+
+def parse_rules(boundary: Any) -> AxisRule | Boundary:
+    """One rule for all axes, or one for each."""
+    return tuple(map(axis_rule, boundary)) if is_sequence(boundary) else axis_rule(boundary)
+
+
+def per_axis(rules: AxisRule | Boundary, ndim: int, at: Location | None = None) -> Boundary:
+    if not isinstance(rules, tuple):
+        return (rules,) * ndim
+    if len(rules) != ndim:
+        raise WrongValueError(
+            f"the boundary has {len(rules)} rule(s) for {ndim} dimension(s).",
+            "give one rule, or one for each axis; om.Sides(lower, upper) gives an axis two.",
+            at,
+        )
+    return rules

@@ -1,0 +1,380 @@
+"""The dataflow graph: a kernel exactly as its author wrote it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import networkx as nx
+
+from ...arguments import axis_number, axis_numbers
+from ...errors import Location, WrongValueError
+from .boundaries import AxisRule, Boundary
+from .dtypes import DType, Number, Type
+from .failures import Failure
+from .statics import Components, Owner, Static
+
+Offset: TypeAlias = tuple[int, ...]
+Slices: TypeAlias = tuple[int | slice, ...]  # one entry for each axis of the static
+
+
+@dataclass(frozen=True)
+class Const:
+    value: Number = field(compare=False)
+    spelling: str = field(init=False, repr=False)  # tells -0.0 from 0.0, and makes NaN equal NaN
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "spelling", repr(self.value))
+
+
+@dataclass(frozen=True)
+class Load:
+    static: Static
+
+
+@dataclass(frozen=True)
+class Index:
+    axis: int
+    # It stands for a coordinate, and nobody has said where 0 lies.
+    is_unplaced: bool = field(default=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Size:
+    axis: int
+
+
+@dataclass(frozen=True)
+class Cyclic:
+    """Whether `build` makes the axis cyclic."""
+
+    axis: int
+
+
+@dataclass(frozen=True)
+class Apply:
+    """An entry of `operations.OPERATIONS`, on operands that already have the types it needs."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Cast:
+    """Converts to the type of its node.
+
+    A provisional one rounds a scalar for the arrays that it meets. Other scalars use its operand.
+    """
+
+    reason: Literal["asked", "promoted", "provisional"] = field(default="asked", repr=False)
+
+
+@dataclass(frozen=True)
+class Shift:
+    """The result at x is the operand at x - offset."""
+
+    distances: Offset
+    axes: tuple[int, ...] | None  # None: one distance for each axis
+
+    def offset(self, ndim: int, at: Location | None = None) -> Offset:
+        if self.axes is not None:
+            moves = list(
+                zip((axis_number(a, ndim, at) for a in self.axes), self.distances, strict=True)
+            )
+            return tuple(sum(n for moved, n in moves if moved == axis) for axis in range(ndim))
+        if len(self.distances) != ndim:
+            raise WrongValueError(
+                f"the offset has {len(self.distances)} number(s) for {ndim} dimension(s).",
+                "give one number for each axis, or write om.shift(v, n, axis=a).",
+                at,
+            )
+        return self.distances
+
+
+@dataclass(frozen=True)
+class Reduce:
+    combine: str  # "add", "minimum" or "maximum"
+    axes: tuple[int, ...] | None  # None: all
+    interior: bool
+    level: int | None = None  # counts only the cells at this level of its one axis
+    is_unsaid: bool = field(default=False, repr=False)  # nobody chose `interior`
+
+    def along(self, ndim: int, at: Location | None = None) -> frozenset[int]:
+        return frozenset(range(ndim) if self.axes is None else axis_numbers(self.axes, ndim, at))
+
+
+@dataclass(frozen=True)
+class Fill:
+    """Pads the operand's interior again, by given rules or by those of a static."""
+
+    rules: AxisRule | Boundary | Static
+    part: int | None = None  # the static's component; a vector operand takes each in turn
+
+
+@dataclass(frozen=True)
+class Component:
+    number: int
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A vector, whose components are the operands."""
+
+
+@dataclass(frozen=True)
+class Hint:
+    keep: bool
+
+
+@dataclass(frozen=True)
+class Require:
+    """The first operand. If the second is false, the kernel fails before it changes anything.
+
+    That condition is a scalar or a row. Any further operands are the numbers for the message.
+    """
+
+    failure: Failure = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Carry:
+    """In the body of a scan: a running value, as the level before left it."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Body:
+    """One level of a scan. Its steps are elementwise, and are no part of the graph around it."""
+
+    carries: tuple[Node, ...]
+    steps: tuple[Node, ...]  # the other nodes that depend on a carry, each after its operands
+    results: tuple[Node, ...]
+
+    @cached_property
+    def couples(self) -> bool:
+        """Whether one component of a carry may depend on another."""
+        return any(isinstance(step.op, Component) for step in self.steps)
+
+
+@dataclass(frozen=True)
+class Scan:
+    """One running value. The operands are the carries' first values, then the body's inputs."""
+
+    axis: int
+    reverse: bool
+    body: Body = field(repr=False)
+    number: int
+
+
+@dataclass(frozen=True)
+class Solve:
+    """The operands are the three diagonals, the right-hand side, and perhaps a mask.
+
+    It fails at a bad pivot in a column of the interior, where that mask is true.
+    """
+
+    axis: int
+    failure: Failure = field(repr=False, compare=False)
+    # With "filled", its one user is a `Fill`, whose rules supply the unknowns past the ends.
+    walls: Literal["unsaid", "ignored", "filled"] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Length:
+    """The size of one dimension of a table."""
+
+    table: Static
+    dimension: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Counts along a row, which is a value with one number for each entry of a table."""
+
+    length: Length
+
+
+@dataclass(frozen=True)
+class Take:
+    """The operands are its indices."""
+
+    table: Static
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The first operand, at the cells whose coordinates are the others."""
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """The operands are the coordinates of points, and then an amount for each of `offsets`."""
+
+    offsets: tuple[Offset, ...]
+
+
+Leaf: TypeAlias = Const | Load | Index | Size | Cyclic | Carry | Length | Entry
+Elementwise: TypeAlias = Apply | Cast | Component | Stack | Hint | Require | Take
+Instruction: TypeAlias = (
+    Leaf | Elementwise | Shift | Reduce | Fill | Scan | Solve | Sample | Scatter
+)
+
+
+@dataclass(eq=False, slots=True)
+class Origin:
+    """Where a value was made, and the variable in which it was first seen."""
+
+    at: Location
+    name: str | None = None
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
+class Node:
+    op: Instruction
+    args: tuple[Node, ...]
+    type: Type
+    axes: frozenset[int]  # those along which it varies
+    width: int | None  # its number of components, if it is a vector
+    owner: Owner | None  # None while it is made of numbers alone
+    origin: Origin
+    carried: bool = False  # whether it depends on the carry of a scan
+    row: Length | None = None  # its number of entries, if it is a row
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def parts(self) -> tuple[int | None, ...]:
+        return (None,) if self.width is None else tuple(range(self.width))
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    static: Static
+    values: tuple[Node, ...]  # one for the whole static, or one for each component
+    region: Slices | None
+    at: Location
+    index: tuple[Node, ...] = ()  # in a table: an entry, or all but the last dimension of a row
+
+    @property
+    def roots(self) -> tuple[Node, ...]:
+        return self.values + self.index
+
+    def value(self, part: int | None) -> tuple[Node, int | None]:
+        """The node that one component receives, and which component of that node."""
+        node = self.values[part if part is not None and len(self.values) > 1 else 0]
+        return node, None if node.width is None else part
+
+
+Vertex = TypeVar("Vertex", bound=Hashable)
+
+
+def operands_first(
+    results: Iterable[Vertex], operands: Callable[[Vertex], Iterable[Vertex]]
+) -> tuple[Vertex, ...]:
+    """All that `results` need and nothing else, each after its operands."""
+    needs: nx.DiGraph[Any] = nx.DiGraph()
+    root = object()
+    needs.add_node(root)
+    pending: list[Any] = [root]
+    while pending:
+        user = pending.pop()
+        for operand in results if user is root else operands(user):
+            if operand not in needs:
+                pending.append(operand)
+            needs.add_edge(user, operand)
+    return tuple(nx.dfs_postorder_nodes(needs, root))[:-1]
+
+
+def rebuilt(nodes: Iterable[Node], rewrite: Callable[[Node, Node], Node]) -> dict[Node, Node]:
+    """What becomes of each node. `rewrite` gets it as it was, and as it is on its new operands."""
+    new: dict[Node, Node] = {}
+    bodies: dict[Body, Body] = {}
+
+    def on_new_operands(node: Node) -> Node:
+        return replace(node, args=tuple(new.get(arg, arg) for arg in node.args))
+
+    for node in nodes:
+        same = on_new_operands(node)
+        if isinstance(node.op, Scan):
+            if (body := node.op.body) not in bodies:
+                for step in body.steps:
+                    new[step] = on_new_operands(step)
+                steps, results = (
+                    tuple(new.get(x, x) for x in each) for each in (body.steps, body.results)
+                )
+                bodies[body] = Body(body.carries, steps, results)
+            same = replace(same, op=replace(node.op, body=bodies[body]))
+        new[node] = rewrite(node, same)
+    return new
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    ndim: int
+    stores: tuple[Store, ...]
+    # Values that can be read back. They are no part of what the kernel computes.
+    named: Mapping[str, tuple[tuple[Node, ...], Components | None]] = field(default_factory=dict)
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        values = [value for store in self.stores for value in store.roots]
+        return operands_first(values, lambda node: node.args)
+
+    @cached_property
+    def tables_read(self) -> frozenset[Static]:
+        bodies = (node.op.body.steps for node in self.nodes if isinstance(node.op, Scan))
+        steps = [*self.nodes, *(step for body in bodies for step in body)]
+        return frozenset(node.op.table for node in steps if isinstance(node.op, Take))
+
+    @cached_property
+    def failures(self) -> tuple[Failure, ...]:
+        fallible = (node.op for node in self.nodes if isinstance(node.op, Require | Solve))
+        return tuple(dict.fromkeys(op.failure for op in fallible))
+
+    @property
+    def all_nodes(self) -> tuple[Node, ...]:
+        """With those that only a named value needs."""
+        named = [node for nodes, _ in self.named.values() for node in nodes]
+        return operands_first([*self.nodes, *named], lambda node: node.args)
+
+    def rewritten(self, rewrite: Callable[[Node, Node], Node]) -> Graph:
+        new = rebuilt(self.all_nodes, rewrite)
+
+        def each(nodes: Iterable[Node]) -> tuple[Node, ...]:
+            return tuple(new[node] for node in nodes)
+
+        stores = (replace(x, values=each(x.values), index=each(x.index)) for x in self.stores)
+        named = {name: (each(nodes), parts) for name, (nodes, parts) in self.named.items()}
+        return Graph(self.ndim, tuple(stores), named)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """With each node after its operands, pickling need not recurse through the graph."""
+        return _unpickled, (self.all_nodes, self.ndim, self.stores, self.named)
+
+    def verify(self) -> None:
+        """Checks the axes of values that were made before they met a machine."""
+        for node in self.nodes:
+            if isinstance(node.op, Shift):
+                node.op.offset(self.ndim, node.origin.at)
+            elif isinstance(node.op, Reduce):
+                node.op.along(self.ndim, node.origin.at)
+            elif isinstance(node.op, Scan | Solve | Index):
+                axis_number(node.op.axis, self.ndim, node.origin.at)
+
+    def __str__(self) -> str:
+        names = {node: f"%{number}" for number, node in enumerate(self.nodes)}
+        lines = []
+        for node in self.nodes:
+            args = "".join(f" {names[arg]}" for arg in node.args)
+            lines.append(f"{names[node]}: {node.type} = {node.op}{args}  # {node.origin.at}")
+        for store in self.stores:
+            region = list(store.region or [names[each] for each in store.index]) or ""
+            values = ", ".join(names[value] for value in store.values)
+            lines.append(f"{store.static.name}{region} <- {values}  # {store.at}")
+        return "\n".join(lines)
+
+
+def _unpickled(_: tuple[Node, ...], *fields: Any) -> Graph:
+    return Graph(*fields)

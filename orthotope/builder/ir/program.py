@@ -1,0 +1,186 @@
+"""Kernels, and the sequences and loops that call them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from ...errors import Location, OrthotopeError, UnknownNameError, WrongTypeError
+from .failures import Failure
+from .graph import Graph, Load
+from .statics import Owner, Static, check_owner, find_static
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Kernel:
+    """A function of the builder, recorded as a graph. `Simulation.run` calls it."""
+
+    owner: Owner
+    name: str
+    at: Location
+    graph: Graph
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name!r} from {self.at}>"
+
+    def _repr_latex_(self) -> str:
+        from .latex import latex
+
+        return latex(self.graph)
+
+    def __call__(self, *_: object) -> None:
+        raise WrongTypeError(
+            f"the kernel {self.name!r} is not a function any more.",
+            f"run it with sim.run({self.name!r}), or join kernels with m.sequence; "
+            "code that kernels share goes in a plain function.",
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sequence:
+    """A kernel that means calling others in turn."""
+
+    owner: Owner
+    name: str
+    at: Location
+    calls: tuple[Routine, ...]
+
+    def __repr__(self) -> str:
+        return f"<sequence {self.name!r} of {[call.name for call in self.calls]}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Loop:
+    """A kernel that means calling another `steps` times, or until a call leaves a flag true."""
+
+    owner: Owner
+    name: str
+    at: Location
+    calls: tuple[Routine]
+    steps: int
+    until: Static | None
+    failure: Failure | None = field(compare=False)  # if the flag is still false after the last step
+
+    def __repr__(self) -> str:
+        return f"<loop {self.name!r} of {self.calls[0].name!r}>"
+
+
+Routine: TypeAlias = Kernel | Sequence | Loop
+
+
+def stored_by(*routines: Routine) -> set[Static]:
+    kernels = {kernel for routine in routines for kernel in kernel_calls(routine)}
+    return {store.static for kernel in kernels for store in kernel.graph.stores}
+
+
+def loaded_by(*routines: Routine) -> set[Static]:
+    kernels = {kernel for routine in routines for kernel in kernel_calls(routine)}
+    nodes = (node for kernel in kernels for node in kernel.graph.nodes)
+    return {node.op.static for node in nodes if isinstance(node.op, Load)}
+
+
+def loops_in(routine: Routine) -> list[Loop]:
+    seen, pending = {routine: None}, [routine]
+    while pending:
+        if not isinstance(each := pending.pop(), Kernel):
+            pending += [call for call in dict.fromkeys(each.calls) if call not in seen]
+            seen |= dict.fromkeys(each.calls)
+    return [each for each in seen if isinstance(each, Loop)]
+
+
+def failures_in(routine: Routine) -> list[Failure]:
+    kernels = dict.fromkeys(kernel_calls(routine))
+    of_loops = [loop.failure for loop in loops_in(routine) if loop.failure]
+    return [failure for kernel in kernels for failure in kernel.graph.failures] + of_loops
+
+
+def kernels_run(routine: Routine, holds: Callable[[Static], object]) -> Iterator[Kernel]:
+    """Each kernel as its turn comes. `holds` tells whether a flag is true at that moment."""
+
+    def turns(loop: Loop) -> Iterator[Routine]:
+        for _ in range(loop.steps):
+            yield loop.calls[0]
+            if loop.until is not None and holds(loop.until):
+                return
+        if loop.failure:
+            raise loop.failure.error()
+
+    open_calls: list[Iterator[Routine]] = [iter([routine])]
+    while open_calls:
+        if (each := next(open_calls[-1], None)) is None:
+            open_calls.pop()
+        elif isinstance(each, Kernel):
+            yield each
+        else:
+            open_calls.append(turns(each) if isinstance(each, Loop) else iter(each.calls))
+
+
+def kernel_calls(routine: Routine) -> list[Kernel]:
+    """The kernels that one call of `routine` runs, in order; those of a loop only once."""
+    calls, pending = [], [routine]
+    while pending:
+        each = pending.pop()
+        if isinstance(each, Kernel):
+            calls.append(each)
+        else:
+            pending += reversed(each.calls)
+    return calls
+
+
+@dataclass(frozen=True)
+class Program:
+    """A machine as it stood when it was built."""
+
+    owner: Owner
+    statics: tuple[Static, ...]
+    routines: tuple[Routine, ...]  # each after those that it calls
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [routine for routine in self.routines if isinstance(routine, Kernel)]
+
+    @cached_property
+    def named(self) -> dict[str, Routine]:
+        return {routine.name: routine for routine in self.routines}
+
+    def routine(self, key: object) -> Routine:
+        """By its name, or as the object itself."""
+        if isinstance(key, Routine):
+            check_owner(key.owner, self.owner, f"the kernel {key.name!r}")
+            key = key.name
+        if not isinstance(key, str) or key not in self.named:
+            raise UnknownNameError.among("kernel", key, self.named)
+        return self.named[key]
+
+    def static(self, key: object) -> Static:
+        return find_static(key, self._statics, self.owner)
+
+    @cached_property
+    def _statics(self) -> dict[str, Static]:
+        return {static.name: static for static in self.statics}
+
+    @cached_property
+    def failures(self) -> dict[Failure, int]:
+        """With the code by which generated code reports each."""
+        found = [failure for kernel in self.kernels for failure in kernel.graph.failures]
+        found += [x.failure for x in self.routines if isinstance(x, Loop) and x.failure]
+        return {failure: code for code, failure in enumerate(dict.fromkeys(found), start=1)}
+
+    def error(self, record: Iterable[int]) -> OrthotopeError:
+        """The one that generated code has reported."""
+        code, *numbers = map(int, record)
+        return list(self.failures)[code - 1].error(numbers)
+
+    def with_graphs(self, graph_of: Callable[[Kernel], Graph]) -> Program:
+        new: dict[Routine, Routine] = {}
+        for old in self.routines:
+            if isinstance(old, Kernel):
+                new[old] = (
+                    old if (graph := graph_of(old)) is old.graph else replace(old, graph=graph)
+                )
+            else:
+                calls: Any = tuple(new[call] for call in old.calls)
+                new[old] = old if calls == old.calls else replace(old, calls=calls)
+        return replace(self, routines=tuple(new.values()))

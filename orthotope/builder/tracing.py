@@ -1,0 +1,222 @@
+"""The builder, which records a kernel's stores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .. import limits
+from ..arguments import axis_number, valid_name, whole_number
+from ..errors import OutOfRangeError, WrongTypeError, WrongValueError, user_line, warn
+from . import nodes, randomness, tables
+from .box import Box, slices_of
+from .ir.dtypes import FLOAT32, FLOAT64, INT64, Type, kind
+from .ir.graph import Graph, Index, Load, Node, Size, Slices, Store
+from .ir.statics import Components, Owner, Static, check_owner
+from .values import Value, as_operand, components_of, nodes_of, note_names, wrap
+
+
+class Builder:
+    """The `b` that a kernel function receives."""
+
+    def __init__(self, owner: Owner) -> None:
+        self._owner = owner
+        self._stores: list[Store] | None = []
+        self._named: dict[str, tuple[tuple[Node, ...], Components | None]] = {}
+
+    @property
+    def ndim(self) -> int:
+        return self._owner.ndim
+
+    def load(self, static: Static) -> Any:
+        """The static as it was when the kernel began: a value, or a vector if it has components."""
+        self._check(static)
+        if static.table:
+            return tables.indexed(static, ())
+        width = static.components.count if static.components else None
+        node = nodes.leaf(Load(static), static.type, self._owner, static.axes, width)
+        return wrap(node, static.components)
+
+    def index(self, axis: int) -> Value:
+        """Each cell's position along `axis`, from 0 at the first cell of the interior."""
+        axis = axis_number(axis, self.ndim)
+        return Value(nodes.leaf(Index(axis), Type(INT64, weak=True), self._owner, [axis]))
+
+    def size(self, axis: int) -> Value:
+        """The number of interior cells along `axis`."""
+        axis = axis_number(axis, self.ndim)
+        return Value(nodes.leaf(Size(axis), Type(INT64, weak=True), self._owner))
+
+    def random(self, counter: Any, *, stream: Any, seed: Any = 0, dtype: Any = "float64") -> Any:
+        """Uniform in [0, 1). Only the cell, `counter`, `stream` and `seed` decide it."""
+        return randomness.uniform(self._random_bits(counter, stream, seed), dtype)
+
+    def normal(self, counter: Any, *, stream: Any, seed: Any = 0, dtype: Any = "float64") -> Any:
+        """Like `random`, but normal, with mean 0 and variance 1."""
+        return randomness.normal(self._random_bits(counter, stream, seed), dtype)
+
+    def _random_bits(self, counter: Any, stream: Any, seed: Any) -> Any:
+        axes = range(self.ndim)
+        cell = randomness.cell_number([*map(self.index, axes)], [*map(self.size, axes)])
+        return randomness.random_bits(cell, counter, stream, seed)
+
+    def store(self, static: Static, value: Any, region: Any = None, *, at: Any = None) -> None:
+        """Writes `value` when the kernel ends: everywhere, or in a `numpy.s_[...]` or an `om.Box`.
+
+        In a table it writes the entry or the row `at` some indices, which must lie inside it.
+        An index such as `om.where(wanted, n, -1)` stores only when `wanted`.
+        """
+        self._check(static)
+        if self._stores is None:
+            raise WrongValueError(
+                "this builder's kernel has already been declared.", "store inside its function."
+            )
+        operand = as_operand(value)
+        note_names([operand])
+        if components := components_of(operand):
+            if static.components is None:
+                raise WrongTypeError(
+                    f"a vector cannot be stored in {static.name!r}, which has no components.",
+                    "store one component, or declare the array with components=...",
+                )
+            components.joined(static.components)
+        values = tuple(self._storable(static, node) for node in nodes_of(operand))
+        index = self._index(static, at, values[0])
+        where = None if region is None else _parse_region(region, static)
+        if static.dtype == FLOAT32 and any(n.type == Type(FLOAT64) for n in nodes_of(operand)):
+            warn(
+                f"the value stored in the float32 {static.name!r} was computed in float64.",
+                "keep its operands float32 (NumPy's float64 numbers are not weak), "
+                'or write om.cast(value, "float32").',
+            )
+        self._stores.append(Store(static, values, where, user_line(), index))
+
+    def name(self, value: Any, name: str) -> Any:
+        """Returns `value`, which `sim.peek` can now read back by this name. It costs nothing."""
+        operand = as_operand(value)
+        if valid_name(name, "a value") in self._named:
+            raise WrongValueError(
+                f"this kernel already has a value {name!r}.", "choose another name."
+            )
+        for node in nodes_of(operand):
+            check_owner(node.owner, self._owner, "the named value")
+            if node.carried:
+                raise WrongValueError(
+                    "the value exists only inside the body of a scan.", "name what om.scan returns."
+                )
+            node.origin.name = node.origin.name or name
+        self._named[name] = tuple(map(nodes.settled, nodes_of(operand))), components_of(operand)
+        return value
+
+    def _index(self, static: Static, at: Any, value: Node) -> tuple[Node, ...]:
+        given = () if at is None else at if isinstance(at, tuple | list) else (at,)
+        if any(components_of(as_operand(each)) for each in given):
+            raise WrongTypeError("an index in `at` cannot be a vector.", "write at=(i, j).")
+        index = tuple(tables.as_index(nodes_of(as_operand(each))[0]) for each in given)
+        if not static.table and (index or value.row):
+            raise WrongTypeError(
+                f"{static.name!r} is not a table, so it takes no `at` and no row.",
+                "use region=... for part of an array, om.take for one entry of a row, and "
+                "om.scatter to put a row on the grid.",
+            )
+        if static.table and len(static.table) - len(index) not in (1, 1 if value.row else 0):
+            raise WrongValueError(
+                f"{len(index)} index(es) pick no {'row' if value.row else 'entry or row'} of "
+                f"{static.name!r}, which has {len(static.table)} dimension(s).",
+                "give at=... an index for each dimension, or for all but the last to store a row.",
+            )
+        for node in index:
+            check_owner(node.owner, self._owner, "the index")
+            if node.axes or node.row or node.carried:
+                raise WrongTypeError(
+                    "an index in `at` must be one number.", "compute it from scalars."
+                )
+        return tables.storable_indices(static, index)
+
+    def _check(self, static: object) -> None:
+        if not isinstance(static, Static):
+            raise WrongTypeError(
+                f"{static!r} is not a static.", "pass what m.array, m.scalar or m.table returned."
+            )
+        check_owner(static.owner, self._owner, f"the static {static.name!r}")
+
+    def _storable(self, static: Static, node: Node) -> Node:
+        check_owner(node.owner, self._owner, "the stored value")
+        if node.carried:
+            raise WrongValueError(
+                "the value depends on the carry of a scan, which exists only inside its body.",
+                "return it as one more carry, and store what om.scan returns.",
+            )
+        if extra := sorted(node.axes.difference(static.axes)):
+            axis_number(extra[-1], self.ndim)  # a scan of numbers alone could name any
+            if not static.axes:
+                what = "table" if static.table else "scalar"
+                raise WrongTypeError(
+                    f"an array value cannot be stored in the {what} {static.name!r}.",
+                    'reduce it first, as in om.reduce(v, "sum")'
+                    + ", or use om.sample" * bool(static.table)
+                    + ".",
+                )
+            raise WrongTypeError(
+                f"the value varies along axis {extra[0]}, which {static.name!r} lacks.",
+                f'reduce it first, as in om.reduce(v, "sum", axis={extra[0]}).',
+            )
+        if kind(node.dtype) > kind(static.dtype):
+            raise WrongTypeError(
+                f"storing {node.dtype} in the {static.dtype} {static.name!r} would lose data.",
+                f'write om.cast(value, "{static.dtype}") if you mean it.',
+            )
+        return nodes.converted(node, Type(static.dtype))
+
+
+def record(owner: Owner, function: Callable[[Builder], object]) -> Graph:
+    builder = Builder(owner)
+    try:
+        with limits.counting_operations():
+            function(builder)
+        graph = Graph(owner.ndim, tuple(builder._stores or ()), dict(builder._named))
+    finally:
+        builder._stores = None
+    what = "the kernel has # operations"
+    limits.check(len(graph.nodes), limits.OPERATIONS, what, limits.FEWER_OPERATIONS)
+    graph.verify()
+    return graph
+
+
+def _parse_region(region: Any, static: Static) -> Slices:
+    """One entry for each axis of the static, as NumPy reads an index."""
+    if isinstance(region, Box):
+        if len(region.lower) != len(static.axes):
+            raise WrongValueError(
+                f"{region} does not have the {len(static.axes)} axes of {static.name!r}.",
+                "give its corners one number for each axis of the static.",
+            )
+        return slices_of(region)
+    entries = list(region) if isinstance(region, tuple) else [region]
+    dots = [position for position, entry in enumerate(entries) if entry is Ellipsis]
+    missing = len(static.axes) - len(entries) + len(dots)
+    if missing < 0 or len(dots) > 1 or not static.axes:
+        raise OutOfRangeError(
+            f"the region {region!r} does not fit the {len(static.axes)} axes of {static.name!r}.",
+            "give at most one index or slice for each axis of the static.",
+        )
+    position = dots[0] if dots else len(entries)
+    entries[position : position + 1] = [slice(None)] * missing
+    return tuple(map(_region_entry, entries))
+
+
+def _region_entry(entry: Any) -> int | slice:
+    if isinstance(entry, Value):
+        raise WrongTypeError(
+            "a region is fixed when the kernel is declared, so it cannot be a value.",
+            "store om.where(condition, new, b.load(static)), or use slices, as in np.s_[1:-1].",
+        )
+    if not isinstance(entry, slice):
+        return whole_number(entry, "an entry of a region that is not a slice")
+    start, stop, step = (
+        None if bound is None else whole_number(bound, "a bound of a region")
+        for bound in (entry.start, entry.stop, entry.step)
+    )
+    if step == 0:
+        raise WrongValueError("a region's step is zero.", "use a step of 1 or more.")
+    return slice(start, stop, step)

@@ -1,0 +1,146 @@
+"""A simulation whose arrays are spread over ranks, and are read and assigned whole."""
+
+from __future__ import annotations
+
+import itertools
+import zlib
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from .analysis.distributed.decomposition import Coordinates, decompose
+from .analysis.distributed.halos import halos
+from .analysis.distributed.messages import Piece
+from .analysis.distributed.partition import for_subdomain
+from .analysis.distributed.subdomains import Subdomain
+from .analysis.schedule import Schedule, Schedules
+from .analysis.semantics.grid import Grid
+from .build import Options, simulate
+from .builder.ir.program import Program, Routine
+from .builder.ir.statics import Static
+from .errors import WrongValueError
+from .runtime.mpi import job
+from .runtime.mpi.communicator import Communicator, as_bytes
+from .runtime.mpi.driver import Ranks
+from .runtime.mpi.state import SharedState
+from .runtime.pacing import Between
+from .runtime.storage.layout_views import TiledView
+from .simulation import Simulation
+
+
+class Distributed(Simulation):
+    def __init__(self, program: Program, grid: Grid, options: Options, comm: Any) -> None:
+        team, again = Communicator.of(comm), partial(Distributed, program, grid, options, comm)
+        team.agree(f"build {program.owner.name!r} on {grid.shape} cells")
+        counts = tuple(comm.dims) if isinstance(comm, MPI.Cartcomm) else None
+        cut = decompose(program, grid, comm.size, counts)
+        deep = halos(program, cut, options.schedule or Schedule())
+        depths = [len(deep.get(routine, ())) for routine in program.routines]
+        sides = "; ".join(map(str, grid.boundary))
+        team.agree(f"cut {cut.counts}, with {depths} calls for each exchange, and {sides}")
+        place = cut.place(comm.rank if cut.axes else 0)
+        subdomain = Subdomain.of(program, cut, place, itertools.chain(*deep.values()))
+        local = for_subdomain(program, deep, subdomain)
+        if isinstance(given := options.schedule, Schedules):
+            own = {x.routine: given.of_routine(r) for r in deep for x in local.phases[r]}
+            options = options._replace(schedule=replace(given, own=own))
+        threads = job.share_node(team.comm, uses_gpu=options.backend == "cuda")
+        options = options._replace(threads=options.threads or threads)
+        self._local = simulate(local.program, local.grid, options)
+        super().__init__(program, grid, self._local._engine, again)
+        self._bindings = self._local._bindings
+        self._team, self._subdomain = team, subdomain
+        self._state = SharedState(
+            program, self._engine, self._bindings, self._lock, team, subdomain
+        )
+        self._ranks = Ranks(team, subdomain, deep, local, self._engine)
+
+    @property
+    def part(self) -> tuple[slice, ...]:
+        spans = self._within(self._subdomain.place, margins=False)
+        return tuple(self._global(axis, cells, margins=False) for axis, cells in enumerate(spans))
+
+    def explain(self) -> str:
+        return f"{self._ranks.explain()}\n\n{self._engine.explain()}"
+
+    def _call(self, routine: Routine) -> int:
+        self._agree(routine, 1, None)
+        return self._run_in_batches(routine, 1, None, None)
+
+    def _run_in_batches(
+        self, routine: Routine, steps: int | None, flag: Static | None, between: Between | None
+    ) -> int:
+        return self._ranks.run(routine, steps, flag, between)
+
+    def read(self, name: str | Static, margins: bool = False) -> Any:
+        if not (static := self._static(name)).axes:
+            return super().read(static)
+        self._team.agree(f"read {static.name!r}" + " with margins" * bool(margins))
+        cut, comm = self._subdomain.cut, self._team.comm
+        whole = np.empty(self._grid.shape_of(static, margins), static.dtype)
+        counts = (cut.busy(axis) if axis in static.axes else 1 for axis in range(self._grid.ndim))
+        for place in np.ndindex(*counts):
+            piece, owner = Piece(static, self._within(place, margins)), cut.rank(place)
+            if owner == comm.rank:
+                data = self._engine.to_host(self._cells(static, margins))
+            else:
+                data = np.empty(piece.shape, static.dtype)
+            comm.Bcast(as_bytes(data), owner)
+            whole[self._index(piece, margins)] = data
+        whole.flags.writeable = False
+        return whole
+
+    def _assign(self, static: Static, data: Any, margins: bool) -> None:
+        self._team.agree(f"assign {self._told(static, data)}to {static.name!r}")
+        if static.axes:
+            xp = np if isinstance(data, np.ndarray) else self._engine.xp
+            piece = Piece(static, self._within(self._subdomain.place, margins))
+            data = xp.broadcast_to(data, self._grid.shape_of(static, margins))[
+                self._index(piece, margins)
+            ]
+        super()._assign(static, data, margins)
+
+    def _told(self, static: Static, data: Any) -> str:
+        """Every rank holds all of a scalar or a table, so they must be given the same."""
+        if static.axes:
+            return ""
+        data = data if isinstance(data, np.ndarray) else self._engine.to_host(data)
+        return f"{data} " if not data.ndim else f"data of checksum {zlib.crc32(data.tobytes())} "
+
+    def _unfold(self, static: Static, stored: TiledView) -> None:
+        self._local._unfold(static, stored)
+
+    def profile(self, kernel: str | Routine) -> str:
+        raise WrongValueError(
+            "stages cannot be timed with comm=.", "profile one process, on the size of a share."
+        )
+
+    def bind(self, name: str | Static, array: Any) -> None:
+        raise WrongValueError(
+            "a rank's storage has halos, so no array can be bound with comm=.",
+            "copy into sim.view(name), which is this rank's part.",
+        )
+
+    def _within_storage(self, storage: Any, static: Static, margins: bool) -> Any:
+        """This rank's own."""
+        own = self._within(self._subdomain.place, margins)
+        return storage[self._subdomain.index(Piece(static, own))] if static.axes else storage
+
+    def _within(self, place: Coordinates, margins: bool) -> tuple[range, ...]:
+        own, grid = self._subdomain.cut.own(place), self._grid
+        inner = (grid.interior(axis).at(extent) for axis, extent in enumerate(grid.extents))
+        clipped = (
+            range(min(max(x.start, y.start), y.stop), min(x.stop, y.stop))
+            for x, y in zip(own, inner, strict=True)
+        )
+        return own if margins else tuple(clipped)
+
+    def _global(self, axis: int, cells: range, margins: bool) -> slice:
+        first = 0 if margins else self._grid.margins[axis][0]
+        return slice(cells.start - first, cells.stop - first)
+
+    def _index(self, piece: Piece, margins: bool) -> tuple[Any, ...]:
+        return (..., *(self._global(a, piece.cells[a], margins) for a in piece.static.axes))

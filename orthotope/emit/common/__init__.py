@@ -1,0 +1,1 @@
+"""Code that a CPU and a GPU have in common."""

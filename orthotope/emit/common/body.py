@@ -1,0 +1,179 @@
+"""The straight-line code for one cell of a nest, with what does not vary moved out of its way."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from typing import TypeAlias
+
+from ...analysis.ir.exprs import (
+    Carried,
+    Coordinate,
+    Extent,
+    Gather,
+    Iota,
+    Read,
+    Ref,
+    Sampled,
+    ScatterIndex,
+    ScatterRead,
+    Solved,
+)
+from ...analysis.ir.stages import Nest
+from ...analysis.lowering.nan_elision import one_sided
+from ...builder.ir.dtypes import is_bool
+from ...builder.ir.graph import Apply, Cast, Const
+from ..syntax import cxx
+from ..syntax.names import Locals
+from ..syntax.printer import c_type
+from .addressing import BATCH, Memory, extent, loaded
+from .arithmetic import conversion, operation
+
+AT = cxx.Name("at")  # the cells on which the body of a packed loop works
+_LONGEST = 7  # operands in one expression; a longer one gets a variable
+_ONE_SIDED = {"minimum": "om::lesser", "maximum": "om::greater"}
+
+Fetch: TypeAlias = Callable[[Ref], cxx.Expr]
+
+
+class Cells:
+    """Turns the nests of one stage into statements. `scalars` gathers those that have no axes."""
+
+    def __init__(self, memory: Memory, locals: Locals, hoists: bool = True) -> None:
+        self._hoists = hoists
+        self.memory, self.locals = memory, locals
+        self._scalar_values: dict[Ref, cxx.Expr] = {}
+        self.scalars: list[cxx.Statement] = []
+
+    def lower(
+        self,
+        nest: Nest,
+        fetch: Fetch,
+        inner: int | None = None,
+        packed: bool = False,
+    ) -> tuple[list[cxx.Statement], list[cxx.Statement], dict[Ref, cxx.Expr]]:
+        """Statements for each row, statements for each cell, and the values of the results.
+
+        A row runs along `inner`. `fetch` supplies the nest's inputs, and coordinates.
+        In a `packed` loop, a value that varies along the row is a whole pack of cells.
+        """
+        row: list[cxx.Statement] = []
+        cell: list[cxx.Statement] = []
+
+        def scope(ref: Ref) -> list[cxx.Statement]:
+            if not self._hoists:
+                return cell
+            axes = ref.expr.axes
+            return self.scalars if not axes else cell if inner is None or inner in axes else row
+
+        operands = {ref: nest.operands(ref) for ref in nest.steps}
+        # All results are named before any is stored, since a store may overwrite an input.
+        results = nest.results
+        uses = Counter(results * min(len(results), 2))
+        for ref, args in operands.items():
+            for arg in args:
+                uses[arg] += 1 if scope(arg) is scope(ref) else 2
+        values, sizes = dict(self._scalar_values), Counter[Ref]()
+        sides = one_sided(nest)
+        for ref, args in operands.items():
+            if ref in values:
+                continue
+            expr = ref.expr
+            if sides.get(ref):
+                args = args[::-1]
+            value = self._value(nest, ref, [values[arg] for arg in args], fetch, ref in sides)
+            in_packs = packed and scope(ref) is cell
+            if in_packs and args and not isinstance(expr.op, ScatterRead):
+                value = _on_packs(ref, value, [scope(arg) is cell for arg in args])
+            sizes[ref] = sum(sizes[arg] or 1 for arg in args)
+            trivial = isinstance(value, int | cxx.Constant | cxx.Name)
+            # C++ widens the result of & and | on bools to int, unless a variable takes it.
+            widened = (
+                isinstance(value, cxx.Infix) and value.operator in "&|" and is_bool(expr.dtype)
+            )
+            named = bool(args) and (expr.origin.name is not None or sizes[ref] > _LONGEST // 2)
+            named |= isinstance(expr.op, Solved)  # which every thread of a block must call
+            if not trivial and (uses[ref] > 1 or named or widened or scope(ref) is self.scalars):
+                name = self.locals.fresh(_label(nest, ref))
+                type = "auto" if in_packs else c_type(expr.dtype)
+                scope(ref).append(cxx.Let(f"const {type}", name, value))
+                value, sizes[ref] = name, 1
+            values[ref] = value
+            if not expr.axes and self._hoists:
+                self._scalar_values[ref] = value
+        return row, cell, {ref: values[ref] for ref in results}
+
+    def _value(
+        self, nest: Nest, ref: Ref, args: list[cxx.Expr], fetch: Fetch, plain: bool
+    ) -> cxx.Expr:
+        expr, source = ref.expr, nest.inputs.get(ref.expr)
+        if ref in nest.known:
+            return cxx.Constant(nest.known[ref], expr.dtype)
+        if isinstance(source, Read) and not expr.axes:
+            is_number = not isinstance(expr.op, ScatterIndex)  # else its reader finds it for itself
+            return (
+                loaded(self.memory.cell(source.buffer, source.part, ()), expr.dtype)
+                if is_number
+                else 0
+            )
+        if source is not None:
+            return loaded(fetch(ref), expr.dtype)
+        match expr.op:
+            case Const(value):
+                return cxx.Constant(value, expr.dtype)
+            case Extent(axis):
+                return cxx.call("i64", extent(axis))
+            case Gather(table):
+                return loaded(self.memory.element(table, None, args), expr.dtype)
+            case Iota():
+                return cxx.call("i64", BATCH)
+            case Sampled() | Carried():
+                return args[0]
+            case Coordinate() | ScatterRead():
+                return fetch(ref)
+            case Solved():
+                return cxx.call(fetch(ref), *args)
+            case Apply("where") if len(args) == 1:
+                return args[0]
+            case Cast():
+                return conversion(args[0], expr.args[0].expr.dtype, expr.dtype)
+            case Apply(name) if plain:
+                return cxx.call(_ONE_SIDED[name], *args)
+            case Apply(name):
+                return operation(name, expr.args[-1].expr.dtype, args)
+        raise AssertionError(f"{expr.op} belongs to another stage")
+
+
+def _on_packs(ref: Ref, value: cxx.Expr, varies: list[bool]) -> cxx.Expr:
+    """Operators spread a number over a pack by themselves. A function needs that done for it."""
+    if len(varies) < len(ref.expr.args) or isinstance(ref.expr.op, Carried):  # only passed on
+        return value if varies[0] else cxx.call(cxx.Member(AT, "all"), value)
+    if not isinstance(value, cxx.Call):
+        return value
+    function, args = value.function, value.args
+    if isinstance(ref.expr.op, Cast):  # from a bool
+        numbers = (cxx.Constant(number, ref.expr.dtype) for number in (1, 0))
+        function, args, varies = "om::where", (*args, *numbers), [True, False, False]
+    elif function == "exp":
+        function = "om::exp"
+    elif function == "om::where":
+        varies = [True, *varies[1:]]  # a plain bool chooses between packs too
+    spread = (
+        arg if is_pack else cxx.call(cxx.Member(AT, "all"), arg)
+        for arg, is_pack in zip(args, varies, strict=True)
+    )
+    return cxx.call(function, *spread)
+
+
+def _label(nest: Nest, ref: Ref) -> str:
+    source = nest.inputs.get(ref.expr)
+    if isinstance(source, Read) and source.buffer.role == "state":
+        return source.buffer.name
+    return ref.expr.origin.name or "t"
+
+
+def heading(nest: Nest) -> cxx.Comment:
+    kept = [(ring.expr.origin.name or "a value", ring.expr.origin.at) for ring in nest.rings]
+    written = [(output.buffer.name, output.origin.at) for output in nest.outputs]
+    things = ", ".join(dict.fromkeys(f"{name} ({at})" for name, at in kept + written))
+    return cxx.Comment(f"{'Keep' if kept else 'Write'} {things}.")

@@ -1,0 +1,56 @@
+"""How a CPU loop goes along a row: cell by cell, or over every so many, with numbers of its own."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+from ...analysis.boxes import Span
+from ...analysis.ir.stages import Stage
+from ..common.addressing import bound, cells
+from ..syntax import cxx
+
+_EVERY, _PHASE = cxx.Name("every"), cxx.Name("phase")
+
+
+class LoopStride(NamedTuple):
+    axis: int
+    step: int = 1
+    origin: cxx.Expr = 0  # the cell that has the number 0
+
+    @classmethod
+    def of(cls, stage: Stage) -> LoopStride:
+        """That of its lattice. Or else that of its arrays, at which it goes over a row in turns."""
+        inner = stage.axes[-1]
+        if stage.strides:
+            stride = stage.strides[inner]
+            assert stride is not None
+            return cls(inner, stride.step, bound(stride.anchor, inner))
+        steps = Counter({1: 0})
+        for buffer in (*stage.reads, *stage.writes):
+            steps[buffer.row_step(inner) or 0] += 1
+        del steps[0]
+        step = 1 if stage.rings or stage.undivided else steps.most_common(1)[0][0]
+        return cls(inner, step, _PHASE)
+
+    def around(self, body: list[cxx.Statement]) -> list[cxx.Statement]:
+        """The work on a row."""
+        if self.step == 1:
+            return body
+        body = [
+            cxx.Let(f"const om::Every<{self.step}>", _EVERY, cxx.braces("", self.origin)),
+            *body,
+        ]
+        return [cxx.For(_PHASE, 0, self.step, body)] if self.origin == _PHASE else body
+
+    def cell(self, number: cxx.Expr, offset: int = 0) -> cxx.Expr:
+        return cxx.plus(number if self.step == 1 else cxx.call(_EVERY, number), offset)
+
+    def numbers(self, range_: cxx.Expr, offset: int = 0) -> cxx.Expr:
+        """Those whose cells, moved by `offset`, lie in a range."""
+        if self.step == 1:
+            return range_
+        return cxx.call(cxx.Member(_EVERY, "within"), range_, *[offset] * bool(offset))
+
+    def within(self, span: Span, offset: int = 0) -> cxx.Expr:
+        return self.numbers(cells(span, self.axis), offset)

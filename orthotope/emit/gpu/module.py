@@ -1,0 +1,147 @@
+"""The CUDA emitter: a kernel for each stage, and one more where a stage reduces to scalars."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ...analysis.gpu.launch_config import MOST_PARTIALS, LaunchConfig
+from ...analysis.gpu.plan import GpuPlan
+from ...analysis.ir.buffers import Buffer
+from ...analysis.ir.plan import KernelPlan
+from ...analysis.ir.stages import Stage
+from ...analysis.report.explain import summary
+from ...builder.ir.dtypes import BOOL
+from ..common.addressing import STATE, extent
+from ..syntax import cxx, printer
+from ..syntax.templates import arrays_of, name_everything, render, scalars_of
+from .kernel import (
+    MARCH,
+    PARTIALS,
+    STOPPED,
+    GpuArrays,
+    GpuStage,
+    entry_threads,
+    finish_totals,
+    lower_entries,
+)
+
+FINISHERS = 256  # threads that combine partial totals
+_SCALARS, _COUNT = cxx.Name("scalars"), cxx.Name("count")
+_SHARED = [("Scalars*", _SCALARS), ("u64*", PARTIALS)]
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """A kernel that takes `arrays`, the scalars, the partial totals, the extents and the march."""
+
+    name: str
+    stage: Stage
+    config: LaunchConfig | None = None  # of a stage on the grid
+    arrays: tuple[Buffer, ...] = ()
+    finishes: bool = False  # it combines the stage's partial totals, and takes only their number
+    has_halves: bool = (
+        False  # it also takes a box, and whether to run the tiles inside or the others
+    )
+
+
+class Launches(NamedTuple):
+    before: list[Launch]
+    swaps: tuple[tuple[Buffer, Buffer], ...]
+    after: list[Launch]
+
+
+@dataclass(frozen=True)
+class CudaSource:
+    text: str
+    arrays: list[Buffer]
+    scalars: list[Buffer]
+    launches: Mapping[KernelPlan, Launches]
+    workspace: int  # words, for partial totals and columns
+
+
+def emit_cuda(plan: GpuPlan) -> CudaSource:
+    module = CudaModule(plan, linkage='extern "C" ')
+    text = module.render("gpu/machine.cu.j2")
+    workspace = module.most_totals * MOST_PARTIALS + plan.column_words + 1
+    return CudaSource(text, arrays_of(plan), scalars_of(plan), module.launches, workspace)
+
+
+class CudaModule:
+    def __init__(self, plan: GpuPlan, linkage: str) -> None:
+        self.plan, self.names, self._linkage = plan, name_everything(plan), linkage
+        self.most_totals = max((len(stage.scalar_totals) for stage in plan.configs), default=0)
+        self.titles = {kernel: self.names[routine] for routine, kernel in plan.kernels.items()}
+        for routine, fused in plan.time_tiles.items():
+            self.titles[fused.kernel] = f"{self.names[routine]}times{fused.steps}_"
+        has_flags = any(scalar.type.dtype == BOOL for scalar in scalars_of(plan))
+        self._may_stop = has_flags or bool(plan.program.failures)
+        self._functions: list[str] = []
+        self.launches = {kernel: self._launches(kernel) for kernel in self.titles}
+
+    def render(self, skeleton: str, **context: Any) -> str:
+        plan = self.plan
+        return render(
+            skeleton,
+            ["common/numbers.hpp", "common/grid.hpp", "gpu/blocks.cuh"],
+            name=plan.program.owner.name,
+            index="i32" if plan.short_indices else "i64",
+            scalars=[(printer.stored_type(b.type.dtype), self.names[b]) for b in scalars_of(plan)],
+            numbers=plan.grid.renumbered and plan.grid.numbers,
+            most_partials=MOST_PARTIALS,
+            linkage=self._linkage,
+            functions=self._functions,
+            **context,
+        )
+
+    def _launches(self, kernel: KernelPlan) -> Launches:
+        found = Launches([], kernel.swaps, [])
+        for number, stage in enumerate(kernel.stages):
+            name = f"{self.titles[kernel]}stage{number}"
+            launches = found.before if number < len(kernel.before) else found.after
+            launches.append(self.define(name, stage, kernel, self.plan.configs.get(stage)))
+            if stage.scalar_totals:
+                launches.append(self._define_finish(launches[-1], kernel))
+        return found
+
+    def define(
+        self, name: str, stage: Stage, kernel: KernelPlan, config: LaunchConfig | None
+    ) -> Launch:
+        arrays = GpuArrays(stage, kernel, self.names, self.plan.aliased)
+        if config:
+            lowering = GpuStage(stage, kernel, self.plan.grid, config, self.names)
+            threads, body, halves = config.size, lowering.lower(), lowering.halves
+        else:
+            threads, body = entry_threads(stage)[1], lower_entries(stage, kernel, self.names)
+            halves = []
+        sizes = [
+            ("Index", each) for each in (*map(extent, range(len(stage.domain))), MARCH, *halves)
+        ]
+        parameters = [*arrays.parameters, *_SHARED, *sizes]
+        self._add(summary(stage), threads, name, parameters, arrays.views + body)
+        return Launch(name, stage, config, arrays.buffers, has_halves=bool(halves))
+
+    def _define_finish(self, launch: Launch, kernel: KernelPlan) -> Launch:
+        name, body = (
+            f"{launch.name}_totals",
+            finish_totals(launch.stage, kernel, self.names, _COUNT),
+        )
+        parameters = [*_SHARED, ("Index", _COUNT)]
+        self._add("Combines the totals of its blocks.", FINISHERS, name, parameters, body)
+        return Launch(name, launch.stage, launch.config, finishes=True)
+
+    def _add(
+        self,
+        comment: str,
+        threads: int,
+        name: str,
+        parameters: list[tuple[str, cxx.Name]],
+        body: list[cxx.Statement],
+    ) -> None:
+        head = f"{self._linkage}__global__ void __launch_bounds__({threads})"
+        opening = cxx.Let("Scalars&", STATE, cxx.Prefix("*", _SCALARS))
+        stop = [cxx.If(STOPPED, [cxx.Return()])] if self._may_stop else []
+        body = [opening, *stop, *body]
+        code = cxx.Function(comment, head, name, parameters, body)
+        self._functions.append(printer.function(code))

@@ -1,0 +1,1 @@
+"""C++ as a tree, and as text."""

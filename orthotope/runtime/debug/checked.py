@@ -1,0 +1,124 @@
+"""`check=True`: the reference rehearses each call, and stops the run before one that goes wrong."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...analysis.semantics.grid import Grid
+from ...builder.ir.graph import Node
+from ...builder.ir.operations import Array
+from ...builder.ir.program import Program, Routine
+from ...builder.ir.statics import Static
+from ...errors import NotFiniteError, OrthotopeError, OutOfRangeError
+from ..engines.base import Engine
+from ..engines.numpy.interpreter import Arrays, Interpreter, make_call
+from .nan_origin import Fault, Tracer
+
+_UNCHANGED = "The state is as it was before this call."
+_FINITE = (
+    "look at the state and at sim.peek; guard the operation with om.where, or take smaller steps."
+)
+_FIX = "keep it in range, for example with om.minimum and om.maximum, or make more room."
+
+
+class _Inspector(Interpreter):
+    def call(self, state: Arrays) -> Arrays:
+        after = super().call(state)
+        results = (after[store.static] for store in self.graph.stores)
+        is_finite = all(np.isfinite(each).all() for each in results)
+        if not is_finite and (fault := Tracer(self.graph, self.grid).fault(state)):
+            raise NotFiniteError(f"{_story(fault)}.", _FINITE, fault.node.origin.at)
+        return after
+
+    def check_indices(self, node: Node, indices: Sequence[Array], table: Static) -> None:
+        indices, grid, sizes = np.broadcast_arrays(*indices), self.grid, self.grid.tables[table]
+        outside = np.any([(x < 0) | (x >= n) for x, n in zip(indices, sizes, strict=True)], axis=0)
+        places = np.argwhere(outside)
+        cells = places[:, 1:]
+        if has_cells := bool(node.axes) and not node.carried:
+            # Beyond the interior, a value may be made of anything.
+            firsts = (self.needed[node][a][0] - grid.margins[a][0] for a in range(grid.ndim))
+            cells = cells + np.array([n * (a in node.axes) for a, n in enumerate(firsts)], int)
+            inside = np.all((cells >= 0) & (cells < grid.shape), axis=1)
+            places, cells = places[inside], cells[inside]
+        for place in places[:1].tolist():
+            found = tuple(int(each[tuple(place)]) for each in indices)
+            cell = f" in the cell {tuple(cells[0].tolist())}" * has_cells
+            cause = (
+                f"the index {found}{cell} lies outside the table {table.name!r} of shape {sizes}."
+            )
+            raise OutOfRangeError(cause, _FIX, node.origin.at)
+
+
+def _story(fault: Fault) -> str:
+    node, name = fault.node, getattr(fault.node.op, "name", type(fault.node.op).__name__.lower())
+    story = f"{name}({', '.join(map(str, fault.operands))})" if fault.operands else f"the {name}"
+    story += f" gives {fault.number}"
+    if node.width or node.row:
+        story += f" in {'entry' if node.row else 'component'} {fault.component}"
+    if node.axes:
+        story += f" in the cell ({', '.join(':' if n is None else str(n) for n in fault.cell)})"
+    return f"{story}, and that reaches {fault.static.name!r}"
+
+
+class CheckedEngine(Engine):
+    def __init__(self, program: Program, grid: Grid, engine: Engine) -> None:
+        self._engine, self._statics = engine, program.statics
+        self._inspectors = {kernel: _Inspector(kernel.graph, grid) for kernel in program.kernels}
+        self.name, self.source, self.xp = engine.name, engine.source, engine.xp
+        self.plan, self.steps_at_once = engine.plan, engine.steps_at_once
+        self._calls: Counter[Routine] = Counter()
+
+    def run(self, routine: Routine, steps: int, until: Static | None) -> int:
+        for done in range(steps):
+            state = {static: self.to_host(self.storage(static)) for static in self._statics}
+            try:
+                make_call(routine, self._inspectors, state)
+            except OrthotopeError as error:
+                step = f"in step {self._calls[routine] + 1} of {routine.name!r}"
+                raise type(error)(
+                    f"{step}, {error.cause} {_UNCHANGED}", error.fix, error.at
+                ) from None
+            self._engine.run(routine, 1, None)
+            self._calls[routine] += 1
+            if until is not None and self.storage(until):
+                return done + 1
+        return steps
+
+    def storage(self, static: Static) -> Any:
+        return self._engine.storage(static)
+
+    @property
+    def unchecked(self) -> Engine:
+        return self._engine
+
+    def explain(self) -> str:
+        return self._engine.explain()
+
+    def to_host(self, stored: Any) -> Array:
+        return self._engine.to_host(stored)
+
+    def adopt(self, data: Any) -> Any:
+        return self._engine.adopt(data)
+
+    def assign(self, target: Any, data: Any) -> None:
+        self._engine.assign(target, data)
+
+    def borrow(self, static: Static, array: Any) -> bool:
+        return self._engine.borrow(static, array)
+
+    def pin(self, static: Static, is_pinned: bool) -> None:
+        self._engine.pin(static, is_pinned)
+
+    def spares(self) -> list[Any]:
+        return self._engine.spares()
+
+    def settle(self) -> None:
+        self._engine.settle()
+
+    def wait(self) -> None:
+        self._engine.wait()

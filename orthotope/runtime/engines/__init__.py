@@ -1,0 +1,1 @@
+"""What holds the state and makes the calls, for each back end."""

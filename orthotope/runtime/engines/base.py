@@ -1,0 +1,123 @@
+"""What `Simulation` needs from a back end."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, Protocol
+
+import numpy as np
+
+from ...analysis.ir.plan import Plan
+from ...analysis.ir.stages import Stage
+from ...builder.ir.operations import Array
+from ...builder.ir.program import Kernel, Loop, Routine
+from ...builder.ir.statics import Static
+from ..storage.layout_views import TiledView
+
+
+class PendingExchange(Protocol):
+    """Cells that are on their way into the storage, as it stood before a run."""
+
+    present: tuple[range, ...]  # the cells that are not among them
+
+    def poll(self) -> bool:
+        """Keeps them moving, and tells whether all have come."""
+
+    def finish(self) -> None:
+        """Waits for them, and puts them in place."""
+
+
+class Engine(ABC):
+    name: str
+    source: str
+    plan: Plan | None = None  # of one that compiles
+    long: frozenset[Routine] = frozenset()  # a call of these could keep Ctrl-C waiting
+    steps_at_once = False  # whether Python sees only whole steps, even from a signal handler
+    xp: Any = np  # the library that its arrays belong to
+
+    @abstractmethod
+    def storage(self, static: Static) -> Any:
+        """The static's whole allocation, not copied: an array, or a `TiledView`."""
+
+    @abstractmethod
+    def run(self, routine: Routine, steps: int, until: Static | None) -> int:
+        """Makes `steps` calls, or fewer if one leaves `until` true, and returns how many."""
+
+    def run_during(
+        self, pending: PendingExchange, routine: Routine, steps: int, until: Static | None
+    ) -> int:
+        """Like `run`. It may start on the cells that are present, and it finishes the exchange."""
+        pending.finish()
+        return self.run(routine, steps, until)
+
+    @abstractmethod
+    def explain(self) -> str: ...
+
+    @property
+    def unchecked(self) -> Engine:
+        return self
+
+    def batch(self, routine: Routine) -> int:
+        """A number of calls that ends soon, and that loses no speed by running on its own."""
+        return 1
+
+    def time_stages(self, kernel: Kernel) -> dict[Stage, float]:
+        """Makes one call, in which each stage on the grid runs alone, and gives their seconds."""
+        raise NotImplementedError
+
+    def to_host(self, stored: Any) -> Array:
+        """A NumPy copy of some storage."""
+        return stored.unfolded(np) if isinstance(stored, TiledView) else np.array(stored, order="C")
+
+    def unfolded(self, stored: Any) -> Any:
+        """Some storage as an array, which it may be already."""
+        return stored.unfolded(self.xp) if isinstance(stored, TiledView) else stored
+
+    def adopt(self, data: Any) -> Any:
+        """The caller's data, as an array that `assign` takes."""
+        return np.asarray(data)
+
+    def assign(self, target: Any, data: Any) -> None:
+        """Copies adopted data into some storage."""
+        if isinstance(target, TiledView):
+            target.assign(data, self.xp)
+        else:
+            target[...] = self.unfolded(data)
+
+    def borrow(self, static: Static, array: Any) -> bool:
+        """Lets the kernels work in the caller's array itself, if they can. None takes it back."""
+        return False
+
+    def pin(self, static: Static, is_pinned: bool) -> None:  # noqa: B027
+        """Makes `settle` bring the static back to the memory that it has now, or no longer."""
+
+    def spares(self) -> list[Any]:
+        """The arrays that hold no static just now."""
+        return []
+
+    def settle(self) -> None:  # noqa: B027
+        """Moves the state back into any lent or pinned array that the kernels have swapped away."""
+
+    def wait(self) -> None:  # noqa: B027
+        """Returns when all calls so far have finished."""
+
+
+def check_converged(engine: Engine, routine: Routine) -> None:
+    """Follows a call whose steps were made from Python."""
+    if (
+        isinstance(routine, Loop)
+        and routine.until
+        and routine.failure
+        and not engine.storage(routine.until)
+    ):
+        raise routine.failure.error()
+
+
+def exchange(lent: Any, other: Any, both: bool) -> None:
+    """Copies `other` into `lent`, and with `both` the reverse too, a slab at a time."""
+    step = max(len(lent) // 16, 1) if both else len(lent)
+    for slab in (slice(start, start + step) for start in range(0, len(lent), step)):
+        saved = lent[slab].copy() if both else None
+        lent[slab] = other[slab]
+        if both:
+            other[slab] = saved

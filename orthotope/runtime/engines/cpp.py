@@ -1,0 +1,253 @@
+"""The C++ back end: owns the storage, and hands it to the compiled kernels."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...analysis.cpu.time_tiling import Tiling, choose_tilings
+from ...analysis.hardware import Cpu
+from ...analysis.ir.buffers import Buffer
+from ...analysis.ir.counts import long_routines, most_work
+from ...analysis.ir.plan import Plan
+from ...analysis.ir.stages import Stage
+from ...analysis.report.explain import explain_cpu
+from ...builder.ir.failures import RECORD
+from ...builder.ir.operations import Array
+from ...builder.ir.program import Kernel, Routine, loops_in
+from ...builder.ir.statics import Static
+from ...emit.cpu.module import emit_cpp
+from ...errors import OrthotopeError, OutOfMemoryError
+from ..interrupts import interrupts_deferred
+from ..storage.allocation import padded_zeros
+from ..storage.layout_views import as_memory, shown
+from ..toolchain.compiler import Compiler
+from .base import Engine, PendingExchange, exchange
+
+# Operations in a first batch, and in a call that is cut up. Slow numbers can cost 100 times more.
+_BATCH_WORK, _LONG_WORK = 10**8, 10**9
+_SOFT_PAUSE = 1
+_PAUSED_RUNTIMES: set[int | None] = set()
+_Lap = ctypes.CFUNCTYPE(None)
+_Receive = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int64)
+
+
+class _Entry(NamedTuple):
+    function: Callable[[ctypes.c_void_p, int, int | None], int]
+    run: Array  # the generated `Run`
+    address: ctypes.c_void_p
+    single: Tiling
+    many: Tiling
+    batch: int
+    stages: int  # on the grid, in a call; 0 if some work at points, which may lie anywhere
+
+
+class CppEngine(Engine):
+    name, steps_at_once = "cpp", True
+    plan: Plan
+
+    def __init__(self, plan: Plan, compiler: Compiler) -> None:
+        assert isinstance(plan.target, Cpu)
+        self.plan, code = plan, emit_cpp(plan)
+        self.source, self._scratch = code.text, code.scratch_bytes
+        self._fields = {buffer: f"f{n}" for n, buffer in enumerate(code.arrays + code.scalars)}
+        arrays = {
+            buffer: padded_zeros(buffer.shape(plan.grid.extents), buffer.type.dtype, number)
+            for number, buffer in enumerate(code.arrays)
+        }
+        # Kernels exchange pointers, so an address tells which array a static has now.
+        self._arrays = {array.ctypes.data: array for array in arrays.values()}
+        self._record = (ctypes.c_int64 * RECORD)()
+        self._state = self._initial_state(arrays, code.scalars)
+
+        library = compiler.library(code.text, plan.math)
+        is_kept = _survive_forks(library)
+        footprint = _typed(library.om_touch, None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+        for buffer, array in arrays.items():
+            for part in array if buffer.has_planes and buffer.axes else [array]:
+                if plan.target.threads > 1 and part.nbytes > plan.target.private_cache:
+                    footprint(part.ctypes.data, len(part) * part.strides[0], plan.target.threads)
+        create = _typed(library.om_create, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
+        self._pipeline = create(plan.target.threads, self._state.ctypes.data)
+        if self._pipeline is None:
+            raise OutOfMemoryError("the threads' tiles do not fit in memory.", "use fewer threads.")
+        destroy = _typed(library.om_destroy, None, ctypes.c_void_p)
+        unloaded = None if is_kept else library
+        weakref.finalize(self, _release, destroy, self._pipeline, unloaded).atexit = False
+        self._entries = {
+            routine: self._entry(routine, library[name]) for routine, name in code.entries.items()
+        }
+        self._expect = _typed(library.om_expect, None, ctypes.c_void_p, ctypes.c_void_p)
+        self._set_lap = _typed(library.om_set_lap, None, ctypes.c_void_p, ctypes.c_void_p)
+        self.long = long_routines(plan, _LONG_WORK)
+        self._borrowed_arrays: dict[Buffer, int] = {}  # the addresses of the caller's arrays
+        self._pinned: dict[Buffer, int] = {}  # and of ours that the caller views
+
+    def _initial_state(self, arrays: dict[Buffer, Array], scalars: list[Buffer]) -> Array:
+        """The generated `State`."""
+        fields, grid = self._fields, self.plan.grid
+        layout: list[Any] = [("extent", np.int64, (grid.ndim,)), ("listings", np.int64)]
+        layout += [("failure", np.int64)]
+        layout += [(fields[buffer], np.int64, (1 + buffer.rank,)) for buffer in arrays]
+        layout += [(fields[buffer], buffer.type.dtype) for buffer in scalars]
+        state = np.zeros((), np.dtype(layout, align=True))
+        state["extent"], state["failure"] = grid.extents, ctypes.addressof(self._record)
+        for buffer, array in arrays.items():
+            state[fields[buffer]] = _described(array)
+        for static in self.plan.program.statics:
+            if static.is_scalar:
+                state[fields[Buffer.scalar(static)]] = static.initial
+        return state
+
+    def _entry(self, routine: Routine, function: Any) -> _Entry:
+        single, many = choose_tilings(self.plan, routine)
+        run = self._run_record(single, many)
+        typed = _typed(function, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
+        per_pass = 1 if loops_in(routine) else many.steps
+        batch = per_pass * -(-_BATCH_WORK // (most_work(self.plan, routine) * per_pass))
+        stages = [stage for _, stage in self.plan.stages_of(routine) if stage.axes]
+        count = 0 if any(stage.entries for stage in stages) else len(stages)
+        return _Entry(typed, run, ctypes.c_void_p(run.ctypes.data), single, many, batch, count)
+
+    def _run_record(self, single: Tiling, many: Tiling) -> Array:
+        tilings = [n for *numbers, tile in (single, many) for n in (*numbers, *tile)]
+        return np.array([self._state.ctypes.data, self._pipeline, *tilings], np.int64)
+
+    def storage(self, static: Static) -> Any:
+        field: Array = self._state[self._fields[Buffer.on(self.plan.grid, static)]]
+        if static.is_scalar:
+            return field
+        return shown(self._arrays[int(field[0])], static, self.plan.grid)
+
+    def borrow(self, static: Static, array: Any) -> bool:
+        buffer = Buffer.on(self.plan.grid, static)
+        array = as_memory(array, static, self.plan.grid)
+        usable = array is not None and array.flags.aligned
+        if self._borrowed_arrays.pop(buffer, None) is not None or usable:
+            shape = buffer.shape(self.plan.grid.extents)
+            memory = array.reshape(shape) if usable else padded_zeros(shape, static.dtype, 0)
+            del self._arrays[int(self._state[self._fields[buffer]][0])]
+            self._arrays[memory.ctypes.data] = memory
+            self._state[self._fields[buffer]] = _described(memory)
+        if usable:
+            self._borrowed_arrays[buffer] = array.ctypes.data
+        return bool(usable)
+
+    def pin(self, static: Static, is_pinned: bool) -> None:
+        self._pinned.pop(buffer := Buffer.on(self.plan.grid, static), None)
+        if is_pinned:
+            self._pinned[buffer] = int(self._state[self._fields[buffer]][0])
+
+    def spares(self) -> list[Any]:
+        names = (name for b, name in self._fields.items() if b.role == "spare" and b.rank)
+        return [self._arrays[int(self._state[name][0])] for name in names]
+
+    def settle(self) -> None:
+        homes = self._borrowed_arrays | self._pinned
+        fields = {b: self._state[name] for b, name in self._fields.items() if homes and b.rank}
+        for buffer, address in homes.items():
+            if (own := fields[buffer])[0] != address:
+                holder = next(each for each, field in fields.items() if field[0] == address)
+                there, here = self._arrays[address], self._arrays[int(own[0])]
+                exchange(there, here, both=holder.role != "spare")
+                own[...], fields[holder][...] = _described(there), _described(here)
+
+    def run(self, routine: Routine, steps: int, until: Static | None) -> int:
+        entry = self._entries[routine]
+        flag = None if until is None else self.storage(until).ctypes.data
+        calls = entry.function(entry.address, steps, flag)
+        if self._record[0]:
+            raise self._failure()
+        return calls
+
+    def _failure(self) -> OrthotopeError:
+        error = self.plan.program.error(self._record)
+        self._record[0] = 0
+        return error
+
+    def run_during(
+        self, pending: PendingExchange, routine: Routine, steps: int, until: Static | None
+    ) -> int:
+        errors = []  # none can pass through the native code
+
+        def receive(wait: int) -> bool:
+            try:
+                if not wait:
+                    return pending.poll()
+                pending.finish()
+            except BaseException as error:
+                errors.append(error)
+            return True
+
+        callback, present = _Receive(receive), (pending.present[a] for a in self.plan.grid.numbers)
+        ends = [n for cells in present for n in (cells.start, cells.stop)]
+        stages = steps * self._entries[routine].stages
+        due = np.array([ctypes.cast(callback, ctypes.c_void_p).value, stages, *ends], np.int64)
+        with interrupts_deferred():
+            self._expect(self._pipeline, due.ctypes.data)
+            calls = self.run(routine, steps, until)
+        if errors:
+            raise errors[0]
+        return calls
+
+    def batch(self, routine: Routine) -> int:
+        return self._entries[routine].batch
+
+    def time_stages(self, kernel: Kernel) -> dict[Stage, float]:
+        entry, times = self._entries[kernel], []
+        run = self._run_record(*[entry.single._replace(steps=1, depth=1)] * 2)
+        lap = _Lap(lambda: times.append(time.perf_counter()))
+        with interrupts_deferred():
+            self._set_lap(self._pipeline, lap)
+            lap()
+            entry.function(ctypes.c_void_p(run.ctypes.data), 1, None)
+            self._set_lap(self._pipeline, None)
+        if self._record[0]:
+            raise self._failure()
+        stages = (stage for stage in self.plan.kernels[kernel].stages if stage.axes)
+        return dict(zip(stages, np.diff(times).tolist(), strict=True))
+
+    def explain(self) -> str:
+        def schedule(routine: Routine) -> str:
+            entry, written = self._entries[routine], self.plan.grid.written
+            single, many = (x._replace(tile=written(x.tile)) for x in (entry.single, entry.many))
+            return str(many) + f"; for a single call, {single}" * (single != many)
+
+        return explain_cpu(self.plan, schedule, self._scratch)
+
+
+def _described(array: Array) -> list[int]:
+    """The generated `Array`."""
+    return [array.ctypes.data, *(stride // array.itemsize for stride in array.strides)]
+
+
+def _typed(function: Any, result: Any, *arguments: Any) -> Any:
+    function.restype, function.argtypes = result, arguments
+    return function
+
+
+def _release(destroy: Callable[[int], None], pipeline: int, library: ctypes.CDLL | None) -> None:
+    destroy(pipeline)
+    if library:
+        _typed(ctypes.CDLL(None).dlclose, ctypes.c_int, ctypes.c_void_p)(library._handle)
+
+
+def _survive_forks(library: ctypes.CDLL) -> bool:
+    """A forked child would wait for OpenMP's threads, which it lacks. So they end before a fork.
+
+    Tells whether this library must stay loaded, being the one that keeps its OpenMP alive.
+    """
+    pause = getattr(library, "omp_pause_resource_all", None)
+    if not pause:
+        return hasattr(library, "omp_get_max_threads")
+    if (address := ctypes.cast(pause, ctypes.c_void_p).value) in _PAUSED_RUNTIMES:
+        return False
+    _PAUSED_RUNTIMES.add(address)
+    os.register_at_fork(before=lambda: pause(_SOFT_PAUSE))
+    return True

@@ -1,0 +1,356 @@
+"""The CUDA back end: the state stays on the device, and the host only launches kernels."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import cycle, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...analysis.gpu.plan import GpuPlan
+from ...analysis.ir.buffers import Buffer
+from ...analysis.ir.counts import long_routines
+from ...analysis.ir.stages import Stage
+from ...analysis.report.explain import explain_gpu
+from ...builder.ir.failures import RECORD
+from ...builder.ir.operations import Array
+from ...builder.ir.program import Kernel, Loop, Routine, failures_in, kernel_calls, loops_in
+from ...builder.ir.statics import Static
+from ...emit.gpu.kernel import entry_threads
+from ...emit.gpu.module import FINISHERS, Launch, Launches, emit_cuda
+from ...errors import OrthotopeError, OutOfMemoryError
+from ..interrupts import interrupts_deferred
+from ..storage.layout_views import as_memory, shown
+from ..toolchain import device
+from .base import Engine, PendingExchange, check_converged, exchange
+
+_HEADER = 2 + RECORD  # words of the generated `Scalars`: the calls, a stop, and any failure
+_DLPACK_ON_DEVICE = (2, 13)  # plain and managed CUDA memory
+_BATCH = 32  # launches between two looks at a flag
+_LONG_WORK, _LAUNCH_WORK = 3 * 10**11, 10**7  # operations that take about 0.3 s, and 10 µs
+_GRAPH_SIZES = (64, 32, 16, 8, 4)  # repeats
+
+
+class _Work(NamedTuple):
+    """What a run repeats: a call or a pass, and perhaps the test that follows it."""
+
+    routine: Routine
+    fused: bool
+    until: Static | None
+    may_fail: bool
+
+
+class CudaEngine(Engine):
+    name = "cuda"
+    plan: GpuPlan
+
+    def __init__(self, plan: GpuPlan) -> None:
+        self._cupy = self.xp = cupy = device.import_cupy()
+        self._device = cupy.cuda.Device()
+        self.plan, self._code = plan, emit_cuda(plan)
+        self.source = self._code.text
+        self._module = device.load(cupy, self.source, plan.math)
+        extents, code = plan.grid.extents, self._code
+        with device.memory_errors(cupy):
+            self._arrays = {b: cupy.zeros(b.shape(extents), b.type.dtype) for b in code.arrays}
+            self._partials = cupy.zeros(code.workspace, np.int64)
+        # Each scalar has a word of its own, whatever its type.
+        self._words = cupy.zeros(_HEADER + len(code.scalars), np.int64)
+        self._scalars = {
+            buffer: self._words[word : word + 1].view(buffer.type.dtype)[:1].reshape(())
+            for word, buffer in enumerate(code.scalars, start=_HEADER)
+        }
+        for static in plan.program.statics:
+            if static.is_scalar:
+                self.storage(static)[...] = static.dtype.type(static.initial)
+        self._index = np.int32 if plan.short_indices else np.int64
+        self._pending: PendingExchange | None = None
+        launches = [x for each in code.launches.values() for x in each.before + each.after]
+        self._prepared = {launch: self._prepare(launch) for launch in launches}
+        self._count = self._module.get_function("om_count_calls")
+        self._never = self._words[1:2].view(np.bool_)  # a flag that is false while the run goes on
+        self._fallible = set(filter(failures_in, plan.program.routines))
+        self.long = long_routines(plan, _LONG_WORK, _LAUNCH_WORK)
+        self._borrowed_arrays: dict[Buffer, Any] = {}
+        self._pinned: dict[Buffer, Any] = {}
+        self._borrowed: list[tuple[Any, Any]] = []  # arrays, and the events that release them
+        self._recorder = cupy.cuda.Stream(non_blocking=True)  # the default one cannot be captured
+        self._graphs: dict[tuple[_Work, int, tuple[int, ...]], tuple[Any, dict[Buffer, Any]]] = {}
+
+    def _prepare(self, launch: Launch) -> tuple[Any, int, int, list[Any]]:
+        """The kernel, its blocks and threads, and the arguments that follow its arrays."""
+        extents, config = self.plan.grid.extents, launch.config
+        (blocks, threads), sizes = entry_threads(launch.stage), [*extents, 1]
+        if config:
+            blocks, threads = config.blocks(launch.stage, extents), config.size
+            sizes[-1] = config.march
+        if launch.finishes:
+            blocks, threads, sizes = 1, FINISHERS, [blocks]
+        if launch.has_halves:  # no tile lies in an empty box
+            sizes += [0] * (2 * len(extents) + 1)
+        arguments = [self._words, self._partials, *map(self._index, sizes)]
+        return self._module.get_function(launch.name), blocks, threads, arguments
+
+    def storage(self, static: Static) -> Any:
+        grid = self.plan.grid
+        found = (self._scalars if static.is_scalar else self._arrays)[Buffer.on(grid, static)]
+        return shown(found, static, grid)
+
+    def borrow(self, static: Static, array: Any) -> bool:
+        buffer = Buffer.on(self.plan.grid, static)
+        array = as_memory(array, static, self.plan.grid)
+        usable = isinstance(array, self._cupy.ndarray)
+        usable = usable and array.data.ptr % 16 == 0 and array.device.id == self._device.id
+        shape = buffer.shape(self.plan.grid.extents)
+        with self._on_device():
+            if usable:
+                self._arrays[buffer] = self._borrowed_arrays[buffer] = array.reshape(shape)
+            elif buffer in self._borrowed_arrays:
+                self._arrays[buffer] = self._cupy.zeros(shape, static.dtype)
+                del self._borrowed_arrays[buffer]
+        self._graphs.clear()
+        return bool(usable)
+
+    def pin(self, static: Static, is_pinned: bool) -> None:
+        self._pinned.pop(buffer := Buffer.on(self.plan.grid, static), None)
+        if is_pinned:
+            self._pinned[buffer] = self._arrays[buffer]
+
+    def spares(self) -> list[Any]:
+        return [array for buffer, array in self._arrays.items() if buffer.role == "spare"]
+
+    def settle(self) -> None:
+        arrays = self._arrays
+        with self._on_device():
+            for buffer, lent in (self._borrowed_arrays | self._pinned).items():
+                if arrays[buffer] is not lent:
+                    holder = next(each for each, array in arrays.items() if array is lent)
+                    exchange(lent, arrays[buffer], both=holder.role != "spare")
+                    arrays[buffer], arrays[holder] = lent, arrays[buffer]
+
+    def run(self, routine: Routine, steps: int, until: Static | None) -> int:
+        with self._on_device(), interrupts_deferred():
+            return self._run(routine, steps, until)
+
+    def run_during(
+        self, pending: PendingExchange, routine: Routine, steps: int, until: Static | None
+    ) -> int:
+        self._pending = pending
+        try:
+            return self.run(routine, steps, until)
+        finally:
+            self._receive()
+
+    def _receive(self) -> None:
+        pending, self._pending = self._pending, None
+        if pending:
+            pending.finish()
+
+    def _run(self, routine: Routine, steps: int, until: Static | None) -> int:
+        if not loops_in(routine):
+            return self._run_straight(routine, steps, until)
+        assert not isinstance(routine, Kernel)
+        for done in range(steps):
+            if isinstance(routine, Loop):
+                self._run_loop(routine)
+            else:
+                for call in routine.calls:
+                    self._run(call, 1, None)
+            if until is not None and self.storage(until):
+                return done + 1
+        return steps
+
+    def _run_loop(self, loop: Loop) -> None:
+        """The host must hear how many calls were made, to know which array holds what."""
+        left, (body,) = loop.steps, loop.calls
+        while left:
+            left -= self._run(body, min(left, _BATCH) if loop.until else left, loop.until)
+            if loop.until and self.storage(loop.until):
+                return
+        check_converged(self, loop)
+
+    def _run_straight(self, routine: Routine, steps: int, until: Static | None) -> int:
+        done, may_fail = 0, routine in self._fallible
+        if until is None and (fused := self.plan.time_tiles.get(routine)):
+            # A pass that would fail does nothing. Single calls then go as far as they can.
+            time_tiles, _ = self._attempt(
+                _Work(routine, True, None, may_fail), steps // fused.steps
+            )
+            done = time_tiles * fused.steps
+        calls, error = self._attempt(_Work(routine, False, until, may_fail), steps - done)
+        if error:
+            raise error
+        return done + calls
+
+    def _attempt(self, work: _Work, times: int) -> tuple[int, OrthotopeError | None]:
+        """Repeats the work until it stops, and tells how often it was done."""
+        start, kernels = dict(self._arrays), self._calls(work)
+        self._repeat(work, times)
+        if not times or (work.until is None and not work.may_fail):
+            return times, None
+        made, error = self._progress()
+        if made < times * len(kernels):  # the launches after the stop must move no arrays
+            self._arrays = start
+            for launches in islice(cycle(kernels), made):
+                self._swap(launches)
+        return made // max(len(kernels), 1), error
+
+    def _progress(self) -> tuple[int, OrthotopeError | None]:
+        """The calls of kernels since it was last asked, and what stopped them."""
+        made, _, *record = self._words[:_HEADER].get().tolist()
+        self._words[:_HEADER] = 0
+        return made, self.plan.program.error(record) if record[0] else None
+
+    def _calls(self, work: _Work) -> list[Launches]:
+        plan, launches = self.plan, self._code.launches
+        if work.fused:
+            return [launches[plan.time_tiles[work.routine].kernel]]
+        return [launches[plan.kernels[kernel]] for kernel in kernel_calls(work.routine)]
+
+    def _repeat(self, work: _Work, times: int) -> None:
+        """Short kernels would wait for Python, so they are replayed from CUDA graphs."""
+        if times and self._pending:
+            self._launch_all(work, 1)
+            self._receive()
+            times -= 1
+        if times >= _GRAPH_SIZES[-1] and self.plan.is_short(work.routine):
+            stream = self._cupy.cuda.get_current_stream()
+            for size in () if stream.is_capturing() else _GRAPH_SIZES:
+                replays, times = divmod(times, size)
+                for _ in range(replays):
+                    graph, arrays = self._graph(work, size)
+                    graph.launch(stream)
+                    self._arrays = dict(arrays)
+        self._launch_all(work, times)
+
+    def _graph(self, work: _Work, times: int) -> tuple[Any, dict[Buffer, Any]]:
+        """A graph for the arrays as they stand now, and how they stand after it."""
+        key = work, times, tuple(map(id, self._arrays.values()))
+        if key not in self._graphs:
+            start = dict(self._arrays)
+            with self._recorder:
+                self._recorder.begin_capture()
+                try:
+                    self._launch_all(work, times)
+                finally:
+                    end, self._arrays = self._arrays, start
+                    graph = self._recorder.end_capture()
+            self._graphs[key] = graph, end
+        return self._graphs[key]
+
+    def _launch_all(self, work: _Work, times: int) -> None:
+        calls, until = self._calls(work), self.storage(work.until) if work.until else self._never
+        for _ in range(times):
+            for number, launches in enumerate(calls, start=1):
+                self._launch(launches.before)
+                self._swap(launches)
+                self._launch(launches.after)
+                if work.may_fail:
+                    self._count_calls(1, until if number == len(calls) else self._never)
+            if work.until and not work.may_fail:
+                self._count_calls(max(len(calls), 1), until)
+
+    def _count_calls(self, count: int, until: Any) -> None:
+        self._count((1,), (1,), (self._words, np.int64(count), until))
+
+    def _launch(self, launches: list[Launch]) -> None:
+        for launch in launches:
+            function, blocks, threads, arguments = self._prepared[launch]
+            if not blocks:
+                continue
+            arguments = [*(self._arrays[buffer] for buffer in launch.arrays), *arguments]
+            if self._pending and launch.has_halves:
+                box = self._clear_box(launch, self._pending)
+                arguments[-len(box) - 1 : -1] = box
+                function((blocks,), (threads,), (*arguments[:-1], self._index(1)))
+            if self._pending and launch.stage.axes:
+                self._receive()
+            function((blocks,), (threads,), tuple(arguments))
+
+    def _clear_box(self, launch: Launch, pending: PendingExchange) -> list[Any]:
+        """The ends of the cells that read nothing but what is present."""
+        grid, ends = self.plan.grid, []
+        for axis, extent, radius in zip(
+            grid.numbers, grid.extents, launch.stage.radius, strict=True
+        ):
+            cells = pending.present[axis]
+            radius *= len(cells) < extent
+            ends += [cells.start + radius, cells.stop - radius]
+        return [*map(self._index, ends)]
+
+    def _swap(self, launches: Launches) -> None:
+        arrays = self._arrays
+        for one, other in launches.swaps:
+            arrays[one], arrays[other] = arrays[other], arrays[one]
+
+    def time_stages(self, kernel: Kernel) -> dict[Stage, float]:
+        launches = self._code.launches[self.plan.kernels[kernel]]
+        seconds: dict[Stage, float] = defaultdict(float)
+
+        def timed(some: list[Launch]) -> None:
+            for launch in some:
+                self.wait()
+                start = time.perf_counter()
+                self._launch([launch])
+                self.wait()
+                seconds[launch.stage] += time.perf_counter() - start
+
+        with self._on_device(), interrupts_deferred():
+            timed(launches.before)
+            self._swap(launches)
+            timed(launches.after)
+            if error := self._progress()[1]:
+                raise error
+        return seconds
+
+    def batch(self, routine: Routine) -> int:
+        fused = self.plan.time_tiles.get(routine)
+        return 1 if loops_in(routine) else _BATCH * (fused.steps if fused else 1)
+
+    def to_host(self, stored: Any) -> Array:
+        with self._on_device():
+            return np.array(self._cupy.asnumpy(self.unfolded(stored)), order="C")
+
+    def adopt(self, data: Any) -> Any:
+        if isinstance(data, self._cupy.ndarray):
+            return data
+        if hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] in _DLPACK_ON_DEVICE:
+            with self._on_device():
+                return self._cupy.from_dlpack(data)  # which makes our stream wait for the owner's
+        return np.asarray(data)
+
+    def assign(self, target: Any, data: Any) -> None:
+        with self._on_device():
+            data = self.unfolded(data)
+            on_device = isinstance(data, self._cupy.ndarray) and not isinstance(target, np.ndarray)
+            if isinstance(target, np.ndarray):  # the caller's own
+                data = self._cupy.asnumpy(data)
+            elif not isinstance(data, self._cupy.ndarray):
+                data = self._cupy.asarray(data.astype(target.dtype))
+            super().assign(target, data)
+            if on_device:  # its owner could reuse the memory while the copy is still queued
+                self._borrowed.append((self._cupy.cuda.get_current_stream().record(), data))
+
+    def wait(self) -> None:
+        with self._device:
+            self._cupy.cuda.get_current_stream().synchronize()
+
+    def explain(self) -> str:
+        return explain_gpu(self.plan)
+
+    @contextmanager
+    def _on_device(self) -> Iterator[None]:
+        try:
+            with self._device, device.memory_errors(self._cupy):
+                if self._borrowed and not self._cupy.cuda.get_current_stream().is_capturing():
+                    self._borrowed = [each for each in self._borrowed if not each[0].done]
+                yield
+        except MemoryError as error:
+            raise OutOfMemoryError(
+                f"there is no room for a temporary copy: {error}",
+                "free some memory, or move the data in slices of sim.view; the state is unchanged.",
+            ) from None

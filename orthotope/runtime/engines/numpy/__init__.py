@@ -1,0 +1,1 @@
+"""The interpreter, which defines what the other back ends must compute."""

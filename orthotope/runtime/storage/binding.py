@@ -1,0 +1,135 @@
+"""Storage that the caller can reach: arrays that are bound, and views that are held."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+
+from ...analysis.semantics.grid import Grid
+from ...builder.ir.program import Program, Routine, stored_by
+from ...builder.ir.statics import Static
+from ...errors import WrongTypeError, WrongValueError
+from .. import intake
+from ..engines.base import Engine
+from .layout_views import TiledView
+
+
+class Bindings:
+    """An array that the kernels cannot use as it lies is copied in before a run, and out after."""
+
+    def __init__(self, program: Program, grid: Grid, engine: Engine) -> None:
+        self._grid, self._engine = grid, engine
+        self._statics = [static for static in program.statics if not static.is_scalar]
+        self._written = stored_by(*program.kernels)
+        self.arrays: dict[Static, Any] = {}
+        self._copied: set[Static] = set()
+        self._viewed_only: set[Static] = set()  # these copies are our own, and end with their views
+        self._leases: dict[Static, WeakSet[_Lease]] = {}
+
+    def bind(self, static: Static, given: Any) -> None:
+        if static.is_scalar:
+            raise WrongTypeError(f"{static.name!r} is a scalar.", "assign to it instead.")
+        if given is None:
+            if static not in self._viewed_only:
+                self._unbind(static)
+            return
+        array = intake.bindable(given, static, self._grid, self._engine, static in self._written)
+        for other in (each for each in self._statics if each is not static):
+            if any(
+                _overlap(array, each) for each in (self.storage(other), self._engine.storage(other))
+            ):
+                raise WrongValueError(
+                    f"the array for {static.name!r} overlaps the storage of {other.name!r}.",
+                    "give each static its own memory; bind(name, None) lets go of an array.",
+                )
+        own = self._engine.storage(static)
+        is_reshuffled = _overlap(array, own) and array.strides != getattr(own, "strides", None)
+        is_spare = any(_overlap(array, spare) for spare in self._engine.spares())
+        if is_spare or (is_reshuffled and static not in self.arrays):
+            raise WrongValueError(
+                f"the array for {static.name!r} is a view of the simulation's own storage.",
+                "bind an array of your own.",
+            )
+        self.arrays[static] = array
+        self._viewed_only.discard(static)
+        self._leases.pop(static, None)
+        self._engine.pin(static, False)
+        (self._copied.discard if self._engine.borrow(static, array) else self._copied.add)(static)
+
+    def unfold(self, static: Static) -> None:
+        """Holds a folded array in a plain copy, which can be viewed."""
+        self.arrays[static] = self._engine.unfolded(self._engine.storage(static))
+        self._viewed_only.add(static)
+        self._copied.add(static)
+
+    def leased(self, static: Static, cells: Any) -> Any:
+        """These cells of the storage, which stays in place while they or any slice are held."""
+        if static.is_scalar or (static in self.arrays and static not in self._viewed_only):
+            return cells
+        self._engine.pin(static, static not in self.arrays)
+        self._leases.setdefault(static, WeakSet()).add(lease := _Lease(cells))
+        return self._engine.xp.asarray(lease)
+
+    @property
+    def are_idle(self) -> bool:
+        """Whether a run has nothing to copy or to put back."""
+        return not (self.arrays or self._leases)
+
+    def _unbind(self, static: Static) -> None:
+        if static in self.arrays:
+            self._engine.borrow(static, None)
+            self._engine.assign(self._engine.storage(static), self.arrays.pop(static))
+            self._copied.discard(static)
+            self._viewed_only.discard(static)
+
+    def storage(self, static: Static) -> Any:
+        return self.arrays[static] if static in self.arrays else self._engine.storage(static)
+
+    def copy_in(self) -> None:
+        """Comes before any calls."""
+        for static in [static for static, leases in self._leases.items() if not leases]:
+            del self._leases[static]
+            self._engine.pin(static, False)
+            self._unbind(static)
+        for static in self._copied:
+            self._engine.assign(self._engine.storage(static), self.arrays[static])
+
+    def copy_out(self, routine: Routine) -> None:
+        """Follows its calls."""
+        self._engine.settle()
+        for static in self._copied and self._copied & stored_by(routine):
+            self._engine.assign(self.arrays[static], self._engine.storage(static))
+
+    @contextmanager
+    def running(self, routine: Routine) -> Iterator[None]:
+        self.copy_in()
+        try:
+            yield
+        finally:
+            self.copy_out(routine)
+
+
+class _Lease:
+    """Stands as the owner of some cells, so every array that is made from it keeps it alive."""
+
+    def __init__(self, cells: Any) -> None:
+        self._cells = cells
+        if isinstance(cells, np.ndarray):
+            self.__array_interface__ = cells.__array_interface__
+        else:  # with no stream, so that nothing waits
+            self.__cuda_array_interface__ = cells.__cuda_array_interface__ | {"stream": None}
+
+
+def _overlap(one: Any, other: Any) -> bool:
+    other = other.memory if isinstance(other, TiledView) else other
+    if isinstance(one, np.ndarray) != isinstance(other, np.ndarray):
+        return False
+    if isinstance(one, np.ndarray):
+        return bool(np.may_share_memory(one, other))
+    return bool(
+        one.data.ptr < other.data.ptr + other.nbytes and other.data.ptr < one.data.ptr + one.nbytes
+    )

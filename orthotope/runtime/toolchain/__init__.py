@@ -1,0 +1,1 @@
+"""Compilers, their cache, and the hardware that they compile for."""

@@ -1,0 +1,350 @@
+"""A built machine: its state, and the means to run its kernels."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .analysis.semantics.bounds import Margins
+from .analysis.semantics.grid import Grid
+from .arguments import whole_number
+from .builder.ir.program import Program, Routine, stored_by
+from .builder.ir.statics import Static, as_flag
+from .errors import WrongValueError
+from .plotting.subject import Subject
+from .runtime import intake
+from .runtime.debug.blow_up import Watch
+from .runtime.debug.peek import peek
+from .runtime.debug.profile import profile
+from .runtime.engines.base import Engine
+from .runtime.files import datasets, reading, writing
+from .runtime.pacing import Between, run_in_batches
+from .runtime.storage.binding import Bindings
+from .runtime.storage.blocks import History, State
+from .runtime.storage.layout_views import TiledView
+from .runtime.threads import FairLock
+
+
+class Simulation:
+    """What `Machine.build` returns."""
+
+    def __init__(
+        self, program: Program, grid: Grid, engine: Engine, again: Callable[[], Simulation]
+    ) -> None:
+        """`again` builds another like it."""
+        self._again, self._lock = again, FairLock()
+        self._program, self._grid, self._engine = program, grid, engine
+        self._static, self._routine = program.static, program.routine
+        self._bindings = Bindings(program, grid, engine)
+        self._state = State(program, grid, engine, self._bindings, self._lock)
+        self._routines = program.named
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The size of the interior."""
+        return self._grid.shape
+
+    @property
+    def part(self) -> tuple[slice, ...]:
+        """Where `view` lies in the interior: all of it, unless ranks share the grid."""
+        return tuple(slice(0, size) for size in self.shape)
+
+    @property
+    def margins(self) -> Margins:
+        """The (lower, upper) margin of each axis. Only open axes have any."""
+        return self._grid.margins
+
+    @property
+    def backend(self) -> str:
+        """The back end in use: "numpy", "cpp" or "cuda"."""
+        return self._engine.name
+
+    @property
+    def source(self) -> str:
+        """The generated code; for the numpy back end, the graphs that it interprets."""
+        return self._engine.source
+
+    def explain(self) -> str:
+        """The stages, buffers, schedule and cost of each kernel, with the lines they come from."""
+        return self._engine.explain()
+
+    def run(
+        self,
+        kernel: str | Routine,
+        steps: int | None = None,
+        *,
+        until: str | Static | None = None,
+        progress: bool = False,
+    ) -> int:
+        """Calls a kernel `steps` times, or until a call leaves the bool scalar `until` true.
+
+        Returns the number of calls.
+        """
+        routine = self._routines.get(kernel) if type(kernel) is str else None
+        routine = routine or self._routine(kernel)
+        if steps is not None:
+            steps = whole_number(steps, "steps", least=0)
+        elif until is None:
+            steps = 1
+        with self._lock:
+            is_whole = self._engine.steps_at_once and routine not in self._engine.long
+            self._lock.is_midway = not is_whole or bool(self._bindings.arrays)
+            try:
+                if steps == 1 and until is None and not progress and self._bindings.are_idle:
+                    return self._call(routine)
+                return self._run(routine, steps, until, progress)
+            finally:
+                self._lock.is_midway = False
+
+    def _run(self, routine: Routine, steps: int | None, until: object, progress: bool) -> int:
+        flag = None if until is None else self._flag(until, routine, endless=steps is None)
+        self._agree(routine, steps, flag)
+        with self._bindings.running(routine), _bar(routine, steps, progress) as bar:
+            pause = partial(self._pause, routine, bar)
+            if steps is None:
+                return self._run_watched(routine, flag, pause)
+            return self._run_in_batches(routine, steps, flag, pause)
+
+    def _run_watched(self, routine: Routine, flag: Static | None, pause: Between) -> int:
+        """After a blow-up, a run with no count of steps would never end."""
+        assert flag
+        watch, done = Watch(routine, self._live, total=self._state.total), 0
+
+        def between(more: int, is_last: bool) -> None:
+            (watch.check if is_last else watch.glance)(done + more)
+            pause(done + more, is_last)
+
+        while not (done and self._engine.storage(flag)):
+            done += self._run_in_batches(routine, watch.settles_at, flag, between)
+        return done
+
+    def _agree(self, routine: Routine, steps: int | None, flag: Static | None) -> None:
+        until = f" until {flag.name!r}" if flag else ""
+        self._state.agree(f"run {routine.name!r} for {steps} step(s){until}")
+
+    def _live(self, static: Static) -> Any:
+        """Its interior in the midst of a run, when a bound array may not be up to date."""
+        return self._engine.unfolded(
+            self._within_storage(self._engine.storage(static), static, False)
+        )
+
+    def _pause(self, routine: Routine, bar: Any, done: int, is_last: bool) -> None:
+        if bar is not None:
+            self._engine.wait()
+            bar.update(done - bar.n)
+        if self._lock.is_wanted and not is_last:
+            self._bindings.copy_out(routine)
+            self._lock.give_way()
+            self._bindings.copy_in()
+
+    def _call(self, routine: Routine) -> int:
+        if routine in self._engine.long:
+            return self._run_in_batches(routine, 1, None, None)
+        return self._engine.run(routine, 1, None)
+
+    def _run_in_batches(
+        self, routine: Routine, steps: int | None, flag: Static | None, between: Between | None
+    ) -> int:
+        return run_in_batches(self._engine, routine, steps, flag, between)
+
+    def read(self, name: str | Static, margins: bool = False) -> Any:
+        """A read-only NumPy copy of the interior, or of the whole allocation; components first."""
+        with self._lock:
+            copy = self._engine.to_host(self._cells(self._static(name), margins))
+        copy.flags.writeable = False
+        return copy[()] if copy.ndim == 0 else copy
+
+    def write(self, name: str | Static, x: Any, margins: bool = False) -> None:
+        """Assigns to the interior, or to the whole allocation, with NumPy's broadcasting."""
+        static = self._static(name)
+        data = intake.assignable(x, static, self._grid, margins, self._engine)
+        with self._lock:
+            self._state.check_writable(static)
+            self._assign(static, data, margins)
+
+    def _assign(self, static: Static, data: Any, margins: bool) -> None:
+        with np.errstate(over="ignore"):
+            self._engine.assign(self._cells(static, margins), data)
+
+    def view(self, name: str | Static) -> Any:
+        """The interior itself, as a writable NumPy or CuPy array, for as long as it is held."""
+        static = self._static(name)
+        with self._lock:
+            if isinstance(stored := self._bindings.storage(static), TiledView):
+                self._unfold(static, stored)
+            return self._bindings.leased(static, self._cells(static, margins=False))
+
+    def _unfold(self, static: Static, stored: TiledView) -> None:
+        if static not in self._grid.chosen:
+            raise WrongValueError(
+                f"no strided view can show {static.name!r}, whose layout has "
+                f"{stored.layout.describe(static.axes)}.",
+                'read and assign it, which converts; or use stride=1 with "soa" or "aos".',
+            )
+        self._bindings.unfold(static)
+
+    def bind(self, name: str | Static, array: Any) -> None:
+        """Makes a NumPy or DLPack array the storage: each `run` starts from it, and ends in it.
+
+        With None, the static keeps its numbers, in storage of its own again.
+        """
+        with self._lock:
+            self._bindings.bind(self._static(name), array)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes the whole state to a NetCDF-4 file, which is replaced only when all is written.
+
+        An old file that is no checkpoint is kept under a numbered name, unless `overwrite`.
+        """
+        with self._lock:
+            writing.save(self._state, path, overwrite=overwrite)
+
+    def restore(self, path: str | os.PathLike[str]) -> None:
+        """Takes the state from a file of `save`. If the file is refused, nothing changes."""
+        with self._lock:
+            reading.restore(self._state, path)
+
+    def series(
+        self,
+        path: str | os.PathLike[str],
+        *names: str | Static,
+        resume: bool = False,
+        overwrite: bool = False,
+    ) -> writing.Series:
+        """A NetCDF-4 file, to which each `append` adds a snapshot of these statics, or of all.
+
+        An old file is kept under a numbered name, unless `resume` continues it or `overwrite`
+        replaces it.
+        """
+        statics = dict.fromkeys(map(self._static, names or self))
+        return writing.Series(self._state, path, list(statics), resume, overwrite)
+
+    def to_xarray(self) -> Any:
+        """A copy of every static's interior, as an `xarray.Dataset`."""
+        with self._lock:
+            return datasets.to_xarray(self._state, self.read)
+
+    def peek(self, kernel: str | Routine, name: str) -> Any:
+        """The interior of a value from `b.name`, as the kernel's next call would compute it."""
+        read = partial(self.read, margins=True)
+        with self._lock:
+            return peek(self._program, self._grid, self._routine(kernel), name, read)
+
+    def profile(self, kernel: str | Routine) -> str:
+        """The calls, time and bandwidth of each stage. It runs them, and puts the state back."""
+        with self._lock, self._bindings.running(routine := self._routine(kernel)):
+            return profile(self._engine.unchecked, routine)
+
+    def plot(
+        self, name: Any, path: Any = None, *, at: Any = None, ax: Any = None, **style: Any
+    ) -> Any:
+        """A matplotlib figure of a static or `(name, component)`: a line, an image or a slice."""
+        from .plotting import fields
+
+        return fields.plot(self._subject, name, path, at, ax, style)
+
+    def animate(
+        self,
+        kernel: str | Routine,
+        name: Any,
+        path: Any = None,
+        *,
+        frames: int = 50,
+        steps: int = 1,
+        at: Any = None,
+        fps: float = 15,
+        **style: Any,
+    ) -> Any:
+        """Films a static as `plot` shows it, with `steps` calls of a kernel between frames."""
+        from .plotting import fields
+
+        return fields.animate(self._subject, kernel, name, path, frames, steps, at, fps, style)
+
+    def draw(self, kernel: str | Routine, path: Any = None) -> Any:
+        """A matplotlib figure of a kernel's dataflow graph, with its stages."""
+        from .plotting import draw_kernel
+
+        return draw_kernel.draw(self._subject, kernel, path)
+
+    def _repr_html_(self) -> str:
+        from .plotting import notebook
+
+        return notebook.simulation_html(self._subject)
+
+    def __getitem__(self, name: str | Static) -> Any:
+        return self.read(name)
+
+    def __setitem__(self, name: str | Static, x: Any) -> None:
+        self.write(name, x)
+
+    def __iter__(self) -> Any:
+        """The names of the statics."""
+        return (static.name for static in self._program.statics)
+
+    def __copy__(self) -> Simulation:
+        """One with the same numbers, in storage of its own."""
+        with self._lock:
+            return _restarted(
+                self._again, self._state.history, ((name, self.read(name, True)) for name in self)
+            )
+
+    def __deepcopy__(self, _: object) -> Simulation:
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self._lock:
+            return _restarted, (
+                self._again,
+                deepcopy(self._state.history),
+                [(name, self.read(name, True)) for name in self],
+            )
+
+    def __repr__(self) -> str:
+        size = "×".join(map(str, self.shape))
+        return f"<simulation of {self._program.owner.name!r} on {size} cells, {self.backend}>"
+
+    def _cells(self, static: Static, margins: bool) -> Any:
+        return self._within_storage(self._bindings.storage(static), static, margins)
+
+    def _within_storage(self, storage: Any, static: Static, margins: bool) -> Any:
+        if margins or not static.axes:
+            return storage
+        return storage[self._grid.interior_index(static.axes)]
+
+    @property
+    def _subject(self) -> Subject:
+        plan, lead = self._engine.plan, self._state.lead
+        return Subject(self._program, self._grid, self.backend, plan, self.read, self.run, lead)
+
+    def _flag(self, until: object, routine: Routine, endless: bool) -> Static:
+        flag = as_flag(self._static(until) if isinstance(until, str | Static) else until)
+        if endless and flag not in stored_by(routine) and not self._engine.storage(flag):
+            raise WrongValueError(
+                f"{routine.name!r} never stores {flag.name!r}, so the run would not end.",
+                "store the condition in it, or give a number of steps.",
+            )
+        return flag
+
+
+def _restarted(
+    again: Callable[[], Simulation], history: History, state: Iterable[tuple[str, Any]]
+) -> Simulation:
+    sim = again()
+    sim._state.history = deepcopy(history)
+    for name, data in state:
+        sim.write(name, data, margins=True)
+    return sim
+
+
+def _bar(routine: Routine, steps: int | None, is_wanted: bool) -> AbstractContextManager[Any]:
+    if not is_wanted:
+        return nullcontext()
+    from tqdm.auto import tqdm
+
+    return tqdm(total=steps, desc=routine.name, unit=" steps")
