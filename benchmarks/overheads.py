@@ -28,7 +28,7 @@ from workloads import WORKLOADS
 from workloads.base import Shape, check
 
 import orthotope as om
-from orthotope.analysis.cpu.plan import make_plan
+from orthotope.analysis.cpu.plan import plan_for_cpu
 from orthotope.analysis.semantics.grid import make_grid
 from orthotope.emit.cpu.module import emit_cpp
 from orthotope.runtime.toolchain.host import this_cpu
@@ -284,7 +284,7 @@ def analysis(settings: Settings) -> Figures:
     def plan_and_emit(machine: om.Machine) -> None:
         program = machine._program()  # `build` would go on to the C++ compiler
         grid = make_grid(program, (1024, 1024), "cyclic", None)
-        emit_cpp(make_plan(program, grid, this_cpu(None), om.Schedule.checked(None, 2), "fused"))
+        emit_cpp(plan_for_cpu(program, grid, this_cpu(None), om.Schedule.checked(None, 2), "fused"))
 
     counts = (5000, 500) if settings.small else (50_000, 5000)
     for name, shifted in [("pointwise", False), ("shifted", True)]:

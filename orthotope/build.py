@@ -1,4 +1,4 @@
-"""Chooses a back end and starts it."""
+"""Takes a program on a grid through a back end, to a simulation or to an exported library."""
 
 from __future__ import annotations
 
@@ -9,29 +9,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import knowledge, limits
-from .analysis.cpu.plan import make_plan
-from .analysis.gpu.plan import GpuPlan, make_gpu_plan
-from .analysis.hardware import Gpu, Target
 from .analysis.ir.plan import Plan
 from .analysis.legality.user_schedule import check_schedule
 from .analysis.lowering.choose_layouts import with_layouts
 from .analysis.report.explain import in_bytes
 from .analysis.schedule import Schedule
 from .analysis.semantics.grid import Grid
+from .backends import BACKENDS
 from .builder.ir.program import Program
 from .emit.export.bindings import binding_files
-from .emit.export.classes import class_files
 from .emit.export.interface import describe
-from .errors import BackendError, OutOfMemoryError, WrongValueError, warn
+from .errors import OutOfMemoryError, WrongValueError, warn
 from .knowledge.history import Case
 from .runtime.debug.checked import CheckedEngine
 from .runtime.engines.base import Engine
-from .runtime.engines.cpp import CppEngine
-from .runtime.engines.cuda import CudaEngine
 from .runtime.engines.numpy.interpreter import NumPyEngine
 from .runtime.files.export_folder import write_folder
 from .runtime.toolchain import host
-from .runtime.toolchain.compiler import INSTALL_OPENMP, Compiler, NoCompilerError
+from .runtime.toolchain.compiler import Compiler, NoCompilerError
 from .simulation import Simulation
 
 _ALWAYS_FITS = 2**24  # bytes
@@ -58,6 +53,41 @@ def simulate(program: Program, grid: Grid, options: Options, check: bool = False
     return Simulation(
         program, grid, CheckedEngine(program, grid, engine) if check else engine, again
     )
+
+
+def _start(program: Program, grid: Grid, options: Options) -> tuple[Grid, Engine]:
+    if (name := _usable(options.backend)) == "numpy":
+        _check_room(grid, _bytes(program, grid))
+        grid = with_layouts(program, grid, options.layout, options.schedule or Schedule(), ())
+        return grid, NumPyEngine(program, grid)
+    backend = BACKENDS[name]
+    _check_room(grid, _bytes(program, grid) * backend.is_on_host)
+    target = backend.target(options.target, options.threads, runs_here=True)
+    schedule = (
+        options.schedule or Case(program, grid, name, options.math, target, options.layout).tuned()
+    )
+    grid = with_layouts(program, grid, options.layout, schedule, backend.layout_choices)
+    plan = _checked(backend.plan(program, grid, target, schedule, options.math))
+    _check_room(grid, sum(plan.sizes.values()) * backend.is_on_host)
+    return grid, backend.load(plan)
+
+
+def _usable(name: str) -> str:
+    """The back end that "auto" stands for."""
+    try:
+        if name in ("auto", "cpp"):
+            Compiler.find()
+    except NoCompilerError as error:
+        if name == "cpp":
+            raise
+        warn(f"{error.cause} Kernels will run in NumPy, many times slower.", error.fix)
+        return "numpy"
+    return name.replace("auto", "cpp")
+
+
+def _checked(plan: Plan) -> Plan:
+    check_schedule(plan)
+    return replace(plan, may_alias=knowledge.may_alias(plan.program.owner.name))
 
 
 def _bytes(program: Program, grid: Grid) -> int:
@@ -95,19 +125,12 @@ def export(program: Program, grid: Grid, options: Options, directory: object) ->
         "no memory can hold # cells",
         "use a smaller shape.",
     )
-    schedule = options.schedule or Schedule()
-    grid = with_layouts(program, replace(grid, resizable=True), options.layout, schedule, None)
-    target: Target
-    if options.backend == "cpp":
-        target = knowledge.cpu_target(options.target, options.threads)
-    else:
-        try:
-            target = knowledge.gpu_target(options.target)
-        except BackendError:  # there is no GPU here
-            target = knowledge.gpu_target("H100")
-    plan = _plan(program, grid, target, schedule, options.math)
+    backend, schedule = BACKENDS[options.backend], options.schedule or Schedule()
+    grid = with_layouts(program, replace(grid, resizable=True), options.layout, schedule, ())
+    target = backend.target(options.target, options.threads, runs_here=False)
+    plan = _checked(backend.plan(program, grid, target, schedule, options.math))
     library = describe(plan, options.backend)
-    files = class_files(plan, library, options.threads) | binding_files(library)
+    files = backend.export(plan, library, options.threads) | binding_files(library)
     return write_folder(directory, files)
 
 
@@ -119,55 +142,3 @@ def language_for(target: str | None) -> str:
         knowledge.gpu_target(target)
         return "cuda"
     return "cpp"
-
-
-def target_of(options: Options) -> Target:
-    """For a back end that compiles."""
-    if options.backend == "cuda":
-        return knowledge.gpu_target(options.target)
-    cpu = knowledge.cpu_target(options.target, options.threads)
-    if options.target:  # whose threads this computer may lack
-        cpu = replace(cpu, threads=knowledge.cpu_target(None, options.threads).threads)
-    if cpu.threads > 1 and not Compiler.find().has_openmp:
-        warn("the C++ compiler has no OpenMP, so kernels will run on one thread.", INSTALL_OPENMP)
-        return replace(cpu, threads=1)
-    return cpu
-
-
-def _plan(program: Program, grid: Grid, target: Target, schedule: Schedule, math: str) -> Plan:
-    plan: Plan
-    if isinstance(target, Gpu):
-        plan = make_gpu_plan(program, grid, target, schedule, math)
-    else:
-        plan = make_plan(program, grid, target, schedule, math)
-    check_schedule(plan)
-    return replace(plan, may_alias=knowledge.may_alias(program.owner.name))
-
-
-def _start(program: Program, grid: Grid, options: Options) -> tuple[Grid, Engine]:
-    backend, compiler = options.backend, None
-    try:
-        if backend in ("auto", "cpp"):
-            backend, compiler = "cpp", Compiler.find()
-    except NoCompilerError as error:
-        if backend == "cpp":
-            raise
-        warn(f"{error.cause} Kernels will run in NumPy, many times slower.", error.fix)
-        backend = "numpy"
-    if backend != "cuda":
-        _check_room(grid, _bytes(program, grid))
-    if backend == "numpy":
-        grid = with_layouts(program, grid, options.layout, options.schedule or Schedule(), None)
-        return grid, NumPyEngine(program, grid)
-    target = target_of(options)
-    schedule = (
-        options.schedule
-        or Case(program, grid, backend, options.math, target, options.layout).tuned()
-    )
-    grid = with_layouts(program, grid, options.layout, schedule, backend)
-    plan = _plan(program, grid, target, schedule, options.math)
-    if isinstance(plan, GpuPlan):
-        return grid, CudaEngine(plan)
-    assert compiler
-    _check_room(grid, sum(plan.sizes.values()))
-    return grid, CppEngine(plan, compiler)

@@ -22,12 +22,12 @@ from .build import Options, simulate
 from .builder.ir.program import Program, Routine
 from .builder.ir.statics import Static
 from .errors import WrongValueError
+from .runtime.engines.layout_views import TiledView
 from .runtime.mpi import job
 from .runtime.mpi.communicator import Communicator, as_bytes
 from .runtime.mpi.driver import Ranks
 from .runtime.mpi.state import SharedState
 from .runtime.pacing import Between
-from .runtime.storage.layout_views import TiledView
 from .simulation import Simulation
 
 
@@ -45,7 +45,7 @@ class Distributed(Simulation):
         subdomain = Subdomain.of(program, cut, place, itertools.chain(*deep.values()))
         local = for_subdomain(program, deep, subdomain)
         if isinstance(given := options.schedule, Schedules):
-            own = {x.routine: given.of_routine(r) for r in deep for x in local.phases[r]}
+            own = {part: given.of_routine(each) for each in deep for part in local.parts(each)}
             options = options._replace(schedule=replace(given, own=own))
         threads = job.share_node(team.comm, uses_gpu=options.backend == "cuda")
         options = options._replace(threads=options.threads or threads)
@@ -63,8 +63,8 @@ class Distributed(Simulation):
         spans = self._within(self._subdomain.place, margins=False)
         return tuple(self._global(axis, cells, margins=False) for axis, cells in enumerate(spans))
 
-    def explain(self) -> str:
-        return f"{self._ranks.explain()}\n\n{self._engine.explain()}"
+    def explain(self, after: str | None = None) -> str:
+        return f"{self._ranks.explain()}\n\n{super().explain(after)}"
 
     def _call(self, routine: Routine) -> int:
         self._agree(routine, 1, None)

@@ -20,6 +20,7 @@ from .analysis.semantics import checks
 from .analysis.semantics.grid import Grid, make_grid
 from .analysis.semantics.walls import with_walls
 from .arguments import axis_numbers, one_of, valid_name, whole_number
+from .backends import BACKENDS
 from .build import Options, export, language_for, simulate
 from .builder import nodes
 from .builder.ir.dtypes import FLOAT64, Type, as_dtype, kind, rounded
@@ -199,7 +200,7 @@ class Machine:
         """Compiles the machine for a grid, and allocates its state."""
         if comm is not None:
             _join(comm)
-        backend = one_of(backend, "back end", ("auto", "numpy", "cpp", "cuda"))
+        backend = one_of(backend, "back end", ("auto", "numpy", *BACKENDS))
         program, grid = self._on_grid(shape, boundary, override, sizes)
         options = self._options(program, backend, math, schedule, threads, layout, target)
         if comm is None:
@@ -230,7 +231,7 @@ class Machine:
         The language is "cpp" or "cuda": by default C++, unless `target` names a GPU.
         """
         language = language_for(target) if language is None else language
-        language = one_of(language, "language", ("cpp", "cuda"))
+        language = one_of(language, "language", (*BACKENDS,))
         program, grid = self._on_grid(shape, boundary, override, sizes)
         options = self._options(program, language, math, schedule, threads, layout, target)
         return export(program, grid, options, directory)
@@ -262,9 +263,7 @@ class Machine:
         routine, steps = self._routine(kernel), whole_number(steps, "steps", least=1)
         if isinstance(seconds, bool) or not isinstance(seconds, Real) or not 0 < seconds < 1e9:
             raise WrongValueError(f"seconds cannot be {seconds!r}.", "pass a positive number.")
-        backend = one_of(backend, "back end to tune", ("auto", "cpp", "cuda")).replace(
-            "auto", "cpp"
-        )
+        backend = one_of(backend, "back end to tune", ("auto", *BACKENDS)).replace("auto", "cpp")
         start = None if schedule is None else Schedule.checked(schedule, self.ndim)
         program, grid = self._on_grid(shape, boundary, override, sizes)
         options = self._options(program, backend, math, start, threads, layout, None)

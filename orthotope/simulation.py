@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .analysis.report.explain import explain_pass
 from .analysis.semantics.bounds import Margins
 from .analysis.semantics.grid import Grid
 from .arguments import whole_number
@@ -19,15 +20,15 @@ from .builder.ir.statics import Static, as_flag
 from .errors import WrongValueError
 from .plotting.subject import Subject
 from .runtime import intake
+from .runtime.binding import Bindings
 from .runtime.debug.blow_up import Watch
 from .runtime.debug.peek import peek
 from .runtime.debug.profile import profile
 from .runtime.engines.base import Engine
+from .runtime.engines.layout_views import TiledView
 from .runtime.files import datasets, reading, writing
 from .runtime.pacing import Between, run_in_batches
-from .runtime.storage.binding import Bindings
-from .runtime.storage.blocks import History, State
-from .runtime.storage.layout_views import TiledView
+from .runtime.state import History, State
 from .runtime.threads import FairLock
 
 
@@ -70,9 +71,16 @@ class Simulation:
         """The generated code; for the numpy back end, the graphs that it interprets."""
         return self._engine.source
 
-    def explain(self) -> str:
-        """The stages, buffers, schedule and cost of each kernel, with the lines they come from."""
-        return self._engine.explain()
+    def explain(self, after: str | None = None) -> str:
+        """The stages, buffers, schedule and cost of each kernel, with the lines they come from.
+
+        With the name of one of the compiler's passes, each kernel as it stands `after` that.
+        """
+        if after is None:
+            return self._engine.explain()
+        if self._engine.plan is None:
+            raise WrongValueError("the numpy back end runs no passes.", 'use "cpp" or "cuda".')
+        return explain_pass(self._engine.plan, after)
 
     def run(
         self,

@@ -305,7 +305,7 @@ void print(int n0, int n1, int steps) {
     const int c = k / n1 / n0, i = k / n1 % n0, j = k % n1;
     m.tracers(c, i, j) = 100 * c + i + j * j;
   }
-  m.points() = {0, 3, 4, 6};
+  m.points() = {0, 3, n0 - 1, n1 - 2};
   m.limit() = 4;
   m.experiment();
   m.step(steps);

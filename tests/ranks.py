@@ -140,7 +140,7 @@ def counted_messages():
 
 def overlap(backend):
     """By the time that a halo is waited for, the interior has been computed and the rim has not."""
-    from orthotope.runtime.mpi.exchange import Exchange
+    from orthotope.analysis.ir.host import Exchange
 
     finish, seen = Exchange.finish, []
 

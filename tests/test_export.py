@@ -331,7 +331,7 @@ def test_the_class_in_use(toolchain, scenes, tmp_path):
         sim["u"] = np.fromfunction(lambda i, j: (7 * i + j * j) % 11, (n0, n1))
         sim["phi"] = sim["u"]
         sim["tracers"] = np.fromfunction(lambda c, i, j: 100 * c + i + j * j, (9, n0, n1))
-        sim["points"], sim["limit"] = [[0, 3], [4, 6]], 4
+        sim["points"], sim["limit"] = [[0, 3], [n0 - 1, n1 - 2]], 4
         sim.run("experiment")
         sim.run("step", steps)
         expected = [sim.read(name, margins=True) for name in ("u", "old", "traces", "phi")]

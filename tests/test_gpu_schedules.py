@@ -10,7 +10,7 @@ from test_schedules import leapfrog, leapfrog_machine
 
 import orthotope as om
 from orthotope import testing
-from orthotope.analysis.gpu.plan import make_gpu_plan
+from orthotope.analysis.gpu.plan import plan_for_gpu
 from orthotope.analysis.hardware import Gpu
 from orthotope.analysis.semantics.grid import make_grid
 from orthotope.emit.gpu.module import emit_cuda
@@ -118,7 +118,7 @@ def test_a_warp_shares_the_reduction_of_a_row(cuda):
 def planned(m, shape, gpu=None, boundary="cyclic"):
     program = m._program()
     grid = make_grid(program, shape, boundary, None)
-    return make_gpu_plan(program, grid, gpu or Gpu(), om.Schedule(), "fused")
+    return plan_for_gpu(program, grid, gpu or Gpu(), om.Schedule(), "fused")
 
 
 def steps_per_pass(*arguments):

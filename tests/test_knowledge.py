@@ -13,8 +13,7 @@ import pytest
 
 import orthotope as om
 from orthotope import knowledge
-from orthotope.analysis.cpu.plan import make_plan
-from orthotope.analysis.cpu.time_tiling import choose_tilings
+from orthotope.analysis.cpu.plan import plan_for_cpu
 from orthotope.analysis.hardware import Cpu, Gpu
 from orthotope.knowledge import Tuning, cpu_target, gpu_target, remember, remembered
 from orthotope.knowledge.triples import HEADER
@@ -95,10 +94,10 @@ def test_a_changed_cache_size_changes_the_tiles(write):
 
     def tiles(size):
         write(LAB.replace("1048576", str(size)))
-        plan = make_plan(
+        plan = plan_for_cpu(
             sim._program, grid, cpu_target("lab", 2), om.Schedule.checked(None, 3), "fused"
         )
-        return [tiling.tile for tiling in choose_tilings(plan, sim._program.kernels[0])]
+        return [tiling.tile for tiling in plan.tilings[sim._program.kernels[0]]]
 
     assert tiles(2**16) != tiles(2**23)
 

@@ -13,7 +13,7 @@ import orthotope as om
 from orthotope.analysis.ir.buffers import Buffer
 from orthotope.analysis.lowering.choose_layouts import with_layouts
 from orthotope.analysis.semantics.grid import make_grid
-from orthotope.runtime.storage.layout_views import TiledView, shown
+from orthotope.runtime.engines.layout_views import TiledView, shown
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 

@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 
 import orthotope as om
 from orthotope import testing
-from orthotope.analysis.cpu.plan import make_plan
-from orthotope.analysis.gpu.plan import make_gpu_plan
+from orthotope.analysis.cpu.plan import plan_for_cpu
+from orthotope.analysis.gpu.plan import plan_for_gpu
 from orthotope.analysis.hardware import Cpu, Gpu
 from orthotope.analysis.semantics.grid import make_grid
 
@@ -35,7 +35,7 @@ def red_black(distance=1):
 def copies(m, shape, boundary, gpu):
     program = m._program()
     grid, schedule = make_grid(program, shape, boundary, None), om.Schedule(in_place=["u"])
-    make, target = (make_gpu_plan, Gpu()) if gpu else (make_plan, Cpu())
+    make, target = (plan_for_gpu, Gpu()) if gpu else (plan_for_cpu, Cpu())
     return len(make(program, grid, target, schedule, "fused").buffers)
 
 

@@ -13,8 +13,7 @@ from effort import SOAK, some
 from soak import check_batch
 
 import orthotope as om
-from orthotope.analysis.cpu.plan import make_plan
-from orthotope.analysis.cpu.time_tiling import choose_tilings
+from orthotope.analysis.cpu.plan import plan_for_cpu
 from orthotope.analysis.hardware import Cpu
 from orthotope.analysis.semantics.grid import make_grid
 from orthotope.runtime.toolchain import host
@@ -238,10 +237,10 @@ def tiling(update, shape, cpu, many_steps=True):
 
 def planned(m, kernel, shape, cpu, many_steps=True):
     program = m._program()
-    plan = make_plan(
+    plan = plan_for_cpu(
         program, make_grid(program, shape, "cyclic", None), cpu, om.Schedule(), "fused"
     )
-    return choose_tilings(plan, kernel)[many_steps]
+    return plan.tilings[kernel][many_steps]
 
 
 def smooth(u):

@@ -110,6 +110,10 @@ def show(region: Region) -> str:
     return "[" + ", ".join(entry(stride) if stride else "_" for stride in region) + "]"
 
 
+def show_reach(reach: Iterable[tuple[int, int]]) -> str:
+    return f"[{', '.join(str(low) if low == high else f'{low}..{high}' for low, high in reach)}]"
+
+
 def here(ndim: int) -> Reach:
     return ((0, 0),) * ndim
 

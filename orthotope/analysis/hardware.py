@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
+LINE, SECTOR = 64, 32  # the bytes that a CPU and a GPU move at a time
 COPY_SHARE = 0.88  # of a GPU's peak bandwidth, that a copy reaches
 
 
@@ -15,6 +16,10 @@ class Cpu:
     private_cache: int = 2**20  # bytes, for each core
     shared_cache: int = 2**22  # each core's share of the last level
     name: str = "unknown CPU"  # the same for all hardware of one kind
+
+    @property
+    def host_threads(self) -> int:
+        return self.threads
 
     @classmethod
     def with_caches(cls, name: str, threads: int, shares: Mapping[int, int]) -> Cpu:
@@ -38,6 +43,7 @@ class Gpu:
     shared_memory: int = 228 * 2**10
 
     name: str = "NVIDIA H100 80GB HBM3, 132 processors"  # the same for all hardware of one kind
+    host_threads: ClassVar[int] = 0  # that work on cells
 
 
 Target: TypeAlias = Cpu | Gpu

@@ -52,6 +52,9 @@ def explain(
         Path | None, option("--graph", "FILE", "Draw the step's dataflow graph.")
     ] = None,
     profile: Annotated[bool, option("--profile", "", "Time each stage of the step.")] = False,
+    after: Annotated[
+        str | None, option("--after", "PASS", "Print the kernels as a compiler pass leaves them.")
+    ] = None,
 ) -> None:
     """Print the stages, buffers, schedule and cost of each kernel."""
     problem = Problem(file, machine, shape, boundary, overrides, sizes)
@@ -63,7 +66,7 @@ def explain(
     if routine and graph:
         sim.draw(routine, graph.expanduser())
     timings = [sim.profile(routine)] if routine and profile else []
-    print(sim.explain(), *timings, sep="\n\n")
+    print(sim.explain(after), *timings, sep="\n\n")
 
 
 def tune(

@@ -13,7 +13,7 @@ from statistics import median
 from typing import Protocol
 
 from .. import knowledge
-from ..analysis.hardware import Cpu, Target
+from ..analysis.hardware import Target
 from ..analysis.layouts import given_layouts
 from ..analysis.legality.user_schedule import check_names
 from ..analysis.schedule import Schedule, Schedules
@@ -51,7 +51,7 @@ class Case:
 
     @property
     def _threads(self) -> int:
-        return self.target.threads if isinstance(self.target, Cpu) else 0
+        return self.target.host_threads
 
     def _fingerprint(self, routine: Routine) -> str:
         """It does not change when lines move, or when other kernels do."""

@@ -16,6 +16,8 @@ from .loading import cached_json, load, sha256
 from .triples import OM
 from .tunings import Tuning, tunings_in
 
+_KINDS: dict[str, type[Target]] = {"Cpu": Cpu, "Gpu": Gpu}
+
 
 @dataclass(frozen=True)
 class Digest:
@@ -33,7 +35,7 @@ def digest_of(files: tuple[File, ...]) -> Digest:
     return Digest(
         [Fault(*fault) for fault in data["faults"]],
         {
-            name: [(Cpu if is_cpu else Gpu)(**fields) for is_cpu, fields in targets]
+            name: [_KINDS[kind](**fields) for kind, fields in targets]
             for name, targets in data["targets"].items()
         },
         data["corrections"],
@@ -50,7 +52,7 @@ def _summary(files: Sequence[File]) -> dict[str, Any]:
     return {
         "faults": faults,
         "targets": {
-            name: [(isinstance(target, Cpu), vars(target)) for target in targets_of(facts, each)]
+            name: [(type(target).__name__, vars(target)) for target in targets_of(facts, each)]
             for name, each in named.values()
         },
         "corrections": corrections(facts),

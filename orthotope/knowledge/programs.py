@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator
 
-from ..analysis.gpu.plan import GpuPlan
+from ..analysis.boxes import show_reach
 from ..analysis.ir.buffers import Buffer
 from ..analysis.ir.plan import KernelPlan, Plan
 from ..analysis.ir.stages import Stage, stage_graph
@@ -13,7 +13,7 @@ from ..analysis.legality import queries
 from ..analysis.legality.checks import axes_of, dependent_pairs
 from ..analysis.semantics.grid import Grid
 from ..builder.ir.program import Kernel, Routine, kernel_calls, loaded_by, stored_by
-from ..emit.syntax.templates import name_everything
+from ..emit.syntax.names import name_everything
 from ..errors import Location
 from ..simulation import Simulation
 from .triples import OM, Node, Triple, about, individual
@@ -61,14 +61,8 @@ class Build:
 
     def _stages(self, plan: Plan) -> Iterator[Triple]:
         names = name_everything(plan)
-        works: list[tuple[Routine, str, KernelPlan]] = [
-            (routine, names[routine], kernel) for routine, kernel in plan.kernels.items()
-        ]
-        if isinstance(plan, GpuPlan):
-            works += [
-                (r, f"{names[r]}times{p.steps}_", p.kernel) for r, p in plan.time_tiles.items()
-            ]
-        for routine, title, kernel in works:
+        for routine, kernel in plan.all_kernels:
+            title = names[kernel]
             nodes = {s: self._node(f"{title}stage{n}") for n, s in enumerate(kernel.stages)}
             graph = stage_graph(kernel.stages)
             for number, (stage, node) in enumerate(nodes.items()):
@@ -95,7 +89,7 @@ class Build:
         changed = {kernel.home(buffer) for buffer in stage.writes}
         for number, (buffer, reach) in enumerate(stage.reads.items()):
             spans = (reach[axis] for axis in sorted(buffer.axes, key=grid.numbers.__getitem__))
-            offsets = ", ".join(str(a) if a == b else f"{a}..{b}" for a, b in spans)
+            offsets = show_reach(spans).strip("[]")
             yield owner, OM.hasAccess, (node := Node(f"{owner}/read{number}"))
             is_safe = kernel.home(buffer) not in changed
             yield from about(node, OM.Read, offsets=offsets or None, readOnly=is_safe)

@@ -13,6 +13,7 @@ from ..analysis.ir.buffers import Buffer, Part
 from ..analysis.ir.exprs import Coordinate, Expr, Extent, Gather, Read, Ref
 from ..analysis.ir.plan import KernelPlan
 from ..analysis.ir.stages import Nest, Stage
+from ..analysis.ir.windows import ring_windows
 from ..analysis.report.explain import REDUCTIONS
 from ..analysis.semantics.grid import Grid
 from ..builder.ir.graph import Apply, Cast, Const, Offset
@@ -167,7 +168,7 @@ class _Words:
     def _work(self, exprs: Sequence[Expr]) -> Card:
         lines = sorted({expr.origin.at for expr in exprs})
         place = f"{lines[0]}" + f" and {len(lines) - 1} more" * (len(lines) > 1)
-        planes = {ring.expr: count for ring, count in self.stage.planes.items()}
+        planes = {ring.expr: each.depth for ring, each in ring_windows(self.stage).items()}
         rings = {expr: planes[expr] for expr in exprs if expr in planes}
         names = _distinct(expr.origin.name for expr in (*rings, *exprs))
         count = sum(len(self.items.nodes[t].get("cells", ())) if t.axes else 1 for t in exprs)

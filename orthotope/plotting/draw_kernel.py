@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch, PathPatch, Polygon
 from matplotlib.path import Path
 
-from ..analysis.cpu.plan import make_plan
+from ..analysis.cpu.plan import plan_for_cpu
 from ..analysis.hardware import Cpu
 from ..analysis.ir.counts import arithmetic, traffic
 from ..analysis.ir.plan import KernelPlan, Plan
@@ -91,7 +91,7 @@ def _plan(sim: Subject, kernels: Sequence[Kernel]) -> tuple[Plan, str]:
     if plan and all(kernel in plan.kernels for kernel in kernels):
         return plan, ""
     program = replace(sim.program, routines=tuple(kernels))
-    plan = make_plan(program, sim.grid, Cpu(), Schedule(), "fused")
+    plan = plan_for_cpu(program, sim.grid, Cpu(), Schedule(), "fused")
     return plan, "These are the stages that the cpp back end would run by default, in one process."
 
 

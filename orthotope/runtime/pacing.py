@@ -6,9 +6,9 @@ import sys
 import time
 from collections.abc import Callable
 
-from ..builder.ir.program import Kernel, Loop, Routine
+from ..builder.ir.program import Routine
 from ..builder.ir.statics import Static
-from .engines.base import Engine, check_converged
+from .engines.base import Engine, call_in_parts
 
 _BATCH_SECONDS = 0.1  # how long Ctrl-C and the progress bar may have to wait
 
@@ -27,7 +27,10 @@ def run_in_batches(
     while done < limit:
         start = time.perf_counter()
         if routine in engine.long:
-            calls = _call_in_pieces(engine, routine)
+            call_in_parts(
+                engine, routine, lambda x: run_in_batches(engine, x.routine, x.steps, x.until)
+            )
+            calls = 1
         else:
             calls = engine.run(routine, min(batch, limit - done), flag)
         done += calls
@@ -42,12 +45,3 @@ def run_in_batches(
         elif seconds < _BATCH_SECONDS / 2 and calls == batch:
             batch *= 2
     return done
-
-
-def _call_in_pieces(engine: Engine, routine: Routine) -> int:
-    assert not isinstance(routine, Kernel)
-    steps, flag = (routine.steps, routine.until) if isinstance(routine, Loop) else (1, None)
-    for call in routine.calls:
-        run_in_batches(engine, call, steps, flag)
-    check_converged(engine, routine)
-    return 1

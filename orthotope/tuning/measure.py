@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..analysis.report.choices import choices_of
 from ..analysis.schedule import Schedule, Schedules
 from ..analysis.semantics.grid import Grid
 from ..build import Options, simulate
@@ -186,7 +185,7 @@ class Bench:
         """It stops timing a candidate that takes over `cutoff` times the default's time."""
         sim = self._build(schedule)
         assert sim._engine.plan
-        chosen, details = choices_of(sim._engine.plan, self.task.routine, self.task.steps > 1)
+        chosen, details = sim._engine.plan.choices(self.task.routine, self.task.steps > 1)
         trial = Trial([], chosen, hash((sim.source, details)))
         if trial.identity in seen:
             return trial

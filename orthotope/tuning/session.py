@@ -20,7 +20,8 @@ from tqdm.auto import tqdm
 from ..analysis.layouts import given_layouts
 from ..analysis.schedule import Schedule
 from ..analysis.semantics.grid import Grid
-from ..build import Options, simulate, target_of
+from ..backends import BACKENDS
+from ..build import Options, simulate
 from ..builder.ir.dtypes import is_float
 from ..builder.ir.program import Program, Routine
 from ..errors import BackendError, FileError, WrongTypeError, WrongValueError, warn
@@ -45,7 +46,8 @@ def tune(
     progress: bool,
 ) -> Schedule:
     began, deadline = time.monotonic(), time.monotonic() + seconds
-    case = Case(program, grid, options.backend, options.math, target_of(options), options.layout)
+    target = BACKENDS[options.backend].target(options.target, options.threads, runs_here=True)
+    case = Case(program, grid, options.backend, options.math, target, options.layout)
     seeds = [options.schedule] if options.schedule else [Schedule(), *case.similar(routine)]
     given = given_layouts(program, options.layout)
     free = [static for static in program.statics if static.axes and static not in given]

@@ -15,12 +15,12 @@ import numpy as np
 
 from ...builder.ir.operations import Array
 from ..boxes import here
-from ..hardware import Cpu
+from ..hardware import LINE, Cpu
 from ..ir.buffers import Buffer
 from ..ir.counts import Stream, cell_count, nest_operations, other_phases, size_of, streams
 from ..ir.plan import KernelPlan
 from ..ir.stages import Stage
-from .vectorise import LINE, lanes
+from .vectorise import lanes
 
 # Cycles, on a core of about 2020.
 _OPERATION = 0.9  # on a whole cache line

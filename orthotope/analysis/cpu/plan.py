@@ -1,27 +1,80 @@
-"""Plans for a CPU."""
+"""Plans for a CPU: the shared passes, then the loops of each stage and the time tiles."""
 
 from __future__ import annotations
 
-from ...builder.ir.program import Program
-from ..hardware import Cpu
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from ...builder.ir.program import Kernel, Program, Routine
+from .. import passes
+from ..hardware import LINE, Cpu
 from ..ir.buffers import Buffer
-from ..ir.plan import Plan
-from ..lowering.fuse_scans import stages_of
-from ..lowering.interchange import interchanged
-from ..lowering.lower import lower
-from ..lowering.placement import KeepPolicy
-from ..lowering.simplify import ExprBuilder
-from ..lowering.storage import Spares, with_storage
+from ..ir.plan import KernelPlan, Plan
+from ..ir.stages import Stage
+from ..lowering.context import Context
 from ..schedule import Schedule
 from ..semantics.grid import Grid
+from .loops import LoopPlan, plan_loops
+from .points import Overtaking, rides_along
+from .time_tiling import Tiling, choose_tilings
 
 
-def make_plan(program: Program, grid: Grid, cpu: Cpu, schedule: Schedule, math: str) -> Plan:
-    spares, kernels, loops = Spares(), {}, grid.in_loop_order
+@dataclass(frozen=True, kw_only=True)
+class CpuPlan(Plan):
+    line = LINE, "cache lines"
+
+    cpu: Cpu
+    loops: Mapping[Stage, LoopPlan]  # for each phase of the stages on the grid
+
+    @cached_property
+    def tilings(self) -> dict[Routine, tuple[Tiling, Tiling]]:
+        """For a single call, and for a run of many. The code reads them at run time."""
+        return {each: choose_tilings(self, self.cpu, each) for each in self.program.routines}
+
+    @cached_property
+    def waiting(self) -> set[Stage]:
+        """The stages off the grid that must wait for the time tile to end."""
+        overtaking, stages = Overtaking(self), (s for k in self.kernels.values() for s in k.stages)
+        return {stage for stage in stages if not stage.on_grid and not overtaking.allows(stage)}
+
+    @cached_property
+    def riding(self) -> set[Stage]:
+        """The samples that are taken in each tile, just before the next stage overwrites it."""
+        stages = ((stage, each) for each in self.kernels.values() for stage in each.stages)
+        return {stage for stage, kernel in stages if stage.entries and rides_along(stage, kernel)}
+
+    def skew(self, stage: Stage, kernel: Kernel) -> tuple[int, ...]:
+        """The least that keeps its dependences, or what the schedule asks for."""
+        return tuple(map(max, stage.radius, self.schedule.of_routine(kernel).skew or stage.radius))
+
+    def describe_schedule(self, routine: Routine) -> str:
+        single, many = (x._replace(tile=self.grid.written(x.tile)) for x in self.tilings[routine])
+        return str(many) + f"; for a single call, {single}" * (single != many)
+
+    def choices(self, routine: Routine, many_steps: bool) -> tuple[Schedule, Hashable]:
+        tiling = self.tilings[routine][many_steps]
+        return Schedule(tile=self.grid.written(tiling.tile), steps_per_pass=tiling.steps), tiling
+
+
+def plan_for_cpu(program: Program, grid: Grid, cpu: Cpu, schedule: Schedule, math: str) -> CpuPlan:
+    kernels: dict[Kernel, KernelPlan] = {}
+    traces, loops, spares = {}, {}, tuple[Buffer, ...]()
     for kernel in program.kernels:
-        own, exprs = schedule.of_routine(kernel), ExprBuilder(grid.ndim, reciprocals=math == "fast")
-        lowered = interchanged(lower(kernel, grid, exprs, own, strided_loops=True), grid)
-        stages = stages_of(lowered, loops, KeepPolicy.of(own))
-        kernels[kernel] = with_storage(*stages, lowered, spares, loops, own)
-    buffers = (*(Buffer.on(loops, static) for static in program.statics), *spares.all())
-    return Plan(program, loops, schedule.in_order(grid.order), cpu, math, kernels, buffers)
+        own = schedule.of_routine(kernel)
+        context = Context(grid=grid, schedule=own, math=math, spares=spares)
+        trace = passes.run(passes.start(kernel), context)
+        kernels[kernel] = planned = passes.result(trace)
+        traces[planned], spares = trace, planned.spares
+        for phase in (each for stage in planned.stages if stage.on_grid for each in stage.phases):
+            loops[phase] = plan_loops(phase, grid.in_loop_order, cpu, own)
+    return CpuPlan(
+        program=program,
+        grid=grid.in_loop_order,
+        schedule=schedule.in_order(grid.order),
+        math=math,
+        kernels=kernels,
+        traces=traces,
+        cpu=cpu,
+        loops=loops,
+    )

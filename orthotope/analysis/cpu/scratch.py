@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ...builder.ir.graph import Offset
 from ..hardware import Cpu
 from ..ir.stages import Ring, Stage
+from ..ir.windows import ring_reads, ring_windows, stream_axes
 from .vectorise import lanes
 
 _ROW_LINES = 256  # the most cache lines of a row that scratch memory holds
@@ -24,10 +26,11 @@ class RingShape(NamedTuple):
 
 def scratch_tile(stage: Stage, cpu: Cpu) -> dict[int, int]:
     """The most cells that a stage takes at once along the axes that its scratch memory spans."""
-    inner, across = stage.axes[-1], stage.fronts[1:]
+    inner, across = stage.axes[-1], stream_axes(stage)[1:]
     longest = _ROW_LINES * max(lanes(stage, nest) for nest in stage.nests)
     # Of its newest plane, a ring holds only the last few rows.
-    held = (ring.expr.dtype.itemsize * (n - bool(across)) for ring, n in stage.planes.items())
+    windows = ring_windows(stage).items()
+    held = (ring.expr.dtype.itemsize * (each.depth - bool(across)) for ring, each in windows)
     column = max(sum(held), 1)
     cells = cpu.private_cache // 2 // column
     if not across:
@@ -46,10 +49,18 @@ def scratch_tile(stage: Stage, cpu: Cpu) -> dict[int, int]:
     return dict.fromkeys(across, max(4, int((cells / row) ** (1 / len(across))))) | {inner: row}
 
 
-def ring_shape(stage: Stage, ring: Ring, tile: Mapping[int, int]) -> RingShape:
-    ages, strides, stride = stage.ages[ring], {}, 1
-    for axis in reversed(stage.fronts):
-        if not any(age[a] for age in ages for a in stage.fronts if a <= axis):
+def ring_shapes(stage: Stage, tile: Mapping[int, int]) -> dict[Ring, RingShape]:
+    axes = stream_axes(stage)
+    return {ring: _shape(ring, reads, axes, tile) for ring, reads in ring_reads(stage).items()}
+
+
+def _shape(
+    ring: Ring, reads: set[Offset], axes: Sequence[int], tile: Mapping[int, int]
+) -> RingShape:
+    ages = [[made - n for (_, made), n in zip(ring.reach, each, strict=True)] for each in reads]
+    strides, stride = {}, 1
+    for axis in reversed(axes):
+        if not any(age[a] for age in ages for a in axes if a <= axis):
             break  # no read looks back along this axis, or along an outer one
         strides[axis] = stride
         stride *= tile.get(axis, 0) + ring.reach[axis][1] - ring.reach[axis][0]

@@ -12,6 +12,7 @@ import numpy as np
 
 from ...builder.ir.program import Routine, loops_in
 from ..hardware import Cpu
+from ..ir.barriers import barrier
 from ..ir.exprs import DEEPEST
 from ..ir.plan import Plan
 from ..ir.stages import Stage
@@ -41,10 +42,9 @@ class Tiling(NamedTuple):
         )
 
 
-def choose_tilings(plan: Plan, routine: Routine) -> tuple[Tiling, Tiling]:
+def choose_tilings(plan: Plan, cpu: Cpu, routine: Routine) -> tuple[Tiling, Tiling]:
     """The fastest that the schedule allows: for a single call, and for a run of many."""
-    cpu, schedule, extents = plan.target, plan.schedule.of_routine(routine), plan.grid.extents
-    assert isinstance(cpu, Cpu)
+    schedule, extents = plan.schedule.of_routine(routine), plan.grid.extents
     stages = [(kernel, stage) for kernel, stage in plan.stages_of(routine) if stage.on_grid]
     model, count = Roofline(stages, extents, cpu), max(len(stages), 1)
     cached = model.state_bytes <= cpu.private_cache // 2
@@ -74,11 +74,11 @@ def choose_tilings(plan: Plan, routine: Routine) -> tuple[Tiling, Tiling]:
 
 
 def _depths(stages: list[Stage], asked: int | None, many_steps: bool) -> list[int]:
-    """How many stages a pass may hold. It ends wherever a result of the whole grid is needed."""
+    """How many stages a time tile may hold."""
     runs = [0]
     for stage in stages:
         runs[-1] += stage.is_tileable
-        if not stage.is_tileable or any(output.combine for output in stage.outputs):
+        if barrier(stage):
             runs.append(0)
     longest, repeats = max(*runs, 1), many_steps and len(runs) == 1
     if asked is not None:

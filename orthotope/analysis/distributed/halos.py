@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from ...builder.ir.boundaries import Sides, statics_of
-from ...builder.ir.graph import Apply, Component, Fill, Graph, Load, Node, Scan, Shift
+from ...builder.ir.graph import Apply, Component, Fill, Graph, Load, Node, Scan
 from ...builder.ir.program import Kernel, Program, Routine, kernel_calls, loops_in
 from ...builder.ir.statics import Static
 from ..boxes import Reach, here, hull, moved
 from ..schedule import Schedule
+from ..semantics.bounds import access, along, propagate
 from .decomposition import Decomposition
 
 _MOST_CALLS = 16  # for one exchange
@@ -21,6 +22,8 @@ _SPARE_IF_LIGHT = 1 / 10  # and passes through memory, where those set the pace
 _LIGHT = 2  # operations for each byte that is loaded
 
 Needs: TypeAlias = dict[int | None, list[Reach]]  # by component, with None for every one
+
+_Value: TypeAlias = tuple[Node, int | None]  # a node and its component
 
 
 class Halo(NamedTuple):
@@ -70,41 +73,39 @@ def _before(graph: Graph, after: Halo, cut: Decomposition) -> Halo:
     replaced = {store.static for store in graph.stores if store.region is None}
     arrays: dict[Static, Needs] = defaultdict(dict)
     arrays |= {static: dict(x) for static, x in after.arrays.items() if static not in replaced}
-    needed: dict[Node, Needs] = defaultdict(dict)
+    roots: list[tuple[_Value, Reach]] = []
     for store in graph.stores:
-        for value in store.roots:
-            _add(needed[value], None, [here(graph.ndim)])
+        roots += [((value, None), here(graph.ndim)) for value in store.roots]
         for part, boxes in after.arrays.get(store.static, {}).items():
-            for value, source in [store.value(part)] if part is not None else _wholes(store.values):
-                _add(needed[value], source, boxes)
-    reach = after.reach
-    for node in reversed(graph.nodes):
-        for part, boxes in needed.pop(node).items():
-            boxes = _merged(_along(box, node.axes & cut.axes) for box in boxes)
-            if isinstance(node.op, Shift):
-                back = tuple(-n for n in node.op.offset(graph.ndim))
-                boxes = [moved(box, back) for box in boxes]
-            elif isinstance(node.op, Load | Fill):
-                boxes = [_with_images(box, cut) for box in boxes]
-                for static in {
-                    s for k in node.parts for s in statics_of(cut.grid.rules_at(node, k))
-                }:
-                    _add(arrays[static], None, [_along(x, frozenset(static.axes)) for x in boxes])
-                if isinstance(node.op, Load):
-                    _add(arrays[node.op.static], part, boxes)
-            reach = hull([reach, *(_along(box, cut.axes) for box in boxes)])
-            for arg in node.args:
-                _add(needed[arg], _part_read(node, part) if arg.width else None, boxes)
+            values = [store.value(part)] if part is not None else [(x, None) for x in store.values]
+            roots += itertools.product(values, boxes)
+    reaches = [after.reach]
+
+    def transfer(value: _Value, box: Reach) -> Iterator[tuple[_Value, Reach]]:
+        node, part = value
+        box = moved(box, access(node.op, graph.ndim)[0])
+        if isinstance(node.op, Load | Fill):
+            box = _with_images(box, cut)
+            for static in {s for k in node.parts for s in statics_of(cut.grid.rules_at(node, k))}:
+                _add(arrays[static], None, along(box, static.axes))
+            if isinstance(node.op, Load):
+                _add(arrays[node.op.static], part, box)
+        reaches.append(along(box, cut.axes))
+        for arg in node.args:
+            read = _part_read(node, part) if arg.width else None
+            yield (arg, read), along(box, arg.axes & cut.axes)
+
+    order = (
+        (node, x) for node in reversed(graph.nodes) for x in dict.fromkeys([None, *node.parts])
+    )
+    asked = ((value, along(box, value[0].axes & cut.axes)) for value, box in roots)
+    propagate(order, asked, transfer, _merged)
     merged = {s: {k: _merged(boxes) for k, boxes in x.items()} for s, x in arrays.items()}
-    return Halo(merged, reach)
+    return Halo(merged, hull(reaches))
 
 
-def _add(needs: Needs, part: int | None, boxes: list[Reach]) -> None:
-    needs[part] = [*needs.get(part, ()), *boxes]
-
-
-def _wholes(values: Iterable[Node]) -> list[tuple[Node, int | None]]:
-    return [(value, None) for value in values]
+def _add(needs: Needs, part: int | None, box: Reach) -> None:
+    needs[part] = [*needs.get(part, ()), box]
 
 
 def _part_read(node: Node, part: int | None) -> int | None:
@@ -112,10 +113,6 @@ def _part_read(node: Node, part: int | None) -> int | None:
     if isinstance(node.op, Component):
         return node.op.number
     return None if isinstance(node.op, Scan) else part
-
-
-def _along(box: Reach, axes: frozenset[int]) -> Reach:
-    return tuple(ends if axis in axes else (0, 0) for axis, ends in enumerate(box))
 
 
 def _merged(boxes: Iterable[Reach]) -> list[Reach]:

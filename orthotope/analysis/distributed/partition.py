@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
@@ -22,43 +22,40 @@ from ...builder.ir.operations import identity
 from ...builder.ir.program import Kernel, Program, Routine, kernel_calls
 from ...builder.ir.statics import Components, Static
 from ...builder.values import Value
+from ..ir.host import Combine, Exchange, Repeat
 from ..semantics.grid import Grid
 from .subdomains import Subdomain
 
 _WHOLE = Type(INT64, weak=True)
 
 
-class Partial(NamedTuple):
-    """A static that holds one rank's contribution, until the ranks along some axes combine them."""
-
-    static: Static
-    across: frozenset[int]
-    combine: str | None  # None: all but one rank hold zeros
-
-
-class Phase(NamedTuple):
-    routine: Routine
-    partials: tuple[Partial, ...] = ()  # which it leaves
-
-
 class Local(NamedTuple):
     program: Program
     grid: Grid
-    phases: dict[Routine, list[Phase]]  # that make up one call of each of the user's routines
+    commands: dict[Routine, list[Exchange | Repeat | Combine]]  # for the user's routines
+
+    def parts(self, routine: Routine) -> list[Routine]:
+        return _parts(self.commands[routine])
 
 
-def for_subdomain(program: Program, routines: Iterable[Routine], subdomain: Subdomain) -> Local:
-    """`routines` has every kernel, and the sequences that need no other rank on their way."""
-    rewriter, phases = _Rewriter(program, subdomain), dict[Routine, list[Phase]]()
-    for routine in sorted(routines, key=lambda each: not isinstance(each, Kernel)):
+def _parts(commands: Iterable[object]) -> list[Routine]:
+    return [each.routine for each in commands if isinstance(each, Repeat)]
+
+
+def for_subdomain(program: Program, halos: Mapping[Routine, Sized], subdomain: Subdomain) -> Local:
+    """`halos` has every kernel, and the sequences that need no other rank on their way."""
+    rewriter = _Rewriter(program, subdomain)
+    commands: dict[Routine, list[Exchange | Repeat | Combine]] = {}
+    for routine in sorted(halos, key=lambda each: not isinstance(each, Kernel)):
+        commands[routine] = [Exchange(len(halos[routine]))]
         if isinstance(routine, Kernel):
-            phases[routine] = rewriter.phases(routine)
+            commands[routine] += rewriter.commands(routine)
         else:
-            calls = tuple(phases[each][0].routine for each in kernel_calls(routine))
-            phases[routine] = [Phase(replace(routine, calls=calls))]  # type: ignore[arg-type]
-    local = tuple(phase.routine for each in phases.values() for phase in each)
+            calls: Any = tuple(_parts(commands[each])[0] for each in kernel_calls(routine))
+            commands[routine].append(Repeat(replace(routine, calls=calls)))
+    local = tuple(part for each in commands.values() for part in _parts(each))
     grid = replace(subdomain.grid, tables={**subdomain.grid.tables, **rewriter.tables})
-    return Local(Program(program.owner, tuple(rewriter.statics), local), grid, phases)
+    return Local(Program(program.owner, tuple(rewriter.statics), local), grid, commands)
 
 
 class _Rewriter:
@@ -69,9 +66,9 @@ class _Rewriter:
         self._names = {each.name for each in (*program.statics, *program.routines)}
         self._numbers: dict[str, Static] = {}
 
-    def phases(self, kernel: Kernel) -> list[Phase]:
+    def commands(self, kernel: Kernel) -> Iterator[Repeat | Combine]:
         depth: dict[Node, int] = {}
-        early: dict[int, dict[Store, Partial]] = defaultdict(dict)
+        early: dict[int, dict[Store, Combine]] = defaultdict(dict)
 
         def rewrite(node: Node, same: Node) -> Node:
             depth[node] = max((depth[arg] for arg in node.args), default=0)
@@ -79,18 +76,17 @@ class _Rewriter:
                 return self._placed(same)
             store, whole = self._contribution(same, across)
             combine = node.op.combine if isinstance(node.op, ops.Reduce) else None
-            early[depth[node]][store] = Partial(store.static, across, combine)
+            early[depth[node]][store] = Combine(store.static, across, combine)
             depth[node] += 1
             return whole
 
         new = ops.rebuilt(kernel.graph.nodes, rewrite)
-        phases = []
         for _, stores in sorted(early.items()):
             graph = Graph(self.grid.ndim, tuple(stores))
-            first = replace(kernel, name=self._unused(f"{kernel.name}_totals"), graph=graph)
-            phases.append(Phase(first, tuple(stores.values())))
+            yield Repeat(replace(kernel, name=self._unused(f"{kernel.name}_totals"), graph=graph))
+            yield from stores.values()
         last = tuple(each for store in kernel.graph.stores for each in self._stores(store, new))
-        return [*phases, Phase(replace(kernel, graph=Graph(self.grid.ndim, last)))]
+        yield Repeat(replace(kernel, graph=Graph(self.grid.ndim, last)))
 
     # Places
 
@@ -107,7 +103,7 @@ class _Rewriter:
                 point = [*map(Value, node.args[: self.grid.ndim])]
                 for axis in self.cut.axes:
                     is_inside = (point[axis] >= 0) & (point[axis] < self._size(axis))
-                    point[axis] = where(is_inside, self._in_window(axis, point[axis]), -1)
+                    point[axis] = where(is_inside, self._in_subdomain(axis, point[axis]), -1)
                 return replace(node, args=(*(x._node for x in point), *node.args[len(point) :]))
         return node
 
@@ -124,7 +120,7 @@ class _Rewriter:
         index: Value = self._wrapped(axis, self._local_index(axis) + self._origin(axis))
         return index
 
-    def _in_window(self, axis: int, index: Any) -> Any:
+    def _in_subdomain(self, axis: int, index: Any) -> Any:
         return self._wrapped(axis, index - self._origin(axis))
 
     def _wrapped(self, axis: int, index: Any) -> Any:
@@ -192,7 +188,7 @@ class _Rewriter:
             assert node.row
             for axis in across:
                 clamped = minimum(maximum(point[axis], 0), self._size(axis) - 1)
-                point[axis] = self._in_window(axis, clamped)
+                point[axis] = self._in_subdomain(axis, clamped)
             found = replace(node, args=(operand._node, *(each._node for each in point)))
             is_own = _all([self._is_own(axis, point[axis]) for axis in across])
             part = nodes.apply("where", is_own, found, nodes.constant(node.dtype.type(0)))

@@ -22,9 +22,7 @@ def walls(load: DeviceLoad) -> int:
 
 
 def registers(stream_step: StreamStep) -> int:
-    held = sum(
-        words(column.dtype) * window.length for column, window in stream_step.windows.items()
-    )
+    held = sum(words(column.dtype) * window.depth for column, window in stream_step.windows.items())
     batches = [stream_step.loads(nest) for nest in (None, *stream_step.nests)]
     alive = len({load.offset[:-1] for loads in batches for load in loads})
     alive += max(map(_most_alive, stream_step.nests))

@@ -19,6 +19,7 @@ from ..boxes import WHOLE, Reach, Span, here, hull, moved
 from ..ir.buffers import Buffer
 from ..ir.exprs import Read, Ref
 from ..ir.stages import Nest, Ring, Stage
+from ..ir.windows import Window
 from ..lowering.loop_partition import away_from_ends
 
 _LONGEST_WINDOW = 16
@@ -43,11 +44,6 @@ class Pencil(NamedTuple):
     def dtype(self) -> DType:
         source = self.source
         return source.expr.dtype if isinstance(source, Ring) else source.buffer.type.dtype
-
-
-class Window(NamedTuple):
-    newest: int  # the plane that enters it, counted from the plane of results
-    length: int
 
 
 class WindowRead(NamedTuple):
@@ -120,15 +116,15 @@ class StreamStep:
                 source, self.thread_tile.stream
             ):
                 newest += newest == first[source]  # asking memory a turn early hides its delay
-            length = newest - min(read) + 1
-            if isinstance(source, Ring) or 1 < length <= _LONGEST_WINDOW:
-                windows[column] = Window(newest, length)
+            window = Window.covering(newest, read)
+            if isinstance(source, Ring) or 1 < window.depth <= _LONGEST_WINDOW:
+                windows[column] = window
         return windows
 
     def age(self, column: Pencil, plane: int, before: int) -> int:
         """Where a plane lies in its window when a nest starts. Below zero, it is yet to come."""
         is_due = any(column.source in nest.rings for nest in self.nests[before:])
-        return self.windows[column].newest - plane - is_due
+        return self.windows[column].lead - plane - is_due
 
     def is_carried(self, column: Pencil) -> bool:
         """Whether the window is fed by the results of the turn before, and not by a load."""
@@ -149,13 +145,13 @@ class StreamStep:
             turns.append(high - low)
             for column, plane, _ in accesses.values():
                 if isinstance(column.source, Read) and column in self.windows:
-                    turns.append(high - low + self.windows[column].newest - plane)
+                    turns.append(high - low + self.windows[column].lead - plane)
         return max(turns)
 
     def loads(self, nest: Nest | None) -> list[DeviceLoad]:
         """Those that a nest makes for itself, or with no nest, those that feed the windows."""
         if nest is None:
-            cells = [(column, window.newest) for column, window in self.windows.items()]
+            cells = [(column, window.lead) for column, window in self.windows.items()]
             cells = [cell for cell in cells if not self.is_carried(cell[0])]
         else:
             cells = [(c, p) for c, p, _ in self.accesses[nest].values() if c not in self.windows]

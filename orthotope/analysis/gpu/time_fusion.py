@@ -13,8 +13,9 @@ from ...builder.ir.boundaries import Clamp, Dirichlet, Fixed, Mirror, Rule, Side
 from ...builder.ir.graph import Apply, Cast, Offset, Origin
 from ...builder.ir.statics import Static
 from ..boxes import WHOLE, Bound, Reach, here, hull, moved, spans_of
+from ..ir.bounds import expr_reaches
 from ..ir.buffers import Buffer, Part
-from ..ir.effects import Output, PointDomain
+from ..ir.effects import Effect, Output, PointDomain, Turn
 from ..ir.exprs import (
     Expr,
     Gather,
@@ -25,10 +26,9 @@ from ..ir.exprs import (
     Ref,
     Sampled,
     ScatterRead,
-    exprs_under,
 )
 from ..ir.lowered import LoweredKernel
-from ..lowering.renames import with_renames
+from ..lowering.context import Context
 from ..lowering.simplify import ExprBuilder
 from ..semantics.grid import Grid
 
@@ -37,79 +37,67 @@ FARTHEST = 8  # cells past a filled end at which a step boundary can be read
 
 
 class Unfusable(Exception):
-    """A call needs a whole result of the one before, or reads it too far past an end."""
+    """Has what keeps the calls apart, and its line."""
 
 
-def fuse(
-    calls: Sequence[LoweredKernel], grid: Grid, exprs: ExprBuilder
-) -> tuple[LoweredKernel, tuple[int, ...]]:
+def fuse_calls(calls: Sequence[LoweredKernel], context: Context) -> tuple[LoweredKernel, Offset]:
     """One call that does the work of all, and the least extents for which it is right."""
-    fusion = _Fusion(grid, exprs)
+    fusion = _Fusion(context.grid, context.new_exprs())
     for call in calls:
         fusion.append(call)
-    outputs = fusion.state.values()
-    lowered = LoweredKernel(
-        guards=fusion.guards,
-        writes=[output for output in outputs if output.buffer.axes],
-        scalars=[output for output in outputs if not output.buffer.axes],
-        records=fusion.records,
-        hints=fusion.hints,
-    )
-    return with_renames(lowered), tuple(fusion.least)
+    effects = [*fusion.at_points, *fusion.state.values()]
+    return LoweredKernel.of(effects, fusion.hints), tuple(fusion.least)
 
 
 class _Fusion:
     def __init__(self, grid: Grid, exprs: ExprBuilder) -> None:
-        self.grid, self.exprs, self.zero = grid, exprs, (0,) * grid.ndim
-        self.state: dict[tuple[Buffer, Part], Output] = {}
+        self.grid, self.exprs = grid, exprs
+        self.state: dict[tuple[Buffer, Part], Effect] = {}  # the latest store to each static
+        self.at_points: list[Effect] = []
         self.hints: dict[Expr, bool] = {}
-        self.guards: list[tuple[PointDomain | None, Output]] = []
-        self.records: list[tuple[PointDomain, Output]] = []
         self.tables_read: set[Buffer] = set()
         self.least = [1] * grid.ndim
 
     def append(self, call: LoweredKernel) -> None:
-        outputs = call.writes + call.scalars
-        results = [output.value for output in outputs]
-        results += [
-            ref for entries, output in call.records for ref in (*output.needs, *entries.cell)
-        ]
-        results += [ref for _, output in call.guards for ref in output.needs]
-        order, zero = exprs_under(results), here(self.grid.ndim)
-        reaches, copies = _reaches(results, order), dict[Expr, Ref]()
+        reaches = expr_reaches(ref for effect in call.effects for ref in effect.roots)
+        copies, zero = dict[Expr, Ref](), here(self.grid.ndim)
 
-        def operand(ref: Ref, reach: Reach) -> Ref:
+        def operand(ref: Ref, reach: Reach = zero) -> Ref:
             op = ref.expr.op
             if isinstance(op, Read) and (op.buffer, op.part) in self.state:
                 return self._read(op, ref.offset, moved(reach, ref.offset), op.buffer.axes)
             return copies[ref.expr].moved(ref.offset)
 
-        for expr in order:
-            reach = zero if isinstance(expr.op, Sampled) else reaches[expr]
+        for expr in reversed(reaches):
+            reach = zero if isinstance(expr.op, Sampled) else hull(reaches[expr])
             copies[expr] = self._copy(expr, [operand(arg, reach) for arg in expr.args])
             if expr in call.hints:
                 self.hints[copies[expr].expr] = call.hints[expr]
-        for row, output in call.guards:
-            value, *at = (operand(ref, zero) for ref in output.needs)
-            self.guards.append((row, replace(output, value=value, at=tuple(at))))
-        for entries, output in call.records:
-            assert output.mask
-            entries = entries._replace(cell=tuple(operand(ref, zero) for ref in entries.cell))
-            value, mask, *at = (operand(ref, zero) for ref in output.needs)
-            self.records.append((entries, replace(output, value=value, mask=mask, at=tuple(at))))
-        # One thread must make all the writes to an entry of a table, and no one may read them.
-        places = {(output.buffer, entries) for entries, output in self.records}
-        tables = {table for table, _ in places}
-        if call.updates or len(places) > len(tables) or tables & self.tables_read:
-            raise Unfusable
-        written = {(replace(o.buffer, role="state"), o.part): o for o in outputs}
-        for buffer, part in written:
-            if self._has(buffer) and (buffer, part) not in self.state:
-                raise Unfusable
-        self.state |= {
-            key: replace(output, value=operand(output.value, zero), updates=())
-            for key, output in written.items()
-        }
+        written = {}
+        for effect in call.effects:
+            output, entries = replace(effect.output.rewritten(operand), updates=()), effect.entries
+            entries = entries and entries._replace(cell=tuple(map(operand, entries.cell)))
+            effect = effect._replace(output=output, entries=entries)
+            if effect.turn in (Turn.ARRAYS, Turn.SCALARS):
+                written[replace(output.buffer, role="state"), output.part] = effect
+            else:
+                self.at_points.append(effect)
+        self._check_tables()
+        for (buffer, part), effect in written.items():
+            self._check_parts(buffer, part, effect.output.origin)
+        self.state |= written
+
+    def _check_tables(self) -> None:
+        """One thread must make all the writes to an entry of a table, and no one may read them."""
+        domains: dict[Buffer, PointDomain | None] = {}
+        for turn, output, _, entries, *_ in (x for x in self.at_points if x.turn != Turn.GUARDS):
+            is_moved = domains.setdefault(output.buffer, entries) != entries
+            if turn == Turn.TABLES or is_moved or output.buffer in self.tables_read:
+                raise Unfusable("a table that is written, and used again", output.origin.at)
+
+    def _check_parts(self, buffer: Buffer, part: Part, origin: Origin) -> None:
+        if (buffer, part) not in self.state and any(buffer == each for each, _ in self.state):
+            raise Unfusable("a vector that is taken both in batches and singly", origin.at)
 
     def _copy(self, expr: Expr, args: list[Ref]) -> Ref:
         match expr.op:
@@ -118,20 +106,15 @@ class _Fusion:
             case Cast():
                 return self.exprs.cast(args[0], expr.dtype, expr.origin)
             case Reduction() | Pad() | Recurrence():
-                raise Unfusable
+                raise Unfusable("a value that is needed on the whole grid", expr.origin.at)
             case Read() as read if any((amount, None) in self.state for amount in read.amounts):
-                raise Unfusable
-            case Read(buffer, part) if (buffer, part) not in self.state and self._has(buffer):
-                raise Unfusable  # one call has lanes where the other has single components
+                raise Unfusable("a wall whose value changes", expr.origin.at)
+            case Read(buffer, part):
+                self._check_parts(buffer, part, expr.origin)
             case Gather(table):
                 self.tables_read.add(table)
-        if not args:
-            return Ref(expr, self.zero)
-        axes = sorted(expr.axes) if isinstance(expr.op, ScatterRead) else []
+        axes = sorted(expr.axes) if not args or isinstance(expr.op, ScatterRead) else []
         return self.exprs.make(expr.op, args, expr.dtype, expr.origin, axes)
-
-    def _has(self, buffer: Buffer) -> bool:
-        return any(buffer == written for written, _ in self.state)
 
     def _stored(self, output: Output) -> Ref:
         value, origin = output.value, Origin(output.origin.at)
@@ -147,7 +130,7 @@ class _Fusion:
 
     def _read(self, read: Read, offset: Offset, reach: Reach, axes: Sequence[int]) -> Ref:
         """A stored value at `offset`, padded along `axes`. The last of them is undone first."""
-        output = self.state[read.buffer, read.part]
+        output = self.state[read.buffer, read.part].output
         if not axes:
             return self._stored(output).moved(offset)
         *others, axis = axes
@@ -156,7 +139,7 @@ class _Fusion:
             return value
         before, after = max(-reach[axis][0], 0), max(reach[axis][1], 0)
         if max(before, after) > FARTHEST:
-            raise Unfusable
+            raise Unfusable("a read far past a wall", output.origin.at)
         self.least[axis] = max(self.least[axis], 1 + before, 1 + after)
         origin = Origin(output.origin.at)
         for rule, depth, inwards in [(sides.lower, before, 1), (sides.upper, after, -1)]:
@@ -207,19 +190,3 @@ def _distance_to_image(rule: Rule, d: int) -> int:
     if isinstance(rule, Fixed | Clamp):
         return d
     return 2 * d - (not isinstance(rule, Mirror) or rule.about == "face")
-
-
-def _reaches(results: Sequence[Ref], order: Sequence[Expr]) -> dict[Expr, Reach]:
-    """The offsets from a stored cell at which each expression is needed."""
-    reaches: dict[Expr, Reach] = {}
-
-    def need(ref: Ref, reach: Reach) -> None:
-        reach = moved(reach, ref.offset)
-        reaches[ref.expr] = hull([reach, reaches.get(ref.expr, reach)])
-
-    for ref in results:
-        need(ref, here(len(ref.offset)))
-    for expr in reversed(order):
-        for arg in expr.args:
-            need(arg, here(len(arg.offset)) if isinstance(expr.op, Sampled) else reaches[expr])
-    return reaches

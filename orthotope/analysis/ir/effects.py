@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import NamedTuple
 
 from ...builder.ir.failures import Failure
@@ -11,7 +12,7 @@ from ...builder.ir.graph import Origin
 from ...errors import Location
 from ..boxes import Box, Region, whole
 from ..dependence.results import Violation
-from .buffers import Buffer, BufferType, Part
+from .buffers import Batched, Buffer, BufferType, Part
 from .exprs import Ref
 
 
@@ -49,6 +50,15 @@ class Output:
     def needs(self) -> list[Ref]:
         return [self.value, *filter(None, [self.mask]), *self.at]
 
+    @property
+    def batches(self) -> int:
+        return self.part.batches if isinstance(self.part, Batched) else 1
+
+    def rewritten(self, rewrite: Callable[[Ref], Ref]) -> Output:
+        """With other expressions for those that it needs."""
+        value, mask = rewrite(self.value), self.mask and rewrite(self.mask)
+        return replace(self, value=value, mask=mask, at=tuple(map(rewrite, self.at)))
+
 
 class PointDomain(NamedTuple):
     """The domain of a stage that works through a row, and not through the grid."""
@@ -56,10 +66,39 @@ class PointDomain(NamedTuple):
     length: int
     cell: tuple[Ref, ...] = ()  # where it samples the grid for each entry, if it does
 
+    def box(self, ndim: int) -> Box:
+        """Where that cell may lie."""
+        return whole(range(ndim if self.cell else 0), ndim)
 
-class RegionUpdate(NamedTuple):
-    """A store that is written in place, on its own cells."""
 
-    box: Box
-    strides: Region  # the cells that its loops visit, if they skip any
+class Turn(IntEnum):
+    """When an effect takes place, among those of its kernel."""
+
+    GUARDS = 0  # alarms on scalars and rows, which stop the kernel before it changes anything
+    ARRAYS = 1  # the next states of whole arrays
+    RECORDS = 2  # tables that the kernel does not read, and writes once
+    # Here the arrays take their next states. The rest is written in place.
+    REGIONS = 3
+    SCALARS = 4
+    TABLES = 5
+
+
+class Effect(NamedTuple):
+    """An output, when it is written, and on which cells or points."""
+
+    turn: Turn
     output: Output
+    domain: Box
+    entries: PointDomain | None = None
+    strides: Region = ()  # the cells that its loops visit, if they skip any
+    round: int = 0  # orders the stores to one static
+
+    @classmethod
+    def at_points(cls, turn: Turn, output: Output, entries: PointDomain | None) -> Effect:
+        ndim = len(output.valid)
+        return cls(turn, output, entries.box(ndim) if entries else whole((), ndim), entries)
+
+    @property
+    def roots(self) -> list[Ref]:
+        """All that it evaluates."""
+        return [*self.output.needs, *(self.entries.cell if self.entries else ())]

@@ -1,26 +1,31 @@
-"""A kernel as expressions, with what becomes of each result."""
+"""The lowered form: a kernel as effects, whose values are expressions."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from .buffers import Buffer
-from .effects import Output, PointDomain, RegionUpdate
-from .exprs import Expr
+from .effects import Effect, Output, Turn
+from .exprs import Expr, exprs_under
 
 
-@dataclass
+@dataclass(frozen=True)
 class LoweredKernel:
-    """All that a kernel does, in the order in which it takes effect."""
+    effects: tuple[Effect, ...]  # in the order in which they take place
+    hints: Mapping[Expr, bool]  # whether to keep a value, where the cost model is not to decide
+    renames: Mapping[Buffer, Buffer] = field(default_factory=dict)  # arrays that take another's
 
-    # Alarms on scalars and rows, which stop the kernel before it changes anything.
-    guards: list[tuple[PointDomain | None, Output]] = field(default_factory=list)
-    writes: list[Output] = field(default_factory=list)  # the next states of whole arrays
-    renames: dict[Buffer, Buffer] = field(default_factory=dict)  # arrays that take another's data
-    # Then small regions are written in place: in rounds, where a static has several.
-    region_updates: list[list[RegionUpdate]] = field(default_factory=list)
-    scalars: list[Output] = field(default_factory=list)
-    # A table that the kernel does not read, and writes once, is written whenever it suits.
-    records: list[tuple[PointDomain, Output]] = field(default_factory=list)
-    updates: list[tuple[PointDomain, Output]] = field(default_factory=list)  # others last, in turn
-    hints: dict[Expr, bool] = field(default_factory=dict)
+    @classmethod
+    def of(cls, effects: Iterable[Effect], hints: Mapping[Expr, bool]) -> LoweredKernel:
+        return cls(tuple(sorted(effects, key=lambda each: (each.turn, each.round))), hints)
+
+    def outputs(self, *turns: Turn) -> list[Output]:
+        return [effect.output for effect in self.effects if effect.turn in turns]
+
+    @cached_property
+    def exprs(self) -> tuple[Expr, ...]:
+        """Each after its operands."""
+        updates = (update.value for each in self.effects for update in each.output.updates)
+        return exprs_under([*(ref for each in self.effects for ref in each.roots), *updates])

@@ -1,4 +1,4 @@
-"""The stage graph: passes over the grid, and the values that are kept in and between them."""
+"""The staged form: loops over the grid, and the values that are kept in and between them."""
 
 from __future__ import annotations
 
@@ -156,35 +156,6 @@ class Stage:
         return tuple(spans_of(self.domain))
 
     @cached_property
-    def stream(self) -> int | None:
-        """The axis along which its rings turn. The last one is left for vectors."""
-        shifted = (a for a in self.axes[:-1] if any(g.reach[a] != (0, 0) for g in self.nests))
-        return next(shifted, None)
-
-    @cached_property
-    def fronts(self) -> tuple[int, ...]:
-        """The axes along which its nests advance together, a row at a time."""
-        return () if self.stream is None else self.axes[self.axes.index(self.stream) : -1]
-
-    @cached_property
-    def ages(self) -> dict[Ring, set[Offset]]:
-        """How far behind a ring's newest cell each of its reads lies."""
-        ages: dict[Ring, set[Offset]] = {ring: set() for ring in self.rings}
-        for nest in self.nests:
-            for source, offset in nest.accesses():
-                if isinstance(source, Ring):
-                    ends = zip(source.reach, nest.reach, offset, strict=True)
-                    ages[source].add(tuple(made - read - n for (_, made), (_, read), n in ends))
-        return ages
-
-    @cached_property
-    def planes(self) -> dict[Ring, int]:
-        """How many planes each ring spans: from the newest back to the oldest still read."""
-        if (axis := self.stream) is None:
-            return dict.fromkeys(self.ages, 1)
-        return {ring: 1 + max(age[axis] for age in ages) for ring, ages in self.ages.items()}
-
-    @cached_property
     def reads(self) -> dict[Buffer, Reach]:
         """Each buffer that it reads, and at which offsets from the cell that it writes."""
         found: dict[Buffer, list[Reach]] = defaultdict(list)
@@ -215,6 +186,17 @@ class Stage:
         return tuple(max(-low, high) for low, high in hull([here(len(self.domain)), *reaches]))
 
 
+@dataclass(frozen=True)
+class StagedKernel:
+    before: tuple[Stage, ...]  # these read the state, and write next states and kept values
+    after: tuple[Stage, ...]  # these run once the arrays have changed, and write in place
+    renames: Mapping[Buffer, Buffer]
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        return self.before + self.after
+
+
 def stage_graph(stages: Sequence[Stage]) -> nx.DiGraph[Stage | Buffer]:
     """Stages and the buffers that they write, with an edge for each write and each later read."""
     graph: nx.DiGraph[Stage | Buffer] = nx.DiGraph()
@@ -224,23 +206,3 @@ def stage_graph(stages: Sequence[Stage]) -> nx.DiGraph[Stage | Buffer]:
         graph.add_edges_from((buffer, stage) for buffer in kept)
         graph.add_edges_from((stage, buffer) for buffer in stage.writes)
     return graph
-
-
-def verify(stages: Sequence[Stage]) -> None:
-    """Every kept value is written before it is read, and each ring covers what its readers need."""
-    graph, position = stage_graph(stages), {stage: n for n, stage in enumerate(stages)}
-    for buffer in graph:
-        if isinstance(buffer, Buffer) and buffer.role == "kept":
-            writers, readers = (
-                [position[stage] for stage in ends if isinstance(stage, Stage)]
-                for ends in (graph.pred[buffer], graph.succ[buffer])
-            )
-            assert writers and readers and max(writers) < min(readers), buffer
-    for stage in stages:
-        filled: set[Ring] = set()
-        for nest in stage.nests:
-            for source, offset in nest.accesses():
-                if isinstance(source, Ring):
-                    assert source in filled, source
-                    assert hull([source.reach, moved(nest.reach, offset)]) == source.reach
-            filled.update(nest.rings)

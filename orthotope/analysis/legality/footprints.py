@@ -2,33 +2,19 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 
-from ...builder.ir.graph import operands_first
-from ..boxes import Reach, Region, here, hull, moved
+from ..boxes import Reach, Region
+from ..ir.bounds import expr_reaches
 from ..ir.buffers import Batched, Buffer
 from ..ir.exprs import Expr, Read, Ref, Solved, is_elementwise
 from .queries import Footprint
 
-_MOST_OFFSETS = 32  # of an expression; more are taken as the box around them
-
 
 def reads_under(*values: Ref) -> Iterator[tuple[Expr, Read, Reach]]:
     """The reads that a stage would make for these, were it to keep nothing for later."""
-
-    def operands(expr: Expr) -> tuple[Ref, ...]:
-        return expr.args if is_elementwise(expr) or isinstance(expr.op, Solved) else ()
-
-    needed: dict[Expr, dict[Reach, None]] = defaultdict(dict)
-    for expr, offset in values:
-        needed[expr][moved(here(len(offset)), offset)] = None
-    for expr in reversed(operands_first([*needed], lambda t: [a.expr for a in operands(t)])):
-        reaches = list(needed.pop(expr))
-        if len(reaches) > _MOST_OFFSETS:
-            reaches = [hull(reaches)]
-        for arg in operands(expr):
-            needed[arg.expr] |= dict.fromkeys(moved(reach, arg.offset) for reach in reaches)
+    needed = expr_reaches(values, lambda x: is_elementwise(x) or isinstance(x.op, Solved))
+    for expr, reaches in needed.items():
         if isinstance(expr.op, Read):
             yield from ((expr, expr.op, reach) for reach in reaches)
 

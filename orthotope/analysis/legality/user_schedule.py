@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from ...builder.ir.program import Program, Routine
+from ...builder.ir.program import Program
 from ...errors import UnknownNameError, WrongValueError
 from ..dependence import Violation
-from ..gpu.plan import GpuPlan
 from ..hints import names_of, unknown_values
 from ..ir.buffers import Buffer
 from ..ir.plan import KernelPlan, Plan
@@ -22,11 +21,8 @@ from .queries import Axes
 
 
 def check_schedule(plan: Plan) -> None:
-    kernels: list[tuple[Routine, KernelPlan]] = [*plan.kernels.items()]
-    if isinstance(plan, GpuPlan):
-        kernels += [(routine, each.kernel) for routine, each in plan.time_tiles.items()]
     arrays = {each.name: each for each in plan.buffers if each.role == "state" and each.axes}
-    for routine, kernel in kernels:
+    for routine, kernel in plan.all_kernels:
         schedule = plan.schedule.of_routine(routine)
         for stage in (stage for stage in kernel.stages if stage.on_grid):
             _check_loops(stage, plan.schedule.parallel or (), schedule.skew or (), plan.grid)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,17 +15,17 @@ from ...builder.ir.graph import Load
 from ...builder.ir.program import Program
 from ...builder.ir.statics import Static
 from ..boxes import Reach, Region, dense, here
+from ..hardware import LINE
 from ..ir.buffers import Batched, Buffer, Part
-from ..ir.effects import Output
+from ..ir.effects import Output, Turn
 from ..ir.exprs import Ref, Sampled, exprs_under, is_elementwise
 from ..layouts import IndexMap, given_layouts, loop_order
 from ..legality.footprints import reads_under
 from ..schedule import Schedule
 from ..semantics.grid import Grid
-from .lower import lower_whole
-from .simplify import ExprBuilder
+from .context import Context
+from .lower import lower
 
-LINE, SECTOR = 64, 32  # the bytes that a CPU and a GPU move at a time
 _SAMPLE = 256  # cells of a row
 _LONGEST_STRIDE = 16
 _CLEARLY = 0.85  # a layout that is harder to view and to bind must save at least the rest
@@ -39,9 +39,12 @@ class Use(NamedTuple):
 
 
 def with_layouts(
-    program: Program, grid: Grid, layout: object, schedule: Schedule, backend: str | None
+    program: Program, grid: Grid, layout: object, schedule: Schedule, choices: Collection[str]
 ) -> Grid:
-    """The arrays that `layout` leaves open follow the loops, and on a `backend` their accesses."""
+    """The arrays that `layout` leaves open follow the loops.
+
+    `choices` says what else may be chosen to suit their accesses: "stride" and "components".
+    """
     asked = given_layouts(program, layout)
     given = given_layouts(program, dict(schedule.layout)) | asked
     order = schedule.order or loop_order(given, grid.ndim)
@@ -53,11 +56,10 @@ def with_layouts(
     }
     grid = replace(grid, layouts=free | given, loops=order, chosen=chosen)
     stores = (store for kernel in program.kernels for store in kernel.graph.stores)
-    if not backend or not free or all(store.region is None for store in stores):
+    if not choices or not free or all(store.region is None for store in stores):
         return grid  # where every loop takes whole rows, plain ones waste nothing
     used, best = uses(program, grid), dict(free)
-    # A GPU's threads skip no cells: it gains more by fusing steps.
-    for family in _families(program, order[-1]) if backend == "cpp" else ():
+    for family in _families(program, order[-1]) if "stride" in choices else ():
         regions = (use.region for static in family for use in used[static])
         steps = {each.step for region in regions if (each := region[order[-1]])}
         options = [
@@ -66,7 +68,7 @@ def with_layouts(
             if step <= _LONGEST_STRIDE
         ]
         best |= _least_waste(options, used, grid)
-    for static, plain in best.items():
+    for static, plain in best.items() if "components" in choices else ():
         # Rows of an array of structures are gathered, so it suits only one that has no long ones.
         inner = max(static.axes, key=order.index)
         if len(static.parts) > 1 and all(len(_cells(use, inner, grid)) < 4 for use in used[static]):
@@ -88,9 +90,10 @@ def uses(program: Program, grid: Grid) -> Mapping[Static, list[Use]]:
     statics = {static.name: static for static in program.statics}
     found: dict[Static, list[Use]] = defaultdict(list)
     for kernel in program.kernels:
-        lowered = lower_whole(kernel, grid, ExprBuilder(grid.ndim, reciprocals=False), Schedule())
+        context = Context(grid=grid, schedule=Schedule(), math="strict", regions="merged")
+        outputs = lower(kernel, context).outputs(Turn.ARRAYS, Turn.SCALARS)
         places: dict[tuple[str, Region], set[tuple[Part, Reach]]] = defaultdict(set)
-        for buffer, part, region, reach in _accesses([*lowered.writes, *lowered.scalars], grid):
+        for buffer, part, region, reach in _accesses(outputs, grid):
             places[buffer.name, region].add((part, reach))
         for (name, region), each in places.items():
             found[statics[name]].append(Use(region, frozenset(each)))

@@ -13,12 +13,16 @@ from ...builder.ir.operations import identity
 from ..boxes import here, spans_of, whole
 from ..ir.effects import Output
 from ..ir.exprs import Expr, Read, Ref
-from ..ir.stages import Nest, Ring, Stage
+from ..ir.lowered import LoweredKernel
+from ..ir.stages import Nest, Ring, Stage, StagedKernel
 from .compute_levels import ComputeLevel, Placement, StageKey
+from .context import Context, KeepPolicy
+from .placement import place
 
 
-def make_stages(placement: Placement) -> tuple[list[Stage], list[Stage]]:
-    """The stages that run before the arrays take their next states, and those that run after."""
+def form_stages(lowered: LoweredKernel, context: Context) -> StagedKernel:
+    policy = context.keeping or KeepPolicy.of(context.schedule)
+    placement = place(lowered, context.grid.in_loop_order, policy)
     before: list[Stage] = []
     after: list[Stage] = []
 
@@ -31,7 +35,7 @@ def make_stages(placement: Placement) -> tuple[list[Stage], list[Stage]]:
         stage = _stage(key, placement)
         stages = before if key.generation >= 0 else after
         stages += [*map(_clearing, stage.outputs if key.reduced else ()), stage]
-    return before, after
+    return StagedKernel(tuple(before), tuple(after), lowered.renames)
 
 
 def _stage(key: StageKey, placement: Placement) -> Stage:

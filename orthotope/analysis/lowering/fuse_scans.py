@@ -10,22 +10,17 @@ from dataclasses import replace
 import networkx as nx
 
 from ..ir.buffers import Buffer
-from ..ir.lowered import LoweredKernel
-from ..ir.stages import Stage, verify
-from ..legality.checks import fusion_violation, parallel_violation
+from ..ir.stages import Stage, StagedKernel
+from ..legality.checks import fusion_violation
 from ..semantics.grid import Grid
-from .form_stages import make_stages
-from .placement import KeepPolicy, place
+from .context import Context
 
 
-def stages_of(
-    lowered: LoweredKernel, grid: Grid, policy: KeepPolicy
-) -> tuple[list[Stage], list[Stage]]:
-    """The stages that run before the arrays take their next states, and those that run after."""
-    before, after = make_stages(place(lowered, grid, policy))
-    readers = Counter(buffer for stage in before + after for buffer in stage.reads)
+def fuse_scans(kernel: StagedKernel, context: Context) -> StagedKernel:
+    grid = context.grid.in_loop_order
+    readers = Counter(buffer for stage in kernel.stages for buffer in stage.reads)
     joined = []
-    for chain in _chains(before, grid):
+    for chain in _chains(kernel.before, grid):
         axis = next((stage.sweep for stage in chain if stage.sweep is not None), None)
         inside = Counter(buffer for stage in chain for buffer in stage.reads)
         kept = (b for stage in chain for b in stage.writes if b.role == "kept" and b.axes)
@@ -34,12 +29,7 @@ def stages_of(
         if len(chain) > 1 and _can_follow(chain[-1], chain[-2], grid):
             nests = (*nests[:-2], nests[-2].followed_by(nests[-1]))
         joined.append(replace(chain[0], nests=nests, sweep=axis, local=local))
-    verify(joined + after)
-    for stage in joined:
-        assert not any(
-            parallel_violation(stage, a, grid) for a in stage.axes if a not in stage.undivided
-        )
-    return joined, after
+    return replace(kernel, before=tuple(joined))
 
 
 def _chains(stages: Sequence[Stage], grid: Grid) -> list[list[Stage]]:

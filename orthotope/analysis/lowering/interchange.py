@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from ..ir.buffers import Buffer
-from ..ir.effects import Output, PointDomain, RegionUpdate
+from ..ir.effects import Effect, Update
 from ..ir.exprs import (
     Coordinate,
     Expr,
@@ -26,17 +26,16 @@ from ..ir.exprs import (
     ScatterRead,
     Solved,
     Sweep,
-    exprs_under,
 )
 from ..ir.lowered import LoweredKernel
-from ..semantics.grid import Grid
+from .context import Context
 
 T = TypeVar("T")
 
 
-def interchanged(lowered: LoweredKernel, grid: Grid) -> LoweredKernel:
-    """`lowered` for `grid.in_loop_order`."""
-    return lowered if grid.in_loop_order is grid else _Interchange(grid.order).lowered(lowered)
+def interchange(lowered: LoweredKernel, context: Context) -> LoweredKernel:
+    grid = context.grid
+    return lowered if grid.in_loop_order is grid else _Interchange(grid.order).kernel(lowered)
 
 
 class _Interchange:
@@ -45,27 +44,13 @@ class _Interchange:
         self.exprs: dict[Expr, Expr] = {}
         self.recurrences: dict[Recurrence, Recurrence] = {}
 
-    def lowered(self, lowered: LoweredKernel) -> LoweredKernel:
-        region_updates = [update.output for each in lowered.region_updates for update in each]
-        rows = lowered.records + lowered.updates
-        outputs = [
-            *lowered.writes,
-            *region_updates,
-            *lowered.scalars,
-            *(x for _, x in (*rows, *lowered.guards)),
-        ]
-        roots = [ref for o in outputs for ref in (*o.needs, *(u.value for u in o.updates))]
-        for expr in exprs_under([*roots, *(ref for entries, _ in rows for ref in entries.cell)]):
+    def kernel(self, lowered: LoweredKernel) -> LoweredKernel:
+        for expr in lowered.exprs:
             self.exprs[expr] = self.expr(expr)
         return LoweredKernel(
-            [(entries, self.output(output)) for entries, output in lowered.guards],
-            [*map(self.output, lowered.writes)],
-            {self.buffer(array): self.buffer(source) for array, source in lowered.renames.items()},
-            [[*map(self.update, each)] for each in lowered.region_updates],
-            [*map(self.output, lowered.scalars)],
-            [(self.entries(entries), self.output(output)) for entries, output in lowered.records],
-            [(self.entries(entries), self.output(output)) for entries, output in lowered.updates],
+            tuple(map(self.effect, lowered.effects)),
             {self.exprs[expr]: keep for expr, keep in lowered.hints.items() if expr in self.exprs},
+            {self.buffer(array): self.buffer(source) for array, source in lowered.renames.items()},
         )
 
     def each(self, by_axis: Sequence[T]) -> tuple[T, ...]:
@@ -115,24 +100,15 @@ class _Interchange:
         sweep = Sweep(self.place[op.sweep.axis], op.sweep.reverse)
         return self.recurrences.setdefault(op, replace(op, sweep=sweep))
 
-    def output(self, output: Output) -> Output:
-        return replace(
-            output,
+    def effect(self, effect: Effect) -> Effect:
+        output, entries = effect.output, effect.entries
+        updates = (Update(self.each(x.region), self.ref(x.value), x.at) for x in output.updates)
+        output = replace(
+            output.rewritten(self.ref),
             buffer=self.buffer(output.buffer),
-            value=self.ref(output.value),
             valid=self.each(output.valid),
-            mask=output.mask and self.ref(output.mask),
-            at=tuple(map(self.ref, output.at)),
-            updates=tuple(
-                each._replace(region=self.each(each.region), value=self.ref(each.value))
-                for each in output.updates
-            ),
+            updates=tuple(updates),
         )
-
-    def update(self, update: RegionUpdate) -> RegionUpdate:
-        return RegionUpdate(
-            self.each(update.box), self.each(update.strides), self.output(update.output)
-        )
-
-    def entries(self, entries: PointDomain) -> PointDomain:
-        return entries._replace(cell=self.each([*map(self.ref, entries.cell)]))
+        entries = entries and entries._replace(cell=self.each([*map(self.ref, entries.cell)]))
+        domain, strides = self.each(effect.domain), self.each(effect.strides)
+        return effect._replace(output=output, domain=domain, entries=entries, strides=strides)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,63 +11,35 @@ from ...builder.ir import graph as ops
 from ...builder.ir.boundaries import Boundary
 from ...builder.ir.dtypes import BOOL, INT64
 from ...builder.ir.failures import Failure
-from ...builder.ir.graph import Graph, Node, Origin, Store
+from ...builder.ir.graph import Node, Origin, Store
 from ...builder.ir.program import Kernel
 from ...builder.ir.statics import Static
 from ..boxes import Bound, Box, Span, whole
 from ..hints import scheduled_hints
 from ..ir.buffers import Batched, Buffer, Part, amounts_of
-from ..ir.effects import Output, PointDomain
-from ..ir.exprs import Iota, Pad, Read, Reduction, Ref
+from ..ir.effects import Effect, Output, PointDomain, Turn
+from ..ir.exprs import Expr, Iota, Pad, Read, Reduction, Ref
 from ..ir.lowered import LoweredKernel
-from ..schedule import Schedule
 from ..semantics.bounds import required_regions, valid_regions
 from ..semantics.checks import reached_axes
-from ..semantics.grid import Grid
 from .components import needed_parts, scanned_with, stored_parts, stored_value
+from .context import Context
 from .points import Points
-from .renames import with_renames
 from .scans import Columns
-from .simplify import ExprBuilder, literal
-from .stores import RegionOptions, Stores
+from .simplify import literal
+from .stores import Stores
 
 
-def lower(
-    kernel: Kernel,
-    grid: Grid,
-    exprs: ExprBuilder,
-    schedule: Schedule,
-    strided_loops: bool,
-    reducing: Collection[int] = (),
-) -> LoweredKernel:
-    """Along the axes of `reducing`, solves are by cyclic reduction."""
-    region_updates = RegionOptions(in_place=bool(schedule.in_place), strided_loops=strided_loops)
-    hints = scheduled_hints(kernel, schedule)
-    return with_renames(
-        _Lowering(kernel.graph, grid, exprs, region_updates, reducing, hints).lowered
-    )
-
-
-def lower_whole(
-    kernel: Kernel, grid: Grid, exprs: ExprBuilder, schedule: Schedule
-) -> LoweredKernel:
-    """With no region update or rename: each static that changes gets a value in every cell."""
-    hints = scheduled_hints(kernel, schedule)
-    return _Lowering(kernel.graph, grid, exprs, RegionOptions(allowed=False), (), hints).lowered
+def lower(kernel: Kernel, context: Context) -> LoweredKernel:
+    return _Lowering(kernel, context).lowered
 
 
 class _Lowering:
-    def __init__(
-        self,
-        graph: Graph,
-        grid: Grid,
-        exprs: ExprBuilder,
-        region_updates: RegionOptions,
-        reducing: Collection[int],
-        wishes: Mapping[Node, bool],
-    ) -> None:
-        self.graph, self.reducing = graph, reducing
-        self.grid, self.exprs, self.lowered = grid, exprs, LoweredKernel()
+    def __init__(self, kernel: Kernel, context: Context) -> None:
+        self.graph, self.grid = graph, grid = kernel.graph, context.grid
+        self.reducing, self.exprs = context.reducing, context.new_exprs()
+        self.effects: list[Effect] = []
+        self.hints: dict[Expr, bool] = {}
         self.lost = valid_regions(graph, grid.axes("open"))
         self.reached: dict[Static | Node, set[int]] = defaultdict(set)
         if filled := grid.axes("filled"):
@@ -88,14 +60,15 @@ class _Lowering:
             for part in self.parts[node]:
                 if (node, part) not in self.refs:
                     self.refs[node, part] = self._translate(node, part)
-        for node, keep in wishes.items():  # the program's own hints win
+        for node, keep in scheduled_hints(
+            kernel, context.schedule
+        ).items():  # the program's own hints win
             for part in self.parts[node]:
-                self.lowered.hints.setdefault(self.refs[node, part].expr, keep)
+                self.hints.setdefault(self.refs[node, part].expr, keep)
         for table in [static for static in stores if static.table]:
             self._add_to_table(table, stores.pop(table))
-        Stores(grid, exprs, region_updates, stores, self.stored, self._stored, self._load).add_to(
-            self.lowered
-        )
+        others = Stores(context, self.exprs, stores, self.stored, self._stored, self._load)
+        self.lowered = LoweredKernel.of([*self.effects, *others.effects()], self.hints)
 
     def _translate(self, node: Node, part: Part) -> Ref:
         if isinstance(node.op, ops.Scan):
@@ -129,7 +102,7 @@ class _Lowering:
             case ops.Component():
                 return args[0]
             case ops.Hint(keep):
-                self.lowered.hints[args[0].expr] = keep
+                self.hints[args[0].expr] = keep
                 return args[0]
             case ops.Length() as length:
                 return exprs.constant(grid.length(length), INT64, origin)
@@ -164,7 +137,8 @@ class _Lowering:
         broken = self.exprs.apply("invert", [holds], Origin(failure.at))
         alarm = Output.alarm(failure, broken, whole((), self.grid.ndim), numbers)
         if literal(broken) is not False:
-            self.lowered.guards.append((PointDomain(self.grid.length(row)) if row else None, alarm))
+            entries = PointDomain(self.grid.length(row)) if row else None
+            self.effects.append(Effect.at_points(Turn.GUARDS, alarm, entries))
 
     def _columns(self, node: Node, axis: int) -> Columns:
         return Columns(self.exprs, self.grid, axis, node.axes, node.origin)
@@ -251,8 +225,9 @@ class _Lowering:
         for store in stores:
             points = Points(self.exprs, self.grid, Origin(store.at))
             value, *index = (self.refs[node, None] for node in store.roots)
-            write = points.store(table, value, index, held)
-            (self.lowered.updates if held else self.lowered.records).append(write)
+            entries, output = points.store(table, value, index, held)
+            effect = Effect.at_points(Turn.TABLES if held else Turn.RECORDS, output, entries)
+            self.effects.append(effect._replace(round=len(self.effects) if held else 0))
 
 
 def _any_of(part: Part) -> int | None:

@@ -50,8 +50,7 @@ class Materialiser:
             self.by_stage[expr][key].add((ComputeLevel(0, here(self.grid.ndim)), offset))
 
     def at_entries(self, generation: int, entries: PointDomain) -> StageKey:
-        axes = range(self.grid.ndim if entries.cell else 0)
-        return StageKey(generation, whole(axes, self.grid.ndim), entries=entries)
+        return StageKey(generation, entries.box(self.grid.ndim), entries=entries)
 
     def may_solve(self, key: StageKey, axis: int) -> bool:
         """A stage can use cyclic reduction along one axis only: the first that asks."""

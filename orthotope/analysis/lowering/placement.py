@@ -9,12 +9,10 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from typing import NamedTuple
 
 from ..boxes import whole
-from ..ir.buffers import Batched
 from ..ir.counts import operation_cost
-from ..ir.effects import Output, PointDomain
+from ..ir.effects import PointDomain, Turn
 from ..ir.exprs import (
     Carried,
     Expr,
@@ -32,23 +30,10 @@ from ..ir.exprs import (
     is_elementwise,
 )
 from ..ir.lowered import LoweredKernel
-from ..schedule import Schedule
 from ..semantics.grid import Grid
 from .compute_levels import ComputeLevel, Placement, StageKey, level_for
+from .context import KeepPolicy
 from .materialise import Materialiser, UsesByStage
-
-
-class KeepPolicy(NamedTuple):
-    """Which shifted values are kept, and which of those get rings."""
-
-    choice: str  # as in Schedule.keep
-    saving: int = 12  # the operations in each cell that keeping a value must save
-    deepest: float = math.inf  # a value that lies more shifts before the outputs gets a stage
-
-    @classmethod
-    def of(cls, schedule: Schedule) -> KeepPolicy:
-        return cls(schedule.keep, deepest=math.inf if schedule.split is None else schedule.split)
-
 
 _STAGE_SAVING = 100  # the operations that a value must cost to be kept for a later stage
 _WIDEST_RING = 12  # cells by which a kept value may outgrow its tile
@@ -58,10 +43,6 @@ def place(lowered: LoweredKernel, grid: Grid, policy: KeepPolicy) -> Placement:
     return _Placer(lowered, grid, policy).placement
 
 
-def _batches(output: Output) -> int:
-    return output.part.batches if isinstance(output.part, Batched) else 1
-
-
 class _Placer:
     def __init__(self, lowered: LoweredKernel, grid: Grid, policy: KeepPolicy) -> None:
         self.grid, self.policy, self.hints = grid, policy, lowered.hints
@@ -69,21 +50,12 @@ class _Placer:
         self.placement, self.by_stage = materialiser.placement, materialiser.by_stage
         self.carried: dict[Expr, list[Expr]] = defaultdict(list)  # by recurrence
         self.swept: dict[Recurrence, list[Read]] = {}
-        for row, output in lowered.guards:  # a generation before anything changes
-            materialiser.add(StageKey(1, materialiser.nowhere, entries=row), output)
-        for output in lowered.writes:
-            materialiser.add(StageKey(0, output.buffer.type.box, batches=_batches(output)), output)
-        for entries, output in lowered.records:
-            materialiser.add(materialiser.at_entries(0, entries), output)
-        for round_, region_updates in enumerate(lowered.region_updates):
-            for box, strides, output in region_updates:
-                key = StageKey(-1 - round_, box, batches=_batches(output), strides=strides)
-                materialiser.add(key, output)
-        last = -1 - len(lowered.region_updates)
-        for output in lowered.scalars:
-            materialiser.add(StageKey(last, materialiser.nowhere), output)
-        for stream_step, (entries, output) in enumerate(lowered.updates, start=1):
-            materialiser.add(materialiser.at_entries(last - stream_step, entries), output)
+        late = ((x.turn, x.round) for x in lowered.effects if x.turn >= Turn.REGIONS)
+        generations = {when: -count for count, when in enumerate(dict.fromkeys(late), start=1)}
+        for turn, output, domain, entries, strides, round_ in lowered.effects:
+            generation = generations.get((turn, round_), int(turn == Turn.GUARDS))
+            key = StageKey(generation, domain, batches=output.batches, entries=entries)
+            materialiser.add(key._replace(strides=strides), output)
         exprs = exprs_under(Ref(expr, materialiser.zero) for expr in list(self.by_stage))
         self.costs = self._recomputing_costs(exprs)
         for expr in reversed(exprs):

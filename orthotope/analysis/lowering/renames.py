@@ -6,15 +6,16 @@ from collections import defaultdict
 from dataclasses import replace
 
 from ..ir.buffers import Buffer
-from ..ir.effects import Output
+from ..ir.effects import Output, Turn
 from ..ir.exprs import Read
 from ..ir.lowered import LoweredKernel
+from .context import Context
 
 
-def with_renames(lowered: LoweredKernel) -> LoweredKernel:
+def rename_copies(lowered: LoweredKernel, context: Context) -> LoweredKernel:
     """A bare load needs no copy where its own array is being replaced, and can give it up."""
     by_array = defaultdict(list)
-    for output in lowered.writes:
+    for output in lowered.outputs(Turn.ARRAYS):
         by_array[replace(output.buffer, role="state")].append(output)
     found = {array: set(map(_bare_source, outputs)) for array, outputs in by_array.items()}
     sources = {array: each.pop() if len(each) == 1 else None for array, each in found.items()}
@@ -24,8 +25,12 @@ def with_renames(lowered: LoweredKernel) -> LoweredKernel:
         if source in replaced and source not in renames.values():
             renames[array] = source
     computed = replaced.difference(renames)
-    writes = [output for array in by_array if array in computed for output in by_array[array]]
-    return replace(lowered, writes=writes, renames=renames)
+    effects = (
+        each
+        for each in lowered.effects
+        if each.turn != Turn.ARRAYS or replace(each.output.buffer, role="state") in computed
+    )
+    return replace(lowered, effects=tuple(effects), renames=renames)
 
 
 def _bare_source(output: Output) -> Buffer | None:

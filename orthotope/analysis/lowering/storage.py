@@ -2,57 +2,46 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from ..ir.buffers import Buffer, BufferType
-from ..ir.lowered import LoweredKernel
+from ..ir.host import Swap
 from ..ir.plan import KernelPlan
-from ..ir.stages import Stage
+from ..ir.stages import StagedKernel
 from ..legality.checks import in_place_violation
-from ..schedule import Schedule
-from ..semantics.grid import Grid
+from .context import Context
 
 
 @dataclass
-class Spares:
+class _Spares:
     """The buffers that belong to no static. All kernels share them."""
 
-    by_type: dict[BufferType, list[Buffer]] = field(default_factory=lambda: defaultdict(list))
+    all: list[Buffer]
+    busy: set[Buffer] = field(default_factory=set)
 
-    def take(self, buffer_type: BufferType, busy: set[Buffer]) -> Buffer:
-        spare = next((each for each in self.by_type[buffer_type] if each not in busy), None)
-        if spare is None:
-            spare = Buffer(f"spare{len(self.all())}", buffer_type, "spare")
-            self.by_type[buffer_type].append(spare)
-        busy.add(spare)
+    def take(self, type: BufferType) -> Buffer:
+        free = (each for each in self.all if each.type == type and each not in self.busy)
+        if (spare := next(free, None)) is None:
+            self.all.append(spare := Buffer(f"spare{len(self.all)}", type, "spare"))
+        self.busy.add(spare)
         return spare
 
-    def all(self) -> list[Buffer]:
-        return [spare for each in self.by_type.values() for spare in each]
 
-
-def assign_storage(
-    before: Sequence[Stage],
-    after: Sequence[Stage],
-    renames: Mapping[Buffer, Buffer],
-    spares: Spares,
-    grid: Grid,
-    in_place: bool,
-) -> tuple[dict[Buffer, Buffer], tuple[tuple[Buffer, Buffer], ...]]:
-    """The home of each next state and kept value, and the pointers that then change places."""
-    stages = [*before, *after]
+def assign_storage(kernel: StagedKernel, context: Context) -> KernelPlan:
+    """Gives each next state and kept value a home, and lists the swaps that then end a call."""
+    before, stages, renames = kernel.before, kernel.stages, kernel.renames
+    grid, in_place = context.grid.in_loop_order, context.schedule.in_place
+    spares = _Spares(list(context.spares))
     last_read = {buffer: n for n, stage in enumerate(stages) for buffer in stage.reads}
     computed = [replace(b, role="state") for s in before for b in s.writes if b.role == "next"]
     dying = [array for array in (*computed, *renames) if array not in renames.values()]
     homes: dict[Buffer, Buffer] = {}
     moves = dict(renames)
-    busy: set[Buffer] = set()
     for position, stage in enumerate(stages):
         for buffer in stage.writes:
             if buffer.role == "kept" and buffer not in homes:
-                homes[buffer] = spares.take(buffer.type, busy)
+                homes[buffer] = spares.take(buffer.type)
             elif buffer.role == "next":
                 state = replace(buffer, role="state")
                 free = (
@@ -66,36 +55,22 @@ def assign_storage(
                 if home := next(free, None):
                     dying.remove(home)
                 else:
-                    home = spares.take(buffer.type, busy)
+                    home = spares.take(buffer.type)
                 homes[buffer] = moves[state] = home
         # Points are listed at once, while the readers of an earlier list may still wait for a pass.
         done = (b for b in stage.reads if b.role == "kept" and last_read[b] == position)
-        busy -= {homes[buffer] for buffer in done if buffer.axes}
+        spares.busy -= {homes[buffer] for buffer in done if buffer.axes}
     for spare in [home for home in moves.values() if home.role == "spare"]:
         moves[spare] = next(array for array in dying if array.type == spare.type)
         dying.remove(moves[spare])
-    return homes, tuple(_swaps(moves))
+    return KernelPlan(before, tuple(_swaps(moves)), kernel.after, renames, homes, (*spares.all,))
 
 
-def _swaps(moves: dict[Buffer, Buffer]) -> Iterator[tuple[Buffer, Buffer]]:
+def _swaps(moves: dict[Buffer, Buffer]) -> Iterator[Swap]:
     """Exchanges after which each buffer of a permutation has the pointer of its source."""
     while moves:
         first, source = moves.popitem()
         holder = first
         while source != first:
-            yield holder, source
+            yield Swap(holder, source)
             holder, source = source, moves.pop(source)
-
-
-def with_storage(
-    before: Sequence[Stage],
-    after: Sequence[Stage],
-    lowered: LoweredKernel,
-    spares: Spares,
-    grid: Grid,
-    schedule: Schedule,
-) -> KernelPlan:
-    homes, swaps = assign_storage(
-        before, after, lowered.renames, spares, grid, bool(schedule.in_place)
-    )
-    return KernelPlan(tuple(before), swaps, tuple(after), homes)

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import NamedTuple
 
 from ...builder.ir.dtypes import BOOL
 from ...builder.ir.graph import Origin, Store
@@ -14,32 +13,23 @@ from ...builder.ir.statics import Static
 from ..boxes import WHOLE, Bound, Box, Region, Stride, dense, here, shape_of, whole
 from ..dependence import Violation
 from ..ir.buffers import Batched, Buffer, Part
-from ..ir.effects import Output, RegionUpdate, Update
+from ..ir.effects import Effect, Output, Turn, Update
 from ..ir.exprs import Ref, Saved
-from ..ir.lowered import LoweredKernel
 from ..legality import queries
 from ..legality.checks import axes_of, first
 from ..legality.footprints import footprints_of, reads_under
 from ..legality.queries import Footprint
 from ..semantics.grid import Grid
+from .context import Context
 from .simplify import ExprBuilder
-
-
-class RegionOptions(NamedTuple):
-    """What a store to a region may become."""
-
-    allowed: bool = True
-    in_place: bool = True  # a region update may read the array that it writes
-    strided_loops: bool = False  # loops may skip cells; otherwise they mask them
 
 
 @dataclass
 class Stores:
     """`value` gives a store's value and its valid cells, and `load` an array's present state."""
 
-    grid: Grid
+    context: Context
     exprs: ExprBuilder
-    region_updates: RegionOptions
     stores: Mapping[Static, Sequence[Store]]
     parts: Mapping[Static, Sequence[Part]]
     value: Callable[[Store, Part], tuple[Ref, Box]]
@@ -47,7 +37,11 @@ class Stores:
     _buffers: dict[Buffer, Static] = field(init=False)  # the arrays that change
     _merged: dict[Static, int] = field(init=False)  # how many stores make a whole next state
 
-    def add_to(self, lowered: LoweredKernel) -> None:
+    @property
+    def grid(self) -> Grid:
+        return self.context.grid
+
+    def effects(self) -> Iterator[Effect]:
         self._buffers = {self._buffer(static): static for static in self.stores if static.axes}
         self._merged = {static: self._count_large(static) for static in self.stores}
         sparse = {static: self._merged[static] for static in filter(self._is_sparse, self.stores)}
@@ -59,15 +53,12 @@ class Stores:
             if any(self._obstacle(s, p) for s in self.stores[static] for p in self.parts[static])
         }
         for static, stores in self.stores.items():
-            if count := self._merged[static]:
-                outputs = [self._whole(static, part, stores[:count]) for part in self.parts[static]]
-                (lowered.writes if static.axes else lowered.scalars).extend(outputs)
+            count, turn = self._merged[static], Turn.ARRAYS if static.axes else Turn.SCALARS
+            for part in self.parts[static] if count else ():
+                output = self._whole(static, part, stores[:count])
+                yield Effect(turn, output, output.buffer.type.box)
             for round_, store in enumerate(stores[count:]):
-                if round_ == len(lowered.region_updates):
-                    lowered.region_updates.append([])
-                lowered.region_updates[round_] += [
-                    self._region_update(store, part) for part in self.parts[static]
-                ]
+                yield from (self._region_update(store, x, round_) for x in self.parts[static])
 
     def _buffer(self, static: Static) -> Buffer:
         return Buffer.on(self.grid, static)
@@ -81,7 +72,7 @@ class Stores:
 
     def _share(self, store: Store) -> float:
         """The part of its array that the box around its region covers."""
-        if store.region is None or not self.region_updates.allowed:
+        if store.region is None or self.context.regions == "merged":
             return math.inf
         cells = math.prod(shape_of(self._box(store), self.grid.extents))
         return cells / math.prod(self.grid.shape[axis] for axis in store.static.axes)
@@ -94,8 +85,8 @@ class Stores:
     def _is_sparse(self, static: Static) -> bool:
         """Whether large regions skip so many cells that loops which skip them too are cheaper."""
         if not (
-            self.region_updates.strided_loops
-            and self.region_updates.in_place
+            self.context.regions == "strided"
+            and self.context.schedule.in_place
             and self._merged[static]
         ):
             return False
@@ -122,12 +113,12 @@ class Stores:
         only = tuple(updates) if len(updates) == len(stores) else ()
         return Output(buffer, part, value, valid, origin, updates=only)
 
-    def _region_update(self, store: Store, part: Part) -> RegionUpdate:
+    def _region_update(self, store: Store, part: Part, round_: int) -> Effect:
         box, region, origin = self._box(store), self._region(store), Origin(store.at)
         (value, _), static = self.value(store, part), store.static
         if obstacle := self._obstacle(store, part):
             value = self.exprs.make(Saved(box), [value], value.expr.dtype, origin, static.axes)
-        skips = self.region_updates.strided_loops and any(
+        skips = self.context.regions == "strided" and any(
             stride and stride.step > 1 for stride in region
         )
         output = Output(
@@ -140,7 +131,7 @@ class Stores:
             updates=(Update(region, value, store.at),),
             waits_for=obstacle,
         )
-        return RegionUpdate(box, region if skips else (), output)
+        return Effect(Turn.REGIONS, output, box, strides=region if skips else (), round=round_)
 
     def _reads(self, store: Store, part: Part) -> Iterator[tuple[Static, Footprint]]:
         """Those of arrays that the kernel changes."""
@@ -158,7 +149,7 @@ class Stores:
             static, is_whole = other.static, self._merged[other.static]
             region = dense(self._buffer(static).type.box) if is_whole else self._region(other)
             write = Footprint(static.name, static.axes, region, zero, other.at)
-            if other is store and read.reach and self.region_updates.in_place and not is_whole:
+            if other is store and read.reach and self.context.schedule.in_place and not is_whole:
                 return queries.across(write, read, static.axes, axes, reads_first=True)
             return queries.overlap(write, read, axes)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+from ..boxes import show_reach
 from ..dependence import Report
 from ..dependence.results import TESTS
 from ..ir.plan import KernelPlan
@@ -34,12 +35,9 @@ def dependences(stage: Stage, kernel: KernelPlan, grid: Grid) -> Iterator[str]:
 
 
 def _label(read: Footprint, write: Footprint, grid: Grid) -> str:
-    if read.reach is None:
-        cell = "anywhere"
-    else:
-        offsets = [read.reach[axis] for axis in sorted(read.axes, key=grid.numbers.__getitem__)]
-        cell = ", ".join(str(low) if low == high else f"{low}..{high}" for low, high in offsets)
-    return f"{read.array}[{cell}] ({read.at}) and its write ({write.at})"
+    axes = sorted(read.axes, key=grid.numbers.__getitem__)
+    cell = "[anywhere]" if read.reach is None else show_reach(read.reach[axis] for axis in axes)
+    return f"{read.array}{cell} ({read.at}) and its write ({write.at})"
 
 
 def _verdict(reports: Iterator[Report]) -> str:

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 
-from ...builder.ir.program import Kernel, Loop, Routine
-from ..boxes import dense, show
-from ..gpu.launch_config import LaunchConfig
-from ..gpu.plan import GpuPlan
+from ...builder.ir.program import Kernel, Loop
+from ...errors import UnknownNameError
+from .. import passes
+from ..boxes import dense, show, show_reach
 from ..ir.buffers import Buffer
 from ..ir.counts import arithmetic, traffic
 from ..ir.effects import Output
+from ..ir.host import Swap
 from ..ir.plan import KernelPlan, Plan
+from ..ir.printer import show_form
 from ..ir.stages import Stage
+from ..ir.windows import ring_windows
 from ..layouts import IndexMap
-from ..lowering.choose_layouts import LINE, SECTOR, lines_per_useful, uses
+from ..lowering.choose_layouts import lines_per_useful, uses
 from ..schedule import Schedules
-from ..semantics.grid import Grid
 from .dependences import dependences
 
 REDUCTIONS = {"add": "sum", "minimum": "min", "maximum": "max"}
@@ -36,24 +38,19 @@ def _result(output: Output) -> str:
     return f"the {REDUCTIONS[output.combine]} {name}" if output.combine else name
 
 
-def explain_cpu(plan: Plan, schedule_of: Callable[[Routine], str], scratch: int) -> str:
-    note = f"rings and other scratch memory: {in_bytes(scratch)} for each thread"
-    return _explain(plan, schedule_of, note * bool(scratch))
+def explain_pass(plan: Plan, after: str) -> str:
+    """Each kernel, and each time tile, as a pass has left it."""
+    if after not in passes.names():
+        raise UnknownNameError.among("pass", after, passes.names())
+    titles = [f"kernel {kernel.name!r}" for kernel in plan.kernels]
+    titles += [f"{x.steps} step(s) of {routine.name!r}" for routine, x in plan.time_tiles.items()]
+    traces = zip(titles, (plan.traces[kernel] for _, kernel in plan.all_kernels), strict=True)
+    texts = (f"{title}:\n{show_form(each[after])}\n" for title, each in traces if after in each)
+    return "\n".join(texts)
 
 
-def explain_gpu(plan: GpuPlan) -> str:
-    def schedule(routine: Routine) -> str:
-        fused = plan.time_tiles.get(routine)
-        steps = f"{fused.steps if fused else 1} step(s) per pass"
-        return f"{steps}, {32 if plan.short_indices else 64}-bit indices"
-
-    size = 8 * plan.column_words
-    return _explain(plan, schedule, f"columns in progress: {in_bytes(size)}" * bool(size))
-
-
-def _explain(plan: Plan, schedule_of: Callable[[Routine], str], scratch: str) -> str:
+def explain(plan: Plan, scratch: str) -> str:
     grid = plan.grid.as_written
-    configs, time_tiles = (plan.configs, plan.time_tiles) if isinstance(plan, GpuPlan) else ({}, {})
     lines = [f"machine {plan.program.owner.name!r} on {' × '.join(map(str, grid.shape))} cells"]
     for axis, (rule, margin) in enumerate(zip(grid.boundary, grid.margins, strict=True)):
         lines.append(f"  axis {axis}: {rule}" + f", margins {margin}" * (rule == "open"))
@@ -64,28 +61,27 @@ def _explain(plan: Plan, schedule_of: Callable[[Routine], str], scratch: str) ->
         lines += ["", scratch]
     for routine in plan.program.routines:
         lines += ["", f"{type(routine).__name__.lower()} {routine.name!r} ({routine.at})"]
-        lines.append(f"  schedule: {schedule_of(routine)}")
+        lines.append(f"  schedule: {plan.describe_schedule(routine)}")
+        lines += (f"  a pass ends at {each.what} ({each.at})" for each in plan.barriers(routine))
         if isinstance(plan.schedule, Schedules) and routine in plan.schedule.notes:
             lines.append(f"  {plan.schedule.notes[routine]}")
         if isinstance(routine, Kernel):
-            lines += (f"  {line}" for line in _kernel(plan.kernels[routine], configs, plan.grid))
+            lines += (f"  {line}" for line in _kernel(plan.kernels[routine], plan))
         else:
             lines.append(f"  calls {', '.join(repr(call.name) for call in routine.calls)}")
         if isinstance(routine, Loop):
             until = f", until {routine.until.name!r}" if routine.until else ""
             lines[-1] += f" {routine.steps} time(s){until}"
-        if routine in time_tiles:
-            lines.append(f"  a pass of {time_tiles[routine].steps} step(s):")
-            lines += (
-                f"    {line}" for line in _kernel(time_tiles[routine].kernel, configs, plan.grid)
-            )
+        if routine in plan.time_tiles:
+            lines.append(f"  a pass of {plan.time_tiles[routine].steps} step(s):")
+            lines += (f"    {line}" for line in _kernel(plan.time_tiles[routine].kernel, plan))
     return "\n".join(lines) + "\n"
 
 
 def _buffers(plan: Plan) -> Iterator[str]:
     grid, statics = plan.grid.as_written, {each.name: each for each in plan.program.statics}
     used, extents = uses(plan.program, grid), plan.grid.extents
-    line, unit = (SECTOR, "transactions") if isinstance(plan, GpuPlan) else (LINE, "cache lines")
+    line, unit = plan.line
     sizes = plan.sizes
     yield f"buffers: {in_bytes(sum(sizes.values()))}"
     for buffer, size in sizes.items():
@@ -100,18 +96,16 @@ def _buffers(plan: Plan) -> Iterator[str]:
             yield f"    {layout}: {waste:.2f} {unit} touched per useful one"
 
 
-def _kernel(kernel: KernelPlan, configs: Mapping[Stage, LaunchConfig], grid: Grid) -> Iterator[str]:
-    for number, stage in enumerate(kernel.before):
-        yield from _stage(number, stage, kernel, configs.get(stage), grid)
-    for one, other in kernel.swaps:
-        yield f"swaps the pointers of {one.name} and {other.name}"
-    for number, stage in enumerate(kernel.after, len(kernel.before)):
-        yield from _stage(number, stage, kernel, configs.get(stage), grid)
+def _kernel(kernel: KernelPlan, plan: Plan) -> Iterator[str]:
+    for command in kernel.commands:
+        if isinstance(command, Swap):
+            yield f"swaps the pointers of {command.one.name} and {command.other.name}"
+        else:
+            yield from _stage(*command, kernel, plan)
 
 
-def _stage(
-    number: int, stage: Stage, kernel: KernelPlan, config: LaunchConfig | None, grid: Grid
-) -> Iterator[str]:
+def _stage(stage: Stage, number: int, kernel: KernelPlan, plan: Plan) -> Iterator[str]:
+    grid = plan.grid
     if stage.entries:
         yield f"stage {number}: {stage.entries.length} {'points' if stage.axes else 'entries'}"
     elif stage.axes:
@@ -129,14 +123,12 @@ def _stage(
         yield f"  keeps {', '.join(sorted({b.name for b in stage.local}))} for a tile of columns"
     for axis in stage.solves:
         yield f"  solves along axis {grid.numbers[axis]} by cyclic reduction"
-    if config:
-        yield f"  {config.describe(stage, grid.numbers)}"
+    yield from (f"  {line}" for line in plan.describe_stage(stage))
     for buffer, reach in stage.reads.items():
-        offsets = ", ".join(
-            _offsets(*reach[axis]) for axis in sorted(buffer.axes, key=grid.numbers.__getitem__)
-        )
-        yield f"  reads {buffer.name}" + f" at [{offsets}]" * bool(offsets)
-    rings = Counter((r.expr.origin.name, r.expr.origin.at, n) for r, n in stage.planes.items())
+        offsets = show_reach(reach[a] for a in sorted(buffer.axes, key=grid.numbers.__getitem__))
+        yield f"  reads {buffer.name}" + f" at {offsets}" * bool(buffer.axes)
+    windows = ring_windows(stage).items()
+    rings = Counter((r.expr.origin.name, r.expr.origin.at, each.depth) for r, each in windows)
     for (name, at, planes), count in rings.items():
         each = "a ring" if count == 1 else f"{count} rings"
         yield f"  keeps {name or 'a value'} in {each} of {planes} plane(s) for each thread ({at})"
@@ -145,10 +137,6 @@ def _stage(
     for output in {x.buffer: x for x in stage.outputs if not x.failure}.values():
         yield f"  writes {_result(output)}{_home(output.buffer, kernel)} ({output.origin.at})"
     yield from (f"  {line}" for line in dependences(stage, kernel, grid))
-
-
-def _offsets(low: int, high: int) -> str:
-    return str(low) if low == high else f"{low}..{high}"
 
 
 def _home(buffer: Buffer, kernel: KernelPlan) -> str:

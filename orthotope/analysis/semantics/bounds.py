@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TypeAlias
 
-from ...builder.ir.graph import Fill, Graph, Load, Node, Reduce, Sample, Scan, Shift, Solve, Store
+from ...builder.ir import graph as ops
+from ...builder.ir.graph import (
+    Graph,
+    Node,
+    Offset,
+    Store,
+    Vertex,
+)
 from ..boxes import Reach, here, hull, moved
 
 # The cells that a value has lost at each end of the allocation, or None if it is valid without end.
@@ -13,28 +21,64 @@ Loss: TypeAlias = tuple[int, int] | None
 Margins: TypeAlias = tuple[tuple[int, int], ...]
 
 
+def propagate(
+    order: Iterable[Vertex],
+    roots: Iterable[tuple[Vertex, Reach]],
+    transfer: Callable[[Vertex, Reach], Iterable[tuple[Vertex, Reach]]],
+    merge: Callable[[Collection[Reach]], Iterable[Reach]] = lambda boxes: [hull(boxes)],
+) -> dict[Vertex, list[Reach]]:
+    """Bounds inference: the offsets from a stored cell at which each value is needed.
+
+    `order` has each value after its users, and `transfer` gives what one needs of its operands.
+    """
+    asked: dict[Vertex, dict[Reach, None]] = defaultdict(dict)
+    for value, reach in roots:
+        asked[value][reach] = None
+    needed = {}
+    for value in order:
+        if value in asked:
+            needed[value] = list(merge(asked.pop(value)))
+            for operand, reach in (x for each in needed[value] for x in transfer(value, each)):
+                asked[operand][reach] = None
+    return needed
+
+
+def access(op: ops.Instruction, ndim: int) -> tuple[Offset, frozenset[int]]:
+    """The offset at which an instruction reads its operands, and the axes that it reads whole."""
+    zero = (0,) * ndim
+    match op:
+        case ops.Shift():
+            return tuple(-n for n in op.offset(ndim)), frozenset()
+        case ops.Reduce():
+            return zero, op.along(ndim)
+        case ops.Scan(axis) | ops.Solve(axis):
+            return zero, frozenset([axis])
+        case ops.Sample():
+            return zero, frozenset(range(ndim))
+    assert isinstance(op, ops.Leaf | ops.Elementwise | ops.Fill | ops.Scatter), op
+    return zero, frozenset()
+
+
+def along(reach: Reach, axes: Collection[int]) -> Reach:
+    return tuple(ends if axis in axes else (0, 0) for axis, ends in enumerate(reach))
+
+
 def valid_regions(graph: Graph, open_axes: frozenset[int]) -> dict[Node, tuple[Loss, ...]]:
     """Each node's valid region, along every axis. Only open axes lose cells."""
     lost: dict[Node, tuple[Loss, ...]] = {}
     for node in graph.nodes:
         inherited = [_worst(lost[arg][axis] for arg in node.args) for axis in range(graph.ndim)]
-        match node.op:
-            case Load():
-                for axis in node.axes & open_axes:
-                    inherited[axis] = (0, 0)
-            case Reduce() as reduce:
-                for axis in reduce.along(graph.ndim):
-                    inherited[axis] = None
-            case Scan(axis) | Solve(axis):
+        offset, whole = access(node.op, graph.ndim)
+        for axis in open_axes:
+            if isinstance(node.op, ops.Load) and axis in node.axes:
+                inherited[axis] = (0, 0)
+            elif axis in whole:
                 inherited[axis] = None
-            case Sample():
-                inherited = [None] * graph.ndim
-            case Shift() as shift:
-                offset = shift.offset(graph.ndim)
-                for axis in open_axes:
-                    # As in Paraiso, shifting a value that has no axes spreads it over the grid.
-                    if axis in node.axes or not node.axes or inherited[axis] is not None:
-                        inherited[axis] = _shifted(inherited[axis], offset[axis])
+            elif isinstance(node.op, ops.Shift) and (
+                # As in Paraiso, shifting a value that has no axes spreads it over the grid.
+                axis in node.axes or not node.axes or inherited[axis] is not None
+            ):
+                inherited[axis] = _shifted(inherited[axis], -offset[axis])
         lost[node] = tuple(inherited)
     return lost
 
@@ -63,9 +107,11 @@ def _must_cover_interior(graph: Graph) -> Iterator[tuple[Node, Iterable[int]]]:
     for store in graph.stores:
         yield from ((value, store.static.axes) for value in store.values)
     for node in graph.nodes:
-        if isinstance(node.op, Sample) or (isinstance(node.op, Reduce) and node.op.interior):
+        if isinstance(node.op, ops.Sample) or (
+            isinstance(node.op, ops.Reduce) and node.op.interior
+        ):
             yield node.args[0], range(graph.ndim)
-        elif isinstance(node.op, Scan | Solve):
+        elif isinstance(node.op, ops.Scan | ops.Solve):
             yield from ((arg, range(graph.ndim)) for arg in node.args)
 
 
@@ -79,27 +125,13 @@ def required_regions(
 
     With `written`, they start from how far each store keeps from the ends.
     """
-    needed: dict[Node, Reach] = {}
-    for store in graph.stores:
-        cells = written(store) if written else here(graph.ndim)
-        needed |= {value: hull([cells, needed.get(value, cells)]) for value in store.roots}
-    for node in reversed(graph.nodes):
-        reach, passed = needed[node], filled | open_axes
-        match node.op:
-            case Shift() as shift:
-                reach = moved(reach, tuple(-n for n in shift.offset(graph.ndim)))
-            case Reduce() as reduce:
-                passed -= reduce.along(graph.ndim)
-            case Scan(axis) | Solve(axis):
-                passed -= {axis}
-            case Sample():
-                passed = frozenset()
-            case Fill():
-                passed = open_axes
-        for arg in node.args:
-            asked = tuple(
-                along if axis in passed and axis in arg.axes else (0, 0)
-                for axis, along in enumerate(reach)
-            )
-            needed[arg] = hull([asked, needed.get(arg, asked)])
-    return needed
+
+    def transfer(node: Node, reach: Reach) -> Iterator[tuple[Node, Reach]]:
+        offset, whole = access(node.op, graph.ndim)
+        passed = open_axes if isinstance(node.op, ops.Fill) else (filled | open_axes) - whole
+        return ((arg, along(moved(reach, offset), passed & arg.axes)) for arg in node.args)
+
+    cells = written or (lambda _: here(graph.ndim))
+    roots = ((value, cells(store)) for store in graph.stores for value in store.roots)
+    needed = propagate(reversed(graph.nodes), roots, transfer)
+    return {node: reach for node, (reach,) in needed.items()}

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from functools import partial, reduce
 
 from ...analysis.boxes import WHOLE, Reach, Span, hull, spans_of
-from ...analysis.cpu.vectorise import LINE, first_vector, lanes
+from ...analysis.hardware import LINE
 from ...analysis.ir.buffers import Buffer, Part
 from ...analysis.ir.effects import Output
 from ...analysis.ir.exprs import Coordinate, Read, Ref, ScatterRead
@@ -46,10 +46,8 @@ _ROW, _SPAN = cxx.Name("row"), cxx.Name("span")
 _NEAR = 32  # offsets along a row that lie this close share one padded copy
 
 
-def lower_row(work: Workspace, nest: Nest, pack: DType | None) -> list[cxx.Statement]:
-    """With a `pack` type the loop has explicit vectors. Without, the compiler makes them."""
-    work.has_packs |= pack is not None
-    return _Row(work, nest, pack).lower()
+def lower_row(work: Workspace, nest: Nest) -> list[cxx.Statement]:
+    return _Row(work, nest).lower()
 
 
 def _simd(axis: int, range_: cxx.Expr, body: Sequence[cxx.Statement]) -> cxx.Statement:
@@ -66,11 +64,13 @@ def _indices(buffer: Buffer, at: Position, moved: dict[int, cxx.Expr]) -> list[c
 
 
 class _Row:
-    def __init__(self, work: Workspace, nest: Nest, pack: DType | None) -> None:
-        self.work, self.nest, self.pack = work, nest, pack
+    def __init__(self, work: Workspace, nest: Nest) -> None:
+        self.work, self.nest = work, nest
+        self.lanes, self.pack, self.first_vector = work.loops.vectors[nest]
+        work.has_packs |= self.pack is not None
         self.stage, self.inner, self.memory = work.stage, work.inner, work.memory
         self.loop_stride = work.loop_stride
-        self.lanes, self.zero = lanes(work.stage, nest), (0,) * len(nest.reach)
+        self.zero = (0,) * len(nest.reach)
         inputs = set(map(work.kernel.home, work.stage.reads))
         homes = {work.kernel.home(output.buffer) for output in nest.outputs}
         self.overwrites = not homes.isdisjoint(inputs)
@@ -108,7 +108,7 @@ class _Row:
         whole_row = self.loop_stride.numbers(tile(self.inner))
         if nest.rings:  # rings have room to spare, so their rows are whole vectors
             needed = grown(whole_row, nest.reach[self.inner])
-            origin = cxx.plus(lo(whole_row), first_vector(self.stage, nest))
+            origin = cxx.plus(lo(whole_row), self.first_vector)
             whole_row = cxx.call(f"om::in_vectors<{self.lanes}>", needed, origin)
         is_cut = bool(self.overhanging or self.aligned)
         loop = self._loop(_SPAN if is_cut else _ROW, body)
@@ -183,11 +183,13 @@ class _Row:
                 if isinstance(source, Ring):
                     label = f"{source.expr.origin.name or 'kept'}_row"
                     name = self._pointer(label, source.expr.dtype, self.work.ring_row(source, row))
-                    if any((self.nest.reach, source, each) in self.work.leading for each in near):
+                    if any(
+                        (self.nest.reach, source, each) in self.work.loops.leading for each in near
+                    ):
                         self.fresh_rows.append((name, self.work.pitch(source)))
                 else:
                     fresh = any(
-                        (self.nest.reach, source, each) in self.work.leading for each in near
+                        (self.nest.reach, source, each) in self.work.loops.leading for each in near
                     )
                     along = first, max(offset[inner] for offset in near)
                     is_plain = self.loop_stride.step == 1 and self._is_direct(source.buffer)

@@ -6,22 +6,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...analysis.cpu.barriers import Waiting, rides_along
-from ...analysis.hardware import Cpu
+from ...analysis.cpu.plan import CpuPlan
 from ...analysis.ir.buffers import Buffer
 from ...analysis.ir.counts import operations
 from ...analysis.ir.exprs import DEEPEST
-from ...analysis.ir.plan import KernelPlan, Plan
+from ...analysis.ir.host import Repeat, Swap, repeats
+from ...analysis.ir.plan import KernelPlan
 from ...analysis.ir.stages import Stage
 from ...analysis.report.explain import summary
 from ...builder.ir.dtypes import BOOL
 from ...builder.ir.operations import identity
-from ...builder.ir.program import Kernel, Loop, Routine, failures_in
+from ...builder.ir.program import Kernel, Routine, failures_in
 from ..common.addressing import BATCH, HAS_FAILED, RECORD, STATE, cells, loaded
 from ..common.arithmetic import operation
 from ..syntax import cxx, printer
-from ..syntax.names import Globals
-from ..syntax.templates import arrays_of, name_everything, render, scalars_of
+from ..syntax.names import Globals, name_everything
+from ..syntax.templates import render
 from .libm import needs_library, vector_forms
 from .points import lower_entries
 from .scans import column_bytes, lower_driver
@@ -36,22 +36,19 @@ _STAGE_PARAMETERS = [("const State&", STATE), ("const Box&", BOX), ("Worker&", W
 
 @dataclass(frozen=True)
 class CppSource:
-    """The file, whose `State` holds the extents, two words, `arrays` and then `scalars`."""
+    """The file, whose `State` holds the extents, two words, the plan's arrays and its scalars."""
 
     text: str
-    arrays: list[Buffer]
-    scalars: list[Buffer]
     entries: Mapping[Routine, str]
     scratch_bytes: int  # for each thread
 
 
-def emit_cpp(plan: Plan, skeleton: str = "cpu/machine.cpp.j2", **context: Any) -> CppSource:
+def emit_cpp(plan: CpuPlan, skeleton: str = "cpu/machine.cpp.j2", **context: Any) -> CppSource:
     """The skeleton puts an owner of storage around the kernels."""
-    assert isinstance(plan.target, Cpu)
-    module = _Module(plan, plan.target, name_everything(plan), Waiting(plan))
+    module = _Module(plan, name_everything(plan))
     for routine in plan.program.routines:
         module.add(routine)
-    names, arrays, scalars = module.names, arrays_of(plan), scalars_of(plan)
+    names, arrays, scalars = module.names, plan.arrays, plan.scalars
     local = dict.fromkeys(buffer for kernel in plan.kernels.values() for buffer in kernel.local)
     cyclic = plan.grid.axes("cyclic")
     shared = range(plan.grid.ndim) if plan.schedule.parallel is None else plan.schedule.parallel
@@ -88,55 +85,56 @@ def emit_cpp(plan: Plan, skeleton: str = "cpu/machine.cpp.j2", **context: Any) -
     )
     entries = {routine: f"om_run_{names[routine]}" for routine in plan.program.routines}
     sizes = [sum(each.size for each in stage) for stage in module.scratch.values()]
-    return CppSource(text, arrays, scalars, entries, max(sizes, default=0))
+    return CppSource(text, entries, max(sizes, default=0))
 
 
 @dataclass
 class _Module:
-    plan: Plan
-    cpu: Cpu
+    plan: CpuPlan
     names: Globals
-    waiting: Waiting
     column_bytes: list[str] = field(default_factory=list)
     functions: list[cxx.Function] = field(default_factory=list)
     scratch: dict[str, list[Scratch]] = field(default_factory=dict)
     packs: bool = False  # whether any loop has explicit vectors
 
     def add(self, routine: Routine) -> None:
-        body: list[cxx.Statement] = []
         if isinstance(routine, Kernel):
-            kernel = self.plan.kernels[routine]
-            body += extents(self.plan.grid.ndim)
-            if any(stage.lists for stage in kernel.stages):
-                count = cxx.Member(STATE, "listings")
-                body.append(cxx.Assign(count, cxx.plus(count, 1)))
-            for number, stage in enumerate(kernel.before):
-                body += self._run(routine, number, stage) + [_STOP] * stage.is_guard
-            body += self._move(kernel)
-            for number, stage in enumerate(kernel.after, len(kernel.before)):
-                body += self._run(routine, number, stage)
+            body = self._kernel(routine)
         else:
-            for each in routine.calls:
-                body.append(cxx.Do(cxx.call(self.names[each], STATE, _PIPELINE)))
-                body += [_STOP] * bool(failures_in(each))
-        if isinstance(routine, Loop):
-            if routine.until:
-                body.append(
-                    cxx.If(
-                        cxx.Member(STATE, self.names[Buffer.scalar(routine.until)]), [cxx.Return()]
-                    )
-                )
-            body = [cxx.For(cxx.Name("step"), 0, routine.steps, body)]
-            if routine.failure:
-                body.append(cxx.Do(cxx.call("om::fail", RECORD, self.names.codes[routine.failure])))
+            body = [line for each in repeats(routine) for line in self._repeat(each)]
         parameters = [("State&", STATE), ("Pipeline&", _PIPELINE)]
         comment = f"{type(routine).__name__} {routine.name!r} ({routine.at})."
         self.functions.append(cxx.Function(comment, "void", self.names[routine], parameters, body))
 
-    def _run(self, routine: Kernel, number: int, stage: Stage) -> list[cxx.Statement]:
+    def _kernel(self, routine: Kernel) -> list[cxx.Statement]:
+        kernel, body = self.plan.kernels[routine], extents(self.plan.grid.ndim)
+        if any(stage.lists for stage in kernel.stages):
+            count = cxx.Member(STATE, "listings")
+            body.append(cxx.Assign(count, cxx.plus(count, 1)))
+        for command in kernel.commands:
+            if isinstance(command, Swap):
+                arrays = (cxx.Member(STATE, self.names[each]) for each in command)
+                body.append(cxx.Do(cxx.call("om::swap", *arrays)))
+            else:
+                body += self._launch(*command, routine) + [_STOP] * command.stage.is_guard
+        return body
+
+    def _repeat(self, command: Repeat) -> list[cxx.Statement]:
+        routine, steps, until, failure = command
+        body: list[cxx.Statement] = [cxx.Do(cxx.call(self.names[routine], STATE, _PIPELINE))]
+        body += [_STOP] * bool(failures_in(routine))
+        if until:  # a loop has no other command
+            body.append(cxx.If(cxx.Member(STATE, self.names[Buffer.scalar(until)]), [cxx.Return()]))
+        if steps != 1:
+            body = [cxx.For(cxx.Name("step"), 0, steps, body)]
+        if failure:
+            body.append(cxx.Do(cxx.call("om::fail", RECORD, self.names.codes[failure])))
+        return body
+
+    def _launch(self, stage: Stage, number: int, routine: Kernel) -> list[cxx.Statement]:
         kernel = self.plan.kernels[routine]
-        name = f"{self.names[routine]}stage{number}"
-        wait = [] if stage.on_grid or self.waiting.allows(stage) else [_FINISH]
+        name = f"{self.names[kernel]}stage{number}"
+        wait = [_FINISH] * (stage in self.plan.waiting)
         if not stage.axes:
             body, parameters = lower_entries(stage, kernel, self.names), [("State&", STATE)]
             self.functions.append(cxx.Function(summary(stage), "void", name, parameters, body))
@@ -150,12 +148,12 @@ class _Module:
             "",
             cxx.Symbol(name),
             cxx.braces("", *domain),
-            cxx.braces("", *self._skew(stage, routine)),
+            cxx.braces("", *self.plan.skew(stage, routine)),
             0 if stage.entries else operations(stage),
             cxx.Constant(bool(stage.scalar_totals), BOOL),
         )
         if stage.entries:
-            rides = cxx.Constant(rides_along(stage, kernel), BOOL)
+            rides = cxx.Constant(stage in self.plan.riding, BOOL)
             return [
                 *wait,
                 cxx.Do(cxx.call(cxx.Member(_PIPELINE, "sample"), description, STATE, rides)),
@@ -166,11 +164,6 @@ class _Module:
             undivided = sum(1 << axis for axis in stage.undivided)
             submit = cxx.call(cxx.Member(_PIPELINE, "run_alone"), description, STATE, undivided)
         return self._with_totals(stage, kernel, cxx.Do(submit))
-
-    def _skew(self, stage: Stage, routine: Kernel) -> tuple[int, ...]:
-        """The least that keeps its dependences, or what the schedule asks for."""
-        asked = self.plan.schedule.of_routine(routine).skew
-        return tuple(map(max, stage.radius, asked or stage.radius))
 
     def _define(self, name: str, stage: Stage, routine: Kernel) -> None:
         if stage.entries:
@@ -185,15 +178,18 @@ class _Module:
         phases = {f"{name}_phase{number}": phase for number, phase in enumerate(stage.phases)}
         for title, phase in phases.items():
             self._define_phase(title, phase, routine)
-        body = [*extents(len(stage.domain)), *lower_driver(stage, [*phases], self.names, self.cpu)]
+        body = [
+            *extents(len(stage.domain)),
+            *lower_driver(stage, [*phases], self.names, self.plan.cpu),
+        ]
         self.functions.append(cxx.Function(summary(stage), "void", name, _STAGE_PARAMETERS, body))
-        self.column_bytes += [printer.expression(column_bytes(stage, self.cpu))] * bool(stage.local)
+        self.column_bytes += [printer.expression(column_bytes(stage, self.plan.cpu))] * bool(
+            stage.local
+        )
 
     def _define_phase(self, name: str, stage: Stage, routine: Kernel) -> None:
-        work = Workspace(stage, self.plan.kernels[routine], self.names, self.cpu)
-        body = lower_stage(
-            work, self.plan.grid, self.plan.schedule.of_routine(routine).explicit_vectors
-        )
+        work = Workspace(stage, self.plan.loops[stage], self.plan.kernels[routine], self.names)
+        body = lower_stage(work)
         self.packs |= work.has_packs
         if work.scratch:
             self.scratch[name] = work.scratch
@@ -224,10 +220,4 @@ class _Module:
             _FINISH,
             *start,
             cxx.Each("const Worker&", WORKER, workers, gather),
-        ]
-
-    def _move(self, kernel: KernelPlan) -> list[cxx.Statement]:
-        return [
-            cxx.Do(cxx.call("om::swap", *(cxx.Member(STATE, self.names[each]) for each in pair)))
-            for pair in kernel.swaps
         ]

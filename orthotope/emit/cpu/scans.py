@@ -9,7 +9,6 @@ from ...analysis.hardware import Cpu
 from ...analysis.ir.buffers import Buffer
 from ...analysis.ir.exprs import Coordinate, Read, Ref, ScatterRead
 from ...analysis.ir.stages import Nest, Stage
-from ...analysis.lowering.loop_partition import away_from_ends
 from ..common.addressing import (
     BATCH,
     STATE,
@@ -99,8 +98,8 @@ def lower_across(work: Workspace) -> list[cxx.Statement]:
     """A recurrence along the rows, with vectors across them."""
     stage, (nest,) = work.stage, work.stage.nests
     *outer, along = stage.axes
-    inner, spans = away_from_ends(nest, [along])
-    tests = [contains(span, along, index(along)) for span in spans.values()]
+    inner, levels = work.loops.interior or (nest, None)
+    tests = [contains(levels, along, index(along))] if levels else []
     for buffer, reach in stage.reads.items():
         for axis, span in spans_of(buffer.type.box).items():
             if not stays_inside(buffer, stage.domain, axis, reach[axis]):

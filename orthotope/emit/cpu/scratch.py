@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from ...analysis.cpu.scratch import ring_shape, scratch_tile
-from ...analysis.cpu.vectorise import LINE, first_vector, lanes, leading_reads
-from ...analysis.hardware import Cpu
+from ...analysis.cpu.loops import LoopPlan
+from ...analysis.hardware import LINE
 from ...analysis.ir.plan import KernelPlan
 from ...analysis.ir.stages import Ring, Stage
 from ...builder.ir.dtypes import DType
@@ -53,21 +52,18 @@ def _in_lines(cells: int, dtype: DType) -> int:
 
 
 class Workspace:
-    def __init__(self, stage: Stage, kernel: KernelPlan, names: Globals, cpu: Cpu) -> None:
-        self.stage, self.kernel, self.inner = stage, kernel, stage.axes[-1]
-        self.limits, self.leading = scratch_tile(stage, cpu), leading_reads(stage)
+    def __init__(self, stage: Stage, loops: LoopPlan, kernel: KernelPlan, names: Globals) -> None:
+        self.stage, self.loops, self.kernel, self.inner = stage, loops, kernel, stage.axes[-1]
         self.locals, self.local = Locals(), kernel.local
         self.memory = Memory(kernel, names, self.locals)
         self.cells = Cells(self.memory, self.locals)
-        self.loop_stride = LoopStride.of(stage)
+        self.loop_stride = LoopStride.of(stage, loops.step)
         self.has_packs = False
         self.scratch: list[Scratch] = []
         self.per_tile: list[cxx.Statement] = []
-        self._vector = max(lanes(stage, nest) for nest in stage.nests)
-        self._shapes = {ring: ring_shape(stage, ring, self.limits) for ring in stage.rings}
-        self._starts: dict[Ring, int] = {}
-        for nest in stage.nests:
-            self._starts |= dict.fromkeys(nest.rings, first_vector(stage, nest))
+        vectors = [(nest, loops.vectors[nest]) for nest in stage.nests]
+        self._vector = max(each.lanes for _, each in vectors)
+        self._starts = {ring: each.first for nest, each in vectors for ring in nest.rings}
         self._rings = {ring: self._allocate_ring(ring) for ring in stage.rings}
 
     def allocate(self, label: str, dtype: DType, *shape: int) -> cxx.Expr:
@@ -79,7 +75,7 @@ class Workspace:
 
     def row_capacity(self, reach: tuple[int, int]) -> int:
         """The cells in a row that is grown by `reach`, and by what rounding to vectors adds."""
-        return self.limits[self.inner] + reach[1] - reach[0] + 4 * self._vector
+        return self.loops.tile[self.inner] + reach[1] - reach[0] + 4 * self._vector
 
     def pitch(self, ring: Ring) -> int:
         """The distance from one of a ring's rows to the next."""
@@ -88,12 +84,12 @@ class Workspace:
     def _allocate_ring(self, ring: Ring) -> cxx.Expr:
         label = ring.expr.origin.name or "kept"
         return self.allocate(
-            f"{label}_ring", ring.expr.dtype, self._shapes[ring].rows, self.pitch(ring)
+            f"{label}_ring", ring.expr.dtype, self.loops.rings[ring].rows, self.pitch(ring)
         )
 
     def ring_row(self, ring: Ring, offset: Offset) -> cxx.Expr:
         """A pointer to a row of a ring, indexed like a row of the grid."""
-        rows, strides = self._shapes[ring]
+        rows, strides = self.loops.rings[ring]
         number: cxx.Expr = 0
         for axis, stride in strides.items():
             ahead = cxx.plus(

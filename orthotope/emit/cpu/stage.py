@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from ...analysis.cpu.vectorise import pack_type
 from ...analysis.ir.stages import Nest
-from ...analysis.legality.checks import parallel_violation
-from ...analysis.lowering.loop_partition import away_from_ends
-from ...analysis.semantics.grid import Grid
 from ..common.addressing import STATE, bound, contains, extent, index
 from ..common.body import heading
 from ..syntax import cxx
@@ -25,13 +21,12 @@ def extents(ndim: int) -> list[cxx.Statement]:
     return [cxx.Let("const Index", extent(a), cxx.Subscript(sizes, a)) for a in range(ndim)]
 
 
-def lower_stage(work: Workspace, grid: Grid, explicit_vectors: bool) -> list[cxx.Statement]:
-    stage = work.stage
-    across = stage.sweep == work.inner and bool(parallel_violation(stage, work.inner, grid))
-    body = lower_across(work) if across else _rows(work, explicit_vectors)
+def lower_stage(work: Workspace) -> list[cxx.Statement]:
+    stage, across = work.stage, work.loops.is_across
+    body = lower_across(work) if across else _rows(work)
     for axis in reversed(stage.axes):
-        if axis in work.limits and not across:
-            tiles = cxx.call("om::Tiles", cxx.Subscript(BOX, axis), work.limits[axis])
+        if axis in work.loops.tile and not across:
+            tiles = cxx.call("om::Tiles", cxx.Subscript(BOX, axis), work.loops.tile[axis])
             body = [cxx.Each("const Range", tile(axis), tiles, body)]
         else:
             body = [cxx.Let("const Range", tile(axis), cxx.Subscript(BOX, axis)), *body]
@@ -49,11 +44,11 @@ def lower_stage(work: Workspace, grid: Grid, explicit_vectors: bool) -> list[cxx
     ]
 
 
-def _rows(work: Workspace, explicit_vectors: bool) -> list[cxx.Statement]:
+def _rows(work: Workspace) -> list[cxx.Statement]:
     stage = work.stage
-    body = [each for nest in stage.nests for each in _nest(work, nest, explicit_vectors)]
+    body = [each for nest in stage.nests for each in _nest(work, nest)]
     for axis in reversed(stage.axes[:-1]):
-        counter = _front(axis) if axis in stage.fronts else index(axis)
+        counter = _front(axis) if axis in work.loops.streams else index(axis)
         start = cxx.plus(lo(tile(axis)), -_warm_up(work, axis))
         reverse = axis == stage.sweep and stage.nests[0].reverse
         step, stride = 1, stage.strides and stage.strides[axis]
@@ -69,23 +64,18 @@ def _warm_up(work: Workspace, axis: int) -> int:
     return max(high - low for low, high in (nest.reach[axis] for nest in work.stage.nests))
 
 
-def _nest(work: Workspace, nest: Nest, explicit_vectors: bool) -> list[cxx.Statement]:
+def _nest(work: Workspace, nest: Nest) -> list[cxx.Statement]:
     def row(nest: Nest) -> list[cxx.Statement]:
-        pack = pack_type(work.stage, nest) if explicit_vectors else None
-        return work.loop_stride.around(lower_row(work, nest, pack))
+        return work.loop_stride.around(lower_row(work, nest))
 
-    body = row(nest)
-    if (sweep := work.stage.sweep) is not None and sweep != work.inner:
-        inner, spans = away_from_ends(nest, [sweep])
-        body = (
-            [cxx.If(contains(spans[sweep], sweep, index(sweep)), row(inner), body)]
-            if spans
-            else body
-        )
+    body, sweep = row(nest), work.stage.sweep
+    if work.loops.interior and sweep is not None and sweep != work.inner:
+        inner, levels = work.loops.interior
+        body = [cxx.If(contains(levels, sweep, index(sweep)), row(inner), body)]
     if len(work.stage.nests) == 1:
         return body
     indices, begun = [], []
-    for axis in work.stage.fronts:
+    for axis in work.loops.streams:
         low, high = nest.reach[axis]
         indices.append(cxx.Let("const Index", index(axis), cxx.plus(_front(axis), high)))
         if high - low < _warm_up(work, axis):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from typing import NamedTuple
 
 from ...analysis.boxes import Span
@@ -19,19 +18,11 @@ class LoopStride(NamedTuple):
     origin: cxx.Expr = 0  # the cell that has the number 0
 
     @classmethod
-    def of(cls, stage: Stage) -> LoopStride:
-        """That of its lattice. Or else that of its arrays, at which it goes over a row in turns."""
+    def of(cls, stage: Stage, step: int) -> LoopStride:
+        """Without a region to follow, it goes over a row in phases."""
         inner = stage.axes[-1]
-        if stage.strides:
-            stride = stage.strides[inner]
-            assert stride is not None
-            return cls(inner, stride.step, bound(stride.anchor, inner))
-        steps = Counter({1: 0})
-        for buffer in (*stage.reads, *stage.writes):
-            steps[buffer.row_step(inner) or 0] += 1
-        del steps[0]
-        step = 1 if stage.rings or stage.undivided else steps.most_common(1)[0][0]
-        return cls(inner, step, _PHASE)
+        stride = stage.strides[inner] if stage.strides else None
+        return cls(inner, step, bound(stride.anchor, inner) if stride else _PHASE)
 
     def around(self, body: list[cxx.Statement]) -> list[cxx.Statement]:
         """The work on a row."""

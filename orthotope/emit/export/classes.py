@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import networkx as nx
 
+from ...analysis.cpu.plan import CpuPlan
 from ...analysis.cpu.time_tiling import Tiling, choose_tilings
 from ...analysis.gpu.plan import GpuPlan
 from ...analysis.ir.buffers import Buffer
@@ -18,7 +19,8 @@ from ..common.addressing import sizes
 from ..cpu.module import emit_cpp
 from ..gpu.module import CudaModule
 from ..syntax import cxx, printer
-from ..syntax.templates import arrays_of, name_everything, render
+from ..syntax.names import name_everything
+from ..syntax.templates import render
 from .interface import Interface, cpp_type
 from .launchers import column_words, launchers
 
@@ -52,16 +54,12 @@ def _cells_in(shape: list[str]) -> str:
     return f"om_kernels::cells_in({{{', '.join(shape)}}})"
 
 
-def class_files(plan: Plan, library: Interface, threads: int | None) -> dict[str, str]:
-    texts = {"hpp": render("export/class.hpp.j2", library=library)}
-    if isinstance(plan, GpuPlan):
-        texts["cu"] = _cuda(plan, library)
-    else:
-        texts["cpp"] = _cpp(plan, library, threads)
+def class_files(library: Interface, suffix: str, source: str) -> dict[str, str]:
+    texts = {"hpp": render("export/class.hpp.j2", library=library), suffix: source}
     return {f"{library.name}.{end}": printer.within_width(text) for end, text in texts.items()}
 
 
-def _cuda(plan: GpuPlan, library: Interface) -> str:
+def cuda_class(plan: GpuPlan, library: Interface) -> str:
     module = CudaModule(plan, linkage="")
     return module.render(
         "export/class.cu.j2",
@@ -73,7 +71,7 @@ def _cuda(plan: GpuPlan, library: Interface) -> str:
     )
 
 
-def _cpp(plan: Plan, library: Interface, threads: int | None) -> str:
+def cpp_class(plan: CpuPlan, library: Interface, threads: int | None) -> str:
     tilings = {each.inner: _tilings(plan, each.routine) for each in library.routines}
     source = emit_cpp(
         plan,
@@ -91,16 +89,11 @@ def _storage(plan: Plan, library: Interface) -> dict[str, Any]:
     """All the arrays, and the `circles` of those among which kernels exchange pointers."""
     names, numbers = name_everything(plan), {a.inner: n for n, a in enumerate(library.arrays)}
     found = {}
-    for array in arrays_of(plan):
+    for array in plan.arrays:
         types = cpp_type(array.type.dtype, in_array=True), printer.stored_type(array.type.dtype)
         shapes = _shape(array), _shape(array, plan.grid.numbers)
         found[array] = Storage(names[array], *types, *shapes, numbers.get(names[array]))
-    time_tiles = (
-        [each.kernel for each in plan.time_tiles.values()] if isinstance(plan, GpuPlan) else []
-    )
-    swapped = nx.Graph(
-        [pair for each in (*plan.kernels.values(), *time_tiles) for pair in each.swaps]
-    )
+    swapped = nx.Graph([(a, b) for _, kernel in plan.all_kernels for a, b in kernel.swaps])
     circles = [[found[b] for b in found if b in each] for each in nx.connected_components(swapped)]
     return {"storage": [*found.values()], "circles": circles}
 
@@ -109,13 +102,13 @@ def _shape(buffer: Buffer, extents: tuple[int, ...] | None = None) -> list[str]:
     return [printer.expression(size) for size in sizes(buffer, extents)]
 
 
-def _tilings(plan: Plan, routine: Routine) -> list[tuple[int, list[str]]]:
+def _tilings(plan: CpuPlan, routine: Routine) -> list[tuple[int, list[str]]]:
     """Those for the default shape and for a large one, each with its least count of cells."""
     shape, found = plan.grid.shape, list[tuple[int, list[str]]]()
     factor = math.ceil((_LARGE / math.prod(shape)) ** (1 / len(shape)))
     for scale in dict.fromkeys([1, factor]):
         grid = replace(plan.grid, shape=tuple(n * scale for n in shape))
-        tilings = choose_tilings(replace(plan, grid=grid), routine)
+        tilings = choose_tilings(replace(plan, grid=grid), plan.cpu, routine)
         texts = [_spelled(tiling, grid.extents) for tiling in tilings]
         if not found or texts != found[-1][1]:
             found.append((max(2 * math.prod(plan.grid.extents), 2**19) if found else 0, texts))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ...analysis.gpu.plan import GpuPlan
 from ...analysis.ir.buffers import Buffer
 from ...analysis.ir.plan import Plan
 from ...analysis.layouts import IndexMap, loop_order
@@ -17,8 +16,8 @@ from ...builder.ir.graph import Reduce
 from ...builder.ir.program import Routine, stored_by
 from ...builder.ir.statics import Static
 from ...errors import Location, WrongValueError
+from ..syntax.names import name_everything
 from ..syntax.printer import c_type, constant
-from ..syntax.templates import name_everything
 from .spelling import class_name, fortran_names, member_names
 
 
@@ -187,15 +186,8 @@ def describe(plan: Plan, language: str) -> Interface:
 
 
 def _most_sizes(plan: Plan) -> tuple[int, ...]:
-    """Indices must not overflow, and a column that is solved by cyclic reduction fits a block."""
-    most = [2**31 - 1] * plan.grid.ndim
-    if isinstance(plan, GpuPlan):
-        most = [2**28] * plan.grid.ndim if plan.short_indices else most
-        for stage, config in plan.configs.items():
-            for axis in stage.solves:
-                most[axis] = min(most[axis], config.threads[axis])
     grid = plan.grid.as_written
-    pairs = enumerate(zip(plan.grid.written(most), grid.margins, strict=True))
+    pairs = enumerate(zip(plan.grid.written(plan.most_extents), grid.margins, strict=True))
     return tuple(longest_axis(plan.program, grid, a, n - sum(margin)) for a, (n, margin) in pairs)
 
 

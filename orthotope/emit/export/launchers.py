@@ -6,13 +6,14 @@ from ...analysis.boxes import spans_of
 from ...analysis.gpu.launch_config import LaunchConfig
 from ...analysis.gpu.plan import GpuPlan
 from ...analysis.ir.buffers import Buffer
+from ...analysis.ir.host import Repeat, Swap, repeats
 from ...analysis.ir.plan import KernelPlan
 from ...analysis.ir.stages import Stage
 from ...builder.ir.dtypes import BOOL
-from ...builder.ir.program import Kernel, Loop, Routine, failures_in, kernel_calls, loops_in
+from ...builder.ir.program import Routine, failures_in, kernel_calls, loops_in
 from ..common.addressing import extent, length
 from ..gpu.kernel import entry_threads
-from ..gpu.module import FINISHERS, CudaModule, Launch
+from ..gpu.module import FINISHERS, CudaModule, DeviceKernel
 from ..syntax import cxx, printer
 
 _DEVICE = cxx.Name("device")
@@ -23,7 +24,7 @@ _STEPS, _UNTIL = cxx.Name("steps"), cxx.Name("until")
 
 def launchers(module: CudaModule) -> list[str]:
     """One function for each kernel and each pass, and one that runs each routine."""
-    functions = [_kernel(module, kernel) for kernel in module.titles]
+    functions = [_kernel(module, kernel) for _, kernel in module.plan.all_kernels]
     functions += [_routine(module, routine) for routine in module.plan.program.routines]
     return [printer.function(function) for function in functions]
 
@@ -47,18 +48,18 @@ def _array(name: str) -> cxx.Expr:
 
 
 def _kernel(module: CudaModule, kernel: KernelPlan) -> cxx.Function:
-    before, swaps, after = module.launches[kernel]
-    body = [_either_launch(module, kernel, launch) for launch in before]
-    body += [
-        cxx.Do(cxx.call("std::swap", *(_array(module.names[b]) for b in two))) for two in swaps
-    ]
-    body += [_either_launch(module, kernel, launch) for launch in after]
-    name, parameters = f"{module.titles[kernel]}launch", [("Device&", _DEVICE)]
+    body: list[cxx.Statement] = []
+    for command in kernel.commands:
+        if isinstance(command, Swap):
+            body.append(cxx.Do(cxx.call("std::swap", *(_array(module.names[b]) for b in command))))
+        else:
+            body += [_either_launch(module, kernel, each) for each in module.kernels[command.stage]]
+    name, parameters = f"{module.names[kernel]}launch", [("Device&", _DEVICE)]
     comment = "Puts its stages on the stream."
     return cxx.Function(comment, "void", name, parameters, _with_extents(module, body))
 
 
-def _either_launch(module: CudaModule, kernel: KernelPlan, launch: Launch) -> cxx.Statement:
+def _either_launch(module: CudaModule, kernel: KernelPlan, launch: DeviceKernel) -> cxx.Statement:
     """Vectors need rows of a whole number of them, so other sizes get a kernel without."""
     config, stage = launch.config, launch.stage
     if launch.finishes or not (config and config.thread_tile.vectors):
@@ -69,7 +70,7 @@ def _either_launch(module: CudaModule, kernel: KernelPlan, launch: Launch) -> cx
     return cxx.If(cxx.Infix("==", rest, 0), [_launch(module, launch)], [_launch(module, other)])
 
 
-def _launch(module: CudaModule, launch: Launch) -> cxx.Statement:
+def _launch(module: CudaModule, launch: DeviceKernel) -> cxx.Statement:
     config, extents = launch.config, map(extent, range(module.plan.grid.ndim))
     start, kernel = cxx.Member(_DEVICE, "launch"), cxx.Symbol(launch.name)
     if launch.finishes:
@@ -96,14 +97,13 @@ def _routine(module: CudaModule, routine: Routine) -> cxx.Function:
 
 
 def _with_loops(module: CudaModule, routine: Routine) -> cxx.Expr:
-    assert not isinstance(routine, Kernel)
-    steps, flag, code = 1, cxx.Symbol("nullptr"), 0
-    if isinstance(routine, Loop):
-        steps, code = routine.steps, module.names.codes[routine.failure] if routine.failure else 0
-        if routine.until:
-            flag = cxx.Symbol(f"&device.scalars->{module.names[Buffer.scalar(routine.until)]}")
-    runs = (cxx.Symbol(f"{module.names[each]}run") for each in routine.calls)
-    parts = cxx.braces("", *(cxx.braces("", run, steps, flag, code) for run in runs))
+    def part(command: Repeat) -> cxx.Expr:
+        (routine, steps, until, failure), names = command, module.names
+        flag = f"&device.scalars->{names[Buffer.scalar(until)]}" if until else "nullptr"
+        code = names.codes[failure] if failure else 0
+        return cxx.braces("", cxx.Symbol(f"{names[routine]}run"), steps, cxx.Symbol(flag), code)
+
+    parts = cxx.braces("", *map(part, repeats(routine)))
     return cxx.call(cxx.Member(_DEVICE, "run_in_turn"), parts, _STEPS, _UNTIL)
 
 
@@ -111,7 +111,7 @@ def _straight(module: CudaModule, routine: Routine) -> cxx.Expr:
     plan = module.plan
 
     def work(kernels: list[KernelPlan]) -> cxx.Expr:
-        launches = (cxx.Symbol(f"{module.titles[kernel]}launch") for kernel in kernels)
+        launches = (cxx.Symbol(f"{module.names[kernel]}launch") for kernel in kernels)
         facts = plan.is_short(routine), bool(failures_in(routine))
         return cxx.braces("", cxx.braces("", *launches), *(cxx.Constant(x, BOOL) for x in facts))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...analysis.gpu.launch_config import MOST_PARTIALS, LaunchConfig
 from ...analysis.gpu.plan import GpuPlan
@@ -15,7 +15,8 @@ from ...analysis.report.explain import summary
 from ...builder.ir.dtypes import BOOL
 from ..common.addressing import STATE, extent
 from ..syntax import cxx, printer
-from ..syntax.templates import arrays_of, name_everything, render, scalars_of
+from ..syntax.names import name_everything
+from ..syntax.templates import render
 from .kernel import (
     MARCH,
     PARTIALS,
@@ -33,7 +34,7 @@ _SHARED = [("Scalars*", _SCALARS), ("u64*", PARTIALS)]
 
 
 @dataclass(frozen=True, eq=False)
-class Launch:
+class DeviceKernel:
     """A kernel that takes `arrays`, the scalars, the partial totals, the extents and the march."""
 
     name: str
@@ -46,18 +47,10 @@ class Launch:
     )
 
 
-class Launches(NamedTuple):
-    before: list[Launch]
-    swaps: tuple[tuple[Buffer, Buffer], ...]
-    after: list[Launch]
-
-
 @dataclass(frozen=True)
 class CudaSource:
     text: str
-    arrays: list[Buffer]
-    scalars: list[Buffer]
-    launches: Mapping[KernelPlan, Launches]
+    kernels: Mapping[Stage, list[DeviceKernel]]
     workspace: int  # words, for partial totals and columns
 
 
@@ -65,20 +58,21 @@ def emit_cuda(plan: GpuPlan) -> CudaSource:
     module = CudaModule(plan, linkage='extern "C" ')
     text = module.render("gpu/machine.cu.j2")
     workspace = module.most_totals * MOST_PARTIALS + plan.column_words + 1
-    return CudaSource(text, arrays_of(plan), scalars_of(plan), module.launches, workspace)
+    return CudaSource(text, module.kernels, workspace)
 
 
 class CudaModule:
     def __init__(self, plan: GpuPlan, linkage: str) -> None:
         self.plan, self.names, self._linkage = plan, name_everything(plan), linkage
         self.most_totals = max((len(stage.scalar_totals) for stage in plan.configs), default=0)
-        self.titles = {kernel: self.names[routine] for routine, kernel in plan.kernels.items()}
-        for routine, fused in plan.time_tiles.items():
-            self.titles[fused.kernel] = f"{self.names[routine]}times{fused.steps}_"
-        has_flags = any(scalar.type.dtype == BOOL for scalar in scalars_of(plan))
+        has_flags = any(scalar.type.dtype == BOOL for scalar in plan.scalars)
         self._may_stop = has_flags or bool(plan.program.failures)
         self._functions: list[str] = []
-        self.launches = {kernel: self._launches(kernel) for kernel in self.titles}
+        self.kernels = {
+            stage: self._kernels(f"{self.names[kernel]}stage{number}", stage, kernel)
+            for _, kernel in plan.all_kernels
+            for number, stage in enumerate(kernel.stages)
+        }
 
     def render(self, skeleton: str, **context: Any) -> str:
         plan = self.plan
@@ -87,7 +81,7 @@ class CudaModule:
             ["common/numbers.hpp", "common/grid.hpp", "gpu/blocks.cuh"],
             name=plan.program.owner.name,
             index="i32" if plan.short_indices else "i64",
-            scalars=[(printer.stored_type(b.type.dtype), self.names[b]) for b in scalars_of(plan)],
+            scalars=[(printer.stored_type(b.type.dtype), self.names[b]) for b in plan.scalars],
             numbers=plan.grid.renumbered and plan.grid.numbers,
             most_partials=MOST_PARTIALS,
             linkage=self._linkage,
@@ -95,19 +89,13 @@ class CudaModule:
             **context,
         )
 
-    def _launches(self, kernel: KernelPlan) -> Launches:
-        found = Launches([], kernel.swaps, [])
-        for number, stage in enumerate(kernel.stages):
-            name = f"{self.titles[kernel]}stage{number}"
-            launches = found.before if number < len(kernel.before) else found.after
-            launches.append(self.define(name, stage, kernel, self.plan.configs.get(stage)))
-            if stage.scalar_totals:
-                launches.append(self._define_finish(launches[-1], kernel))
-        return found
+    def _kernels(self, name: str, stage: Stage, kernel: KernelPlan) -> list[DeviceKernel]:
+        main = self.define(name, stage, kernel, self.plan.configs.get(stage))
+        return [main, self._define_finish(main, kernel)] if stage.scalar_totals else [main]
 
     def define(
         self, name: str, stage: Stage, kernel: KernelPlan, config: LaunchConfig | None
-    ) -> Launch:
+    ) -> DeviceKernel:
         arrays = GpuArrays(stage, kernel, self.names, self.plan.aliased)
         if config:
             lowering = GpuStage(stage, kernel, self.plan.grid, config, self.names)
@@ -120,16 +108,16 @@ class CudaModule:
         ]
         parameters = [*arrays.parameters, *_SHARED, *sizes]
         self._add(summary(stage), threads, name, parameters, arrays.views + body)
-        return Launch(name, stage, config, arrays.buffers, has_halves=bool(halves))
+        return DeviceKernel(name, stage, config, arrays.buffers, has_halves=bool(halves))
 
-    def _define_finish(self, launch: Launch, kernel: KernelPlan) -> Launch:
+    def _define_finish(self, launch: DeviceKernel, kernel: KernelPlan) -> DeviceKernel:
         name, body = (
             f"{launch.name}_totals",
             finish_totals(launch.stage, kernel, self.names, _COUNT),
         )
         parameters = [*_SHARED, ("Index", _COUNT)]
         self._add("Combines the totals of its blocks.", FINISHERS, name, parameters, body)
-        return Launch(name, launch.stage, launch.config, finishes=True)
+        return DeviceKernel(name, launch.stage, launch.config, finishes=True)
 
     def _add(
         self,

@@ -64,7 +64,7 @@ class StreamLoop:
         body, values = self.transfers.load(None)
         for column, window in stream_step.windows.items():
             if not isinstance(column.source, Ring) and not stream_step.is_carried(column):
-                value = values[column.source, stream_step.in_plane(column.offset, window.newest)]
+                value = values[column.source, stream_step.in_plane(column.offset, window.lead)]
                 body.append(self._push(column, value))
         body += self.transfers.prefetch()
         places: dict[tuple[Pencil, int], int] = {}
@@ -119,7 +119,7 @@ class StreamLoop:
 
     def _unrolling(self) -> int:
         """A short turn is repeated until its windows come round, so that nothing has to move."""
-        longest = max((window.length for window in self.stream_step.windows.values()), default=1)
+        longest = max((window.depth for window in self.stream_step.windows.values()), default=1)
         if (
             self.stream_step.stage.sweep is not None
         ):  # few threads are resident, so each must load more
@@ -131,7 +131,7 @@ class StreamLoop:
         return cxx.Do(cxx.call(cxx.Member(self.windows[column], "push"), value))
 
     def _held(self, column: Pencil, plane: int) -> cxx.Expr:
-        return cxx.Subscript(self.windows[column], self.stream_step.windows[column].newest - plane)
+        return cxx.Subscript(self.windows[column], self.stream_step.windows[column].lead - plane)
 
     def _nest(self, nest: Nest, places: Mapping[tuple[Pencil, int], int]) -> list[cxx.Statement]:
         stream_step, stream = self.stream_step, self.stream_step.thread_tile.stream

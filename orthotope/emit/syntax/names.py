@@ -11,6 +11,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Mapping
 
+from ...analysis.ir.plan import Plan
 from ...builder.ir.failures import Failure
 from .cxx import Name
 
@@ -51,6 +52,9 @@ class Globals:
         self._taken.add(name)
         self._given[thing] = name
 
+    def derive(self, thing: Hashable, of: Hashable, suffix: str = "") -> None:
+        self._given[thing] = self._given[of] + suffix
+
     def __getitem__(self, thing: Hashable) -> str:
         return self._given[thing]
 
@@ -65,3 +69,18 @@ class Locals:
         base = stem(text)
         self._counts[base] += 1
         return Name(f"{base}_{self._counts[base]}")
+
+
+def name_everything(plan: Plan) -> Globals:
+    names = Globals(plan.program.failures)
+    for buffer in plan.buffers:
+        names.add(buffer, buffer.name)
+    for routine in plan.program.routines:
+        names.add(routine, routine.name)
+    for routine, kernel in plan.kernels.items():
+        names.derive(kernel, routine)
+    for routine, time_tile in plan.time_tiles.items():
+        names.derive(time_tile.kernel, routine, f"times{time_tile.steps}_")
+    for buffer in dict.fromkeys(each for kernel in plan.kernels.values() for each in kernel.local):
+        names.add(buffer, buffer.name)
+    return names

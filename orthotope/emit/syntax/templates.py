@@ -11,9 +11,6 @@ from typing import Any, NamedTuple
 import jinja2
 import networkx as nx
 
-from ...analysis.ir.buffers import Buffer
-from ...analysis.ir.plan import Plan
-from .names import Globals
 from .printer import harmless, quoted
 
 _WORD = re.compile(r"\w+")
@@ -70,22 +67,3 @@ def render(skeleton: str, headers: Sequence[str] = (), **context: Any) -> str:
     uses.add_edges_from((marker, name) for name in re.findall(r"om::(\w+)", text))
     wanted = nx.descendants(uses, marker)
     return text.replace(marker, "\n\n".join(d.text for d in definitions if d.name in wanted), 1)
-
-
-def name_everything(plan: Plan) -> Globals:
-    names = Globals(plan.program.failures)
-    for buffer in plan.buffers:
-        names.add(buffer, buffer.name)
-    for routine in plan.program.routines:
-        names.add(routine, routine.name)
-    for buffer in dict.fromkeys(each for kernel in plan.kernels.values() for each in kernel.local):
-        names.add(buffer, buffer.name)
-    return names
-
-
-def scalars_of(plan: Plan) -> list[Buffer]:
-    return [buffer for buffer in plan.buffers if not buffer.rank]
-
-
-def arrays_of(plan: Plan) -> list[Buffer]:
-    return [buffer for buffer in plan.buffers if buffer.rank]

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 
+from ...analysis.ir.host import Repeat, repeats
 from ...analysis.ir.plan import Plan
 from ...analysis.ir.stages import Stage
 from ...builder.ir.operations import Array
-from ...builder.ir.program import Kernel, Loop, Routine
+from ...builder.ir.program import Kernel, Routine
 from ...builder.ir.statics import Static
-from ..storage.layout_views import TiledView
+from .layout_views import TiledView
 
 
 class PendingExchange(Protocol):
@@ -102,15 +104,12 @@ class Engine(ABC):
         """Returns when all calls so far have finished."""
 
 
-def check_converged(engine: Engine, routine: Routine) -> None:
-    """Follows a call whose steps were made from Python."""
-    if (
-        isinstance(routine, Loop)
-        and routine.until
-        and routine.failure
-        and not engine.storage(routine.until)
-    ):
-        raise routine.failure.error()
+def call_in_parts(engine: Engine, routine: Routine, repeat: Callable[[Repeat], object]) -> None:
+    """Makes one call of a sequence or a loop from Python."""
+    for command in repeats(routine):
+        repeat(command)
+        if command.failure and command.until and not engine.storage(command.until):
+            raise command.failure.error()
 
 
 def exchange(lent: Any, other: Any, both: bool) -> None:

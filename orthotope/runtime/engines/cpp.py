@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...analysis.cpu.time_tiling import Tiling, choose_tilings
-from ...analysis.hardware import Cpu
+from ...analysis.cpu.plan import CpuPlan
+from ...analysis.cpu.time_tiling import Tiling
 from ...analysis.ir.buffers import Buffer
 from ...analysis.ir.counts import long_routines, most_work
-from ...analysis.ir.plan import Plan
 from ...analysis.ir.stages import Stage
-from ...analysis.report.explain import explain_cpu
+from ...analysis.report.explain import explain, in_bytes
 from ...builder.ir.failures import RECORD
 from ...builder.ir.operations import Array
 from ...builder.ir.program import Kernel, Routine, loops_in
@@ -25,10 +24,10 @@ from ...builder.ir.statics import Static
 from ...emit.cpu.module import emit_cpp
 from ...errors import OrthotopeError, OutOfMemoryError
 from ..interrupts import interrupts_deferred
-from ..storage.allocation import padded_zeros
-from ..storage.layout_views import as_memory, shown
 from ..toolchain.compiler import Compiler
+from .allocation import padded_zeros
 from .base import Engine, PendingExchange, exchange
+from .layout_views import as_memory, shown
 
 # Operations in a first batch, and in a call that is cut up. Slow numbers can cost 100 times more.
 _BATCH_WORK, _LONG_WORK = 10**8, 10**9
@@ -50,31 +49,30 @@ class _Entry(NamedTuple):
 
 class CppEngine(Engine):
     name, steps_at_once = "cpp", True
-    plan: Plan
+    plan: CpuPlan
 
-    def __init__(self, plan: Plan, compiler: Compiler) -> None:
-        assert isinstance(plan.target, Cpu)
+    def __init__(self, plan: CpuPlan, compiler: Compiler) -> None:
         self.plan, code = plan, emit_cpp(plan)
         self.source, self._scratch = code.text, code.scratch_bytes
-        self._fields = {buffer: f"f{n}" for n, buffer in enumerate(code.arrays + code.scalars)}
+        self._fields = {buffer: f"f{n}" for n, buffer in enumerate(plan.arrays + plan.scalars)}
         arrays = {
             buffer: padded_zeros(buffer.shape(plan.grid.extents), buffer.type.dtype, number)
-            for number, buffer in enumerate(code.arrays)
+            for number, buffer in enumerate(plan.arrays)
         }
         # Kernels exchange pointers, so an address tells which array a static has now.
         self._arrays = {array.ctypes.data: array for array in arrays.values()}
         self._record = (ctypes.c_int64 * RECORD)()
-        self._state = self._initial_state(arrays, code.scalars)
+        self._state = self._initial_state(arrays, plan.scalars)
 
         library = compiler.library(code.text, plan.math)
         is_kept = _survive_forks(library)
         footprint = _typed(library.om_touch, None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
         for buffer, array in arrays.items():
             for part in array if buffer.has_planes and buffer.axes else [array]:
-                if plan.target.threads > 1 and part.nbytes > plan.target.private_cache:
-                    footprint(part.ctypes.data, len(part) * part.strides[0], plan.target.threads)
+                if plan.cpu.threads > 1 and part.nbytes > plan.cpu.private_cache:
+                    footprint(part.ctypes.data, len(part) * part.strides[0], plan.cpu.threads)
         create = _typed(library.om_create, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
-        self._pipeline = create(plan.target.threads, self._state.ctypes.data)
+        self._pipeline = create(plan.cpu.threads, self._state.ctypes.data)
         if self._pipeline is None:
             raise OutOfMemoryError("the threads' tiles do not fit in memory.", "use fewer threads.")
         destroy = _typed(library.om_destroy, None, ctypes.c_void_p)
@@ -106,7 +104,7 @@ class CppEngine(Engine):
         return state
 
     def _entry(self, routine: Routine, function: Any) -> _Entry:
-        single, many = choose_tilings(self.plan, routine)
+        single, many = self.plan.tilings[routine]
         run = self._run_record(single, many)
         typed = _typed(function, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
         per_pass = 1 if loops_in(routine) else many.steps
@@ -214,12 +212,8 @@ class CppEngine(Engine):
         return dict(zip(stages, np.diff(times).tolist(), strict=True))
 
     def explain(self) -> str:
-        def schedule(routine: Routine) -> str:
-            entry, written = self._entries[routine], self.plan.grid.written
-            single, many = (x._replace(tile=written(x.tile)) for x in (entry.single, entry.many))
-            return str(many) + f"; for a single call, {single}" * (single != many)
-
-        return explain_cpu(self.plan, schedule, self._scratch)
+        note = f"rings and other scratch memory: {in_bytes(self._scratch)} for each thread"
+        return explain(self.plan, note * bool(self._scratch))
 
 
 def _described(array: Array) -> list[int]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import cycle, islice
@@ -14,19 +13,21 @@ import numpy as np
 from ...analysis.gpu.plan import GpuPlan
 from ...analysis.ir.buffers import Buffer
 from ...analysis.ir.counts import long_routines
+from ...analysis.ir.host import Launch, Repeat, Swap
+from ...analysis.ir.plan import KernelPlan
 from ...analysis.ir.stages import Stage
-from ...analysis.report.explain import explain_gpu
+from ...analysis.report.explain import explain, in_bytes
 from ...builder.ir.failures import RECORD
 from ...builder.ir.operations import Array
-from ...builder.ir.program import Kernel, Loop, Routine, failures_in, kernel_calls, loops_in
+from ...builder.ir.program import Kernel, Routine, failures_in, kernel_calls, loops_in
 from ...builder.ir.statics import Static
 from ...emit.gpu.kernel import entry_threads
-from ...emit.gpu.module import FINISHERS, Launch, Launches, emit_cuda
+from ...emit.gpu.module import FINISHERS, DeviceKernel, emit_cuda
 from ...errors import OrthotopeError, OutOfMemoryError
 from ..interrupts import interrupts_deferred
-from ..storage.layout_views import as_memory, shown
 from ..toolchain import device
-from .base import Engine, PendingExchange, check_converged, exchange
+from .base import Engine, PendingExchange, call_in_parts, exchange
+from .layout_views import as_memory, shown
 
 _HEADER = 2 + RECORD  # words of the generated `Scalars`: the calls, a stop, and any failure
 _DLPACK_ON_DEVICE = (2, 13)  # plain and managed CUDA memory
@@ -56,21 +57,20 @@ class CudaEngine(Engine):
         self._module = device.load(cupy, self.source, plan.math)
         extents, code = plan.grid.extents, self._code
         with device.memory_errors(cupy):
-            self._arrays = {b: cupy.zeros(b.shape(extents), b.type.dtype) for b in code.arrays}
+            self._arrays = {b: cupy.zeros(b.shape(extents), b.type.dtype) for b in plan.arrays}
             self._partials = cupy.zeros(code.workspace, np.int64)
         # Each scalar has a word of its own, whatever its type.
-        self._words = cupy.zeros(_HEADER + len(code.scalars), np.int64)
+        self._words = cupy.zeros(_HEADER + len(plan.scalars), np.int64)
         self._scalars = {
             buffer: self._words[word : word + 1].view(buffer.type.dtype)[:1].reshape(())
-            for word, buffer in enumerate(code.scalars, start=_HEADER)
+            for word, buffer in enumerate(plan.scalars, start=_HEADER)
         }
         for static in plan.program.statics:
             if static.is_scalar:
                 self.storage(static)[...] = static.dtype.type(static.initial)
         self._index = np.int32 if plan.short_indices else np.int64
         self._pending: PendingExchange | None = None
-        launches = [x for each in code.launches.values() for x in each.before + each.after]
-        self._prepared = {launch: self._prepare(launch) for launch in launches}
+        self._prepared = {x: self._prepare(x) for each in code.kernels.values() for x in each}
         self._count = self._module.get_function("om_count_calls")
         self._never = self._words[1:2].view(np.bool_)  # a flag that is false while the run goes on
         self._fallible = set(filter(failures_in, plan.program.routines))
@@ -81,7 +81,7 @@ class CudaEngine(Engine):
         self._recorder = cupy.cuda.Stream(non_blocking=True)  # the default one cannot be captured
         self._graphs: dict[tuple[_Work, int, tuple[int, ...]], tuple[Any, dict[Buffer, Any]]] = {}
 
-    def _prepare(self, launch: Launch) -> tuple[Any, int, int, list[Any]]:
+    def _prepare(self, launch: DeviceKernel) -> tuple[Any, int, int, list[Any]]:
         """The kernel, its blocks and threads, and the arguments that follow its arrays."""
         extents, config = self.plan.grid.extents, launch.config
         (blocks, threads), sizes = entry_threads(launch.stage), [*extents, 1]
@@ -153,25 +153,19 @@ class CudaEngine(Engine):
     def _run(self, routine: Routine, steps: int, until: Static | None) -> int:
         if not loops_in(routine):
             return self._run_straight(routine, steps, until)
-        assert not isinstance(routine, Kernel)
         for done in range(steps):
-            if isinstance(routine, Loop):
-                self._run_loop(routine)
-            else:
-                for call in routine.calls:
-                    self._run(call, 1, None)
+            call_in_parts(self, routine, self._run_part)
             if until is not None and self.storage(until):
                 return done + 1
         return steps
 
-    def _run_loop(self, loop: Loop) -> None:
+    def _run_part(self, command: Repeat) -> None:
         """The host must hear how many calls were made, to know which array holds what."""
-        left, (body,) = loop.steps, loop.calls
+        routine, left, until, _ = command
         while left:
-            left -= self._run(body, min(left, _BATCH) if loop.until else left, loop.until)
-            if loop.until and self.storage(loop.until):
+            left -= self._run(routine, min(left, _BATCH) if until else left, until)
+            if until and self.storage(until):
                 return
-        check_converged(self, loop)
 
     def _run_straight(self, routine: Routine, steps: int, until: Static | None) -> int:
         done, may_fail = 0, routine in self._fallible
@@ -195,8 +189,8 @@ class CudaEngine(Engine):
         made, error = self._progress()
         if made < times * len(kernels):  # the launches after the stop must move no arrays
             self._arrays = start
-            for launches in islice(cycle(kernels), made):
-                self._swap(launches)
+            for swap in (x for kernel in islice(cycle(kernels), made) for x in kernel.swaps):
+                self._execute(swap)
         return made // max(len(kernels), 1), error
 
     def _progress(self) -> tuple[int, OrthotopeError | None]:
@@ -205,11 +199,10 @@ class CudaEngine(Engine):
         self._words[:_HEADER] = 0
         return made, self.plan.program.error(record) if record[0] else None
 
-    def _calls(self, work: _Work) -> list[Launches]:
-        plan, launches = self.plan, self._code.launches
+    def _calls(self, work: _Work) -> list[KernelPlan]:
         if work.fused:
-            return [launches[plan.time_tiles[work.routine].kernel]]
-        return [launches[plan.kernels[kernel]] for kernel in kernel_calls(work.routine)]
+            return [self.plan.time_tiles[work.routine].kernel]
+        return [self.plan.kernels[kernel] for kernel in kernel_calls(work.routine)]
 
     def _repeat(self, work: _Work, times: int) -> None:
         """Short kernels would wait for Python, so they are replayed from CUDA graphs."""
@@ -245,10 +238,9 @@ class CudaEngine(Engine):
     def _launch_all(self, work: _Work, times: int) -> None:
         calls, until = self._calls(work), self.storage(work.until) if work.until else self._never
         for _ in range(times):
-            for number, launches in enumerate(calls, start=1):
-                self._launch(launches.before)
-                self._swap(launches)
-                self._launch(launches.after)
+            for number, kernel in enumerate(calls, start=1):
+                for command in kernel.commands:
+                    self._execute(command)
                 if work.may_fail:
                     self._count_calls(1, until if number == len(calls) else self._never)
             if work.until and not work.may_fail:
@@ -257,8 +249,12 @@ class CudaEngine(Engine):
     def _count_calls(self, count: int, until: Any) -> None:
         self._count((1,), (1,), (self._words, np.int64(count), until))
 
-    def _launch(self, launches: list[Launch]) -> None:
-        for launch in launches:
+    def _execute(self, command: Launch | Swap) -> None:
+        if isinstance(command, Swap):
+            arrays, (one, other) = self._arrays, command
+            arrays[one], arrays[other] = arrays[other], arrays[one]
+            return
+        for launch in self._code.kernels[command.stage]:
             function, blocks, threads, arguments = self._prepared[launch]
             if not blocks:
                 continue
@@ -271,7 +267,7 @@ class CudaEngine(Engine):
                 self._receive()
             function((blocks,), (threads,), tuple(arguments))
 
-    def _clear_box(self, launch: Launch, pending: PendingExchange) -> list[Any]:
+    def _clear_box(self, launch: DeviceKernel, pending: PendingExchange) -> list[Any]:
         """The ends of the cells that read nothing but what is present."""
         grid, ends = self.plan.grid, []
         for axis, extent, radius in zip(
@@ -282,27 +278,16 @@ class CudaEngine(Engine):
             ends += [cells.start + radius, cells.stop - radius]
         return [*map(self._index, ends)]
 
-    def _swap(self, launches: Launches) -> None:
-        arrays = self._arrays
-        for one, other in launches.swaps:
-            arrays[one], arrays[other] = arrays[other], arrays[one]
-
     def time_stages(self, kernel: Kernel) -> dict[Stage, float]:
-        launches = self._code.launches[self.plan.kernels[kernel]]
-        seconds: dict[Stage, float] = defaultdict(float)
-
-        def timed(some: list[Launch]) -> None:
-            for launch in some:
+        seconds = {}
+        with self._on_device(), interrupts_deferred():
+            for command in self.plan.kernels[kernel].commands:
                 self.wait()
                 start = time.perf_counter()
-                self._launch([launch])
+                self._execute(command)
                 self.wait()
-                seconds[launch.stage] += time.perf_counter() - start
-
-        with self._on_device(), interrupts_deferred():
-            timed(launches.before)
-            self._swap(launches)
-            timed(launches.after)
+                if isinstance(command, Launch):
+                    seconds[command.stage] = time.perf_counter() - start
             if error := self._progress()[1]:
                 raise error
         return seconds
@@ -340,7 +325,8 @@ class CudaEngine(Engine):
             self._cupy.cuda.get_current_stream().synchronize()
 
     def explain(self) -> str:
-        return explain_gpu(self.plan)
+        size = 8 * self.plan.column_words
+        return explain(self.plan, f"columns in progress: {in_bytes(size)}" * bool(size))
 
     @contextmanager
     def _on_device(self) -> Iterator[None]:

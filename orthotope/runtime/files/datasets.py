@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...builder.ir.statics import Static
-from ..storage.blocks import State
+from ..state import State
 from .schema import Schema
 
 

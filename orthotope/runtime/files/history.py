@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import BadFileError, FileInTheWayError
-from ..storage.blocks import History, State
+from ..state import History, State
 from .schema import TIME, Schema, attributes
 
 ID, _LENGTHS, _RUN, _PARENT = "id", "series_lengths", "run", "parent_run"

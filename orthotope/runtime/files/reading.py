@@ -13,7 +13,7 @@ import numpy as np
 
 from ...errors import BadFileError, FileError, MissingFileError, OrthotopeError
 from ..interrupts import interrupts_deferred
-from ..storage.blocks import Block, History, State
+from ..state import Block, History, State
 from . import history
 from .atomic import as_path
 from .schema import CHECKSUM, FORMAT, Schema, Variable, attributes, checksum

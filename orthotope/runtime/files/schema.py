@@ -17,7 +17,7 @@ from ...analysis.semantics.grid import Grid
 from ...builder.ir.dtypes import BOOL, DType
 from ...builder.ir.program import Program
 from ...builder.ir.statics import Static
-from ..storage.blocks import Block
+from ..state import Block
 
 FORMAT = 1
 TIME, CHECKSUM = "time", "crc32"

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..interrupts import interrupts_deferred, interrupts_raise
-from ..storage.blocks import Block, State
+from ..state import Block, State
 from . import fills
 from .amending import Draft, amending
 from .atomic import replacing

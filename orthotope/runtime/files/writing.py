@@ -15,7 +15,7 @@ import numpy as np
 
 from ...builder.ir.statics import Static
 from ...errors import FileError, FileInTheWayError, WrongTypeError
-from ..storage.blocks import State
+from ..state import State
 from . import atomic, history, reading
 from .owners import owning
 from .schema import TIME, Schema

@@ -13,17 +13,18 @@ from mpi4py import MPI
 
 from ...analysis.distributed.halos import Halo
 from ...analysis.distributed.messages import messages
-from ...analysis.distributed.partition import Local, Partial
+from ...analysis.distributed.partition import Local
 from ...analysis.distributed.subdomains import Subdomain
+from ...analysis.ir.host import Combine, Exchange, Repeat
 from ...builder.ir.operations import OPERATIONS
-from ...builder.ir.program import Loop, Routine, Sequence, failures_in, stored_by
+from ...builder.ir.program import Routine, failures_in, stored_by
 from ...builder.ir.statics import Static
 from ...errors import OrthotopeError, ZeroPivotError
-from ..engines.base import Engine, check_converged
+from ..engines.base import Engine, call_in_parts
 from ..pacing import Between
 from .cancel import voting
 from .communicator import Communicator, as_bytes
-from .exchange import Exchange
+from .exchange import HaloExchange
 
 _Run = Callable[[Routine, int, Static | None], int]
 
@@ -38,7 +39,7 @@ class Ranks:
         engine: Engine,
     ) -> None:
         self._comm, self.subdomain, self.halos = team.comm, subdomain, halos
-        self._phases, self._engine = local.phases, engine
+        self._commands, self._engine = local.commands, engine
         self._statics = frozenset(local.program.statics)
         self._messages = cache(
             lambda routine, n, statics: messages(
@@ -51,8 +52,8 @@ class Ranks:
         )
         self._changing: frozenset[Static] = frozenset()
         self._exchanged: set[tuple[Routine, int]] = set()
-        self._exchange = Exchange(team.comm, subdomain, engine)
-        partials = (x for each in local.phases.values() for phase in each for x in phase.partials)
+        self._exchange = HaloExchange(team.comm, subdomain, engine)
+        partials = (x for each in local.commands.values() for x in each if isinstance(x, Combine))
         self._groups = {
             axes: _group(team, subdomain.cut.counts, axes)
             for axes in dict.fromkeys(x.across for x in partials)
@@ -88,23 +89,25 @@ class Ranks:
         return done
 
     def _advance(self, routine: Routine, most: int, until: Static | None) -> int:
-        if routine in self.halos:
-            calls = min(most, len(self.halos[routine]))
-            run = self._runner(routine, calls)
-            *early, last = self._phases[routine]
-            for phase in early:
-                self._together(run, phase.routine, 1, None)
-                run = self._engine.run
-                for each in phase.partials:
-                    self._combine(each)
-            return self._together(run, last.routine, calls, until)
-        if isinstance(routine, Loop):
-            self._repeat(routine.calls[0], routine.steps, routine.until, None, in_loop=True)
-            check_converged(self._engine, routine)
-        elif isinstance(routine, Sequence):
-            for call in routine.calls:
-                self._advance(call, 1, None)
-        return 1
+        if routine not in self._commands:
+            call_in_parts(self._engine, routine, self._run_part)
+            return 1
+        commands, calls = self._commands[routine], 1
+        run: _Run = self._engine.run
+        for command in commands:
+            match command:
+                case Exchange():
+                    calls = min(most, command.calls)
+                    run = self._runner(routine, calls)
+                case Repeat(part):
+                    flag = until if command is commands[-1] else None
+                    calls, run = self._together(run, part, calls, flag), self._engine.run
+                case Combine():
+                    self._combine(command)
+        return calls
+
+    def _run_part(self, command: Repeat) -> None:
+        self._repeat(command.routine, command.steps, command.until, None, in_loop=True)
 
     def _together(self, run: _Run, routine: Routine, calls: int, until: Static | None) -> int:
         """All ranks meet any other failure alike, but a bad pivot lies in one rank's cells."""
@@ -130,16 +133,16 @@ class Ranks:
         self._exchange.start(sent, received)
         return functools.partial(self._engine.run_during, self._exchange)
 
-    def _combine(self, partial: Partial) -> None:
+    def _combine(self, command: Combine) -> None:
         """Every rank adds the same numbers in the same order."""
-        stored, group = self._engine.storage(partial.static), self._groups[partial.across]
+        stored, group = self._engine.storage(command.static), self._groups[command.across]
         ours = self._engine.to_host(stored)
         parts = np.empty((group.size, *ours.shape), ours.dtype)
         group.Allgather(as_bytes(ours), as_bytes(parts))
-        if partial.combine is None:
+        if command.combine is None:
             whole = np.bitwise_or.reduce(parts.view(f"u{ours.itemsize}")).view(ours.dtype)
         else:
-            combine: Any = OPERATIONS[partial.combine].evaluate
+            combine: Any = OPERATIONS[command.combine].evaluate
             with np.errstate(all="ignore"):
                 whole = combine.reduce(parts, dtype=ours.dtype)
         self._engine.assign(stored, np.asarray(whole))
@@ -152,7 +155,7 @@ class Ranks:
         for routine, halos in self.halos.items():
             sent, _ = self._messages(routine, len(halos), self._stored(routine))
             volume = sum(piece.nbytes for pieces in sent.values() for piece in pieces)
-            totals = sum(len(phase.partials) for phase in self._phases[routine])
+            totals = sum(isinstance(each, Combine) for each in self._commands[routine])
             lines.append(
                 f"  {routine.name!r} sends {len(sent)} message(s), {volume} bytes in all, "
                 f"for every {len(halos)} call(s)"

@@ -16,7 +16,7 @@ from ...arguments import one_of
 from ..engines.base import Engine
 
 
-class Exchange:
+class HaloExchange:
     """The `PendingExchange` of one rank. Its buffers serve one exchange after another."""
 
     def __init__(self, comm: Any, subdomain: Subdomain, engine: Engine) -> None:

@@ -13,9 +13,9 @@ from ...analysis.distributed.subdomains import Subdomain
 from ...builder.ir.operations import Array
 from ...builder.ir.program import Program
 from ...builder.ir.statics import Static
+from ..binding import Bindings
 from ..engines.base import Engine
-from ..storage.binding import Bindings
-from ..storage.blocks import Block, State, T
+from ..state import Block, State, T
 from ..threads import FairLock
 from .communicator import Communicator, as_bytes
 

@@ -7,15 +7,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
-from ...analysis.semantics.grid import Grid
-from ...builder.ir.operations import Array
-from ...builder.ir.program import Program
-from ...builder.ir.statics import Static
-from ...errors import WrongValueError
-from ..engines.base import Engine
-from ..threads import FairLock
+from ..analysis.semantics.grid import Grid
+from ..builder.ir.operations import Array
+from ..builder.ir.program import Program
+from ..builder.ir.statics import Static
+from ..errors import WrongValueError
 from .binding import Bindings
-from .layout_views import TiledView
+from .engines.base import Engine
+from .engines.layout_views import TiledView
+from .threads import FairLock
 
 T = TypeVar("T")
 Block: TypeAlias = tuple[slice, ...]  # along each dimension of a static's allocation

@@ -9,13 +9,13 @@ from weakref import WeakSet
 
 import numpy as np
 
-from ...analysis.semantics.grid import Grid
-from ...builder.ir.program import Program, Routine, stored_by
-from ...builder.ir.statics import Static
-from ...errors import WrongTypeError, WrongValueError
-from .. import intake
-from ..engines.base import Engine
-from .layout_views import TiledView
+from ..analysis.semantics.grid import Grid
+from ..builder.ir.program import Program, Routine, stored_by
+from ..builder.ir.statics import Static
+from ..errors import WrongTypeError, WrongValueError
+from . import intake
+from .engines.base import Engine
+from .engines.layout_views import TiledView
 
 
 class Bindings:

@@ -13,7 +13,7 @@ from ..ir.stages import Stage
 _MOST_WAITING = 16384  # points; each tile of a pass looks at them all
 
 
-class Waiting:
+class Overtaking:
     """Knows which stages of entries can run while earlier stages still wait for their pass."""
 
     def __init__(self, plan: Plan) -> None:

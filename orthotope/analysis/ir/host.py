@@ -1,0 +1,59 @@
+"""The host program: the commands that make up one call of a routine.
+
+The C++ emitter, the CUDA engine, exported classes and the MPI driver all read these.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ...builder.ir.failures import Failure
+from ...builder.ir.program import Kernel, Loop, Routine
+from ...builder.ir.statics import Static
+from .buffers import Buffer
+from .stages import Stage
+
+
+class Launch(NamedTuple):
+    """Runs a stage, which has this number in its kernel."""
+
+    stage: Stage
+    number: int
+
+
+class Swap(NamedTuple):
+    """Two arrays exchange their memory."""
+
+    one: Buffer
+    other: Buffer
+
+
+class Repeat(NamedTuple):
+    """Calls a routine `steps` times, or until a call leaves a flag true."""
+
+    routine: Routine
+    steps: int = 1
+    until: Static | None = None
+    failure: Failure | None = None  # if the flag is still false after the last call
+
+
+class Exchange(NamedTuple):
+    """Ranks send each other halos, which serve for up to so many calls."""
+
+    calls: int
+
+
+class Combine(NamedTuple):
+    """The ranks along some axes each hold a contribution in a static, and each get the whole."""
+
+    static: Static
+    across: frozenset[int]
+    combine: str | None  # None: all but one rank hold zeros
+
+
+def repeats(routine: Routine) -> tuple[Repeat, ...]:
+    """The commands of a sequence or a loop. Those of a kernel are in its plan."""
+    assert not isinstance(routine, Kernel)
+    if isinstance(routine, Loop):
+        return (Repeat(routine.calls[0], routine.steps, routine.until, routine.failure),)
+    return tuple(map(Repeat, routine.calls))

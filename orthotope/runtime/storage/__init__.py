@@ -1,1 +1,0 @@
-"""The memory of the statics, and the views of it that users get."""
