@@ -122,7 +122,7 @@ def planned(m, shape, gpu=None, boundary="cyclic"):
 
 
 def steps_per_pass(*arguments):
-    return max((each.steps for each in planned(*arguments).passes.values()), default=1)
+    return max((each.steps for each in planned(*arguments).time_tiles.values()), default=1)
 
 
 def test_steps_are_fused_only_where_memory_or_launches_are_the_limit():
@@ -136,7 +136,7 @@ def test_steps_are_fused_only_where_memory_or_launches_are_the_limit():
 def test_vectors_and_short_indices_are_used_only_where_they_are_safe():
     m = one_array(lambda u: u + 1, 2, "float32")
     plans = [planned(m, shape) for shape in [(4096, 4096), (4096, 4095), (2**16, 2**15)]]
-    uses_vectors = [any(b.share.vectors for b in plan.blockings.values()) for plan in plans]
+    uses_vectors = [any(b.thread_tile.vectors for b in plan.configs.values()) for plan in plans]
     assert uses_vectors == [True, False, True]
     assert [plan.short_indices for plan in plans] == [True, True, False]
     assert not planned(one_array(lambda u: u[2**33], 1), 100).short_indices
@@ -144,7 +144,7 @@ def test_vectors_and_short_indices_are_used_only_where_they_are_safe():
 
 def test_fused_steps_need_no_third_copy_of_an_array():
     plan = planned(leapfrog_machine("float32"), (8192, 8192))
-    assert plan.passes and len(plan.buffers) <= 2 * 3
+    assert plan.time_tiles and len(plan.buffers) <= 2 * 3
 
 
 @pytest.mark.parametrize("shape", [(32, 10**5), (10**6,), (4096, 4096)])

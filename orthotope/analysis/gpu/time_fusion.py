@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...builder.ir.boundaries import Clamp, Dirichlet, Fixed, Mirror, Rule, Sides
-from ...builder.ir.graph import Apply, Cast, Offset, Origin
+from ...builder.ir.boundaries import Clamp, Ghost, Sides, ghost_of
+from ...builder.ir.graph import Offset, Origin
 from ...builder.ir.statics import Static
 from ..boxes import WHOLE, Bound, Reach, here, hull, moved, spans_of
 from ..ir.bounds import expr_reaches
@@ -25,7 +25,6 @@ from ..ir.exprs import (
     Reduction,
     Ref,
     Sampled,
-    ScatterRead,
 )
 from ..ir.lowered import LoweredKernel
 from ..lowering.context import Context
@@ -75,11 +74,9 @@ class _Fusion:
                 self.hints[copies[expr].expr] = call.hints[expr]
         written = {}
         for effect in call.effects:
-            output, entries = replace(effect.output.rewritten(operand), updates=()), effect.entries
-            entries = entries and entries._replace(cell=tuple(map(operand, entries.cell)))
-            effect = effect._replace(output=output, entries=entries)
+            effect = effect._replace(output=replace(effect.output, updates=())).rewritten(operand)
             if effect.turn in (Turn.ARRAYS, Turn.SCALARS):
-                written[replace(output.buffer, role="state"), output.part] = effect
+                written[replace(effect.output.buffer, role="state"), effect.output.part] = effect
             else:
                 self.at_points.append(effect)
         self._check_tables()
@@ -101,10 +98,6 @@ class _Fusion:
 
     def _copy(self, expr: Expr, args: list[Ref]) -> Ref:
         match expr.op:
-            case Apply(name):
-                return self.exprs.apply(name, args, expr.origin)
-            case Cast():
-                return self.exprs.cast(args[0], expr.dtype, expr.origin)
             case Reduction() | Pad() | Recurrence():
                 raise Unfusable("a value that is needed on the whole grid", expr.origin.at)
             case Read() as read if any((amount, None) in self.state for amount in read.amounts):
@@ -113,8 +106,7 @@ class _Fusion:
                 self._check_parts(buffer, part, expr.origin)
             case Gather(table):
                 self.tables_read.add(table)
-        axes = sorted(expr.axes) if not args or isinstance(expr.op, ScatterRead) else []
-        return self.exprs.make(expr.op, args, expr.dtype, expr.origin, axes)
+        return self.exprs.like(expr, args)
 
     def _stored(self, output: Output) -> Ref:
         value, origin = output.value, Origin(output.origin.at)
@@ -143,12 +135,12 @@ class _Fusion:
         self.least[axis] = max(self.least[axis], 1 + before, 1 + after)
         origin = Origin(output.origin.at)
         for rule, depth, inwards in [(sides.lower, before, 1), (sides.upper, after, -1)]:
-            layers = [value]
+            ghost, layers = ghost_of(rule), [value]
             for d in range(1, depth + 1):
                 source = list(offset)
-                source[axis] += inwards * _distance_to_image(rule, d)
+                source[axis] += inwards * (d + ghost.image(d))
                 image = self._read(read, tuple(source), reach, others)
-                layers.append(self._ghost(rule, d, image, offset, origin))
+                layers.append(self._ghost(ghost, d, image, offset, origin))
             value = layers.pop()
             for d, layer in reversed(list(enumerate(layers))):
                 bound = Bound(-inwards * d, from_end=inwards < 0)
@@ -161,32 +153,24 @@ class _Fusion:
         self.hints.setdefault(chosen.expr, False)  # most cells take it for nothing
         return chosen
 
-    def _ghost(self, rule: Rule, d: int, image: Ref, at: Offset, origin: Origin) -> Ref:
+    def _ghost(self, ghost: Ghost, d: int, image: Ref, at: Offset, origin: Origin) -> Ref:
         """What a rule puts in the cell that lies d places outside."""
         exprs, dtype = self.exprs, image.expr.dtype
-        if isinstance(rule, Clamp | Mirror):
-            flips = isinstance(rule, Mirror) and rule.sign < 0
-            return exprs.apply("negative", [image], origin) if flips else image
-        if isinstance(rule.amount, Static):
-            amount = exprs.cast(self._profile(rule.amount, origin).moved(at), dtype, origin)
+        if ghost.amount is None:
+            return exprs.apply("negative", [image], origin) if ghost.sign < 0 else image
+        if isinstance(ghost.amount, Static):
+            part = exprs.cast(self._profile(ghost.amount, origin).moved(at), dtype, origin)
         else:
-            amount = exprs.constant(rule.amount, dtype, origin)
-        if isinstance(rule, Fixed):
-            return amount
-        factor = exprs.constant(2 if isinstance(rule, Dirichlet) else 2 * d - 1, dtype, origin)
-        scaled = exprs.apply("multiply", [factor, amount], origin)
-        if isinstance(rule, Dirichlet):
-            return exprs.apply("subtract", [scaled, image], origin)
-        return exprs.apply("add", [image, scaled], origin)
+            part = exprs.constant(ghost.amount, dtype, origin)
+        part = exprs.apply(
+            "multiply", [exprs.constant(ghost.weight(d), dtype, origin), part], origin
+        )
+        if ghost.sign < 0:
+            return exprs.apply("subtract", [part, image], origin)
+        return exprs.apply("add", [image, part], origin) if ghost.sign else part
 
     def _profile(self, static: Static, origin: Origin) -> Ref:
         clamped = Sides(Clamp(), Clamp())
         rules = tuple(rule if rule == "cyclic" else clamped for rule in self.grid.boundary)
         read = Read(Buffer.on(self.grid, static), None, rules)
         return self.exprs.make(read, (), static.dtype, origin, static.axes)
-
-
-def _distance_to_image(rule: Rule, d: int) -> int:
-    if isinstance(rule, Fixed | Clamp):
-        return d
-    return 2 * d - (not isinstance(rule, Mirror) or rule.about == "face")

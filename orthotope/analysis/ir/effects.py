@@ -54,11 +54,6 @@ class Output:
     def batches(self) -> int:
         return self.part.batches if isinstance(self.part, Batched) else 1
 
-    def rewritten(self, rewrite: Callable[[Ref], Ref]) -> Output:
-        """With other expressions for those that it needs."""
-        value, mask = rewrite(self.value), self.mask and rewrite(self.mask)
-        return replace(self, value=value, mask=mask, at=tuple(map(rewrite, self.at)))
-
 
 class PointDomain(NamedTuple):
     """The domain of a stage that works through a row, and not through the grid."""
@@ -102,3 +97,16 @@ class Effect(NamedTuple):
     def roots(self) -> list[Ref]:
         """All that it evaluates."""
         return [*self.output.needs, *(self.entries.cell if self.entries else ())]
+
+    def rewritten(self, rewrite: Callable[[Ref], Ref]) -> Effect:
+        """With other expressions."""
+        old, entries = self.output, self.entries
+        output = replace(
+            old,
+            value=rewrite(old.value),
+            mask=old.mask and rewrite(old.mask),
+            at=tuple(map(rewrite, old.at)),
+            updates=tuple(each._replace(value=rewrite(each.value)) for each in old.updates),
+        )
+        entries = entries and entries._replace(cell=tuple(map(rewrite, entries.cell)))
+        return self._replace(output=output, entries=entries)

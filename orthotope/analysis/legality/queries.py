@@ -8,7 +8,7 @@ from functools import lru_cache
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from ...builder.ir.boundaries import Boundary, Clamp, Fixed, Mirror, Sides
+from ...builder.ir.boundaries import Boundary, Sides, ghost_of
 from ...errors import Location
 from .. import dependence
 from ..boxes import Bound, Reach, Region, Stride
@@ -196,10 +196,7 @@ def _images(
     if not isinstance(rule, Sides):
         yield n - outside, [outside >= 1]
         yield ANYWHERE, [outside > n]
-    elif isinstance(own := rule.rules[side], Clamp):
-        yield 0, [outside >= 1]
-    elif not isinstance(own, Fixed):
-        image = outside if isinstance(own, Mirror) and own.about == "cell" else outside - 1
-        yield image, [outside >= 1]
-        if not isinstance(n, int) or depth >= n:
+    elif (ghost := ghost_of(rule.rules[side])).sign:
+        yield (image := ghost.image(outside)), [outside >= 1]
+        if ghost.about != "edge" and (not isinstance(n, int) or depth >= n):
             yield ANYWHERE, [image >= n]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from ..ir.buffers import Buffer
-from ..ir.effects import Effect, Update
+from ..ir.effects import Effect
 from ..ir.exprs import (
     Coordinate,
     Expr,
@@ -101,14 +101,10 @@ class _Interchange:
         return self.recurrences.setdefault(op, replace(op, sweep=sweep))
 
     def effect(self, effect: Effect) -> Effect:
-        output, entries = effect.output, effect.entries
-        updates = (Update(self.each(x.region), self.ref(x.value), x.at) for x in output.updates)
-        output = replace(
-            output.rewritten(self.ref),
-            buffer=self.buffer(output.buffer),
-            valid=self.each(output.valid),
-            updates=tuple(updates),
-        )
-        entries = entries and entries._replace(cell=self.each([*map(self.ref, entries.cell)]))
+        _, output, _, entries, *_ = effect.rewritten(self.ref)
+        updates = tuple(each._replace(region=self.each(each.region)) for each in output.updates)
+        buffer, valid = self.buffer(output.buffer), self.each(output.valid)
+        output = replace(output, buffer=buffer, valid=valid, updates=updates)
+        entries = entries and entries._replace(cell=self.each(entries.cell))
         domain, strides = self.each(effect.domain), self.each(effect.strides)
         return effect._replace(output=output, domain=domain, entries=entries, strides=strides)

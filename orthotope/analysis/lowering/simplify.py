@@ -12,7 +12,18 @@ from ...builder.ir.graph import Apply, Cast, Const, Offset, Origin
 from ...builder.ir.operations import OPERATIONS, convert, evaluate
 from ..boxes import Bound, spans_of
 from ..ir.buffers import Batched
-from ..ir.exprs import Coordinate, Expr, Extent, Gather, Op, Read, Reduction, Ref, Sampled
+from ..ir.exprs import (
+    Coordinate,
+    Expr,
+    Extent,
+    Gather,
+    Op,
+    Read,
+    Reduction,
+    Ref,
+    Sampled,
+    is_elementwise,
+)
 
 
 def literal(ref: Ref) -> Number | None:
@@ -43,6 +54,15 @@ class ExprBuilder:
             converted = convert(np.array(number, arg.expr.dtype), dtype)
             return self.constant(converted.item(), dtype, origin)
         return self.make(Cast(), [arg], dtype, origin)
+
+    def like(self, expr: Expr, args: Sequence[Ref]) -> Ref:
+        """The same operation, on other operands."""
+        if isinstance(expr.op, Apply):
+            return self.apply(expr.op.name, args, expr.origin)
+        if isinstance(expr.op, Cast):
+            return self.cast(args[0], expr.dtype, expr.origin)
+        axes = () if is_elementwise(expr) else sorted(expr.axes)
+        return self.make(expr.op, args, expr.dtype, expr.origin, axes)
 
     def coordinate(self, axis: int, wraps: bool, origin: Origin) -> Ref:
         return self.make(Coordinate(axis, wraps), (), INT64, origin, [axis])

@@ -13,12 +13,10 @@ from ... import limits
 from ...builder import nodes
 from ...builder.ir.boundaries import (
     Boundary,
-    Dirichlet,
-    Mirror,
-    Neumann,
     Rule,
     Sides,
     amount_of,
+    ghost_of,
     per_axis,
     statics_of,
 )
@@ -202,10 +200,10 @@ class MisfitError(WrongTypeError, WrongValueError):
 
 
 def _misfit(rule: Rule, padded: Extended) -> str | None:
-    dtype, amount = padded.dtype, amount_of(rule)
-    if isinstance(rule, Dirichlet | Neumann) and is_bool(dtype):
+    dtype, (_, sign, _, _, amount) = padded.dtype, ghost_of(rule)
+    if sign and amount is not None and is_bool(dtype):
         return "bool has no subtraction"
-    if isinstance(rule, Mirror) and rule.sign < 0 and dtype.kind in "bu":
+    if sign < 0 and amount is None and dtype.kind in "bu":
         return f"{dtype} has no negative numbers"
     if isinstance(amount, Static):
         if kind(amount.dtype) > kind(dtype):

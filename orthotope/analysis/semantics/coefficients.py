@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import networkx as nx
 
-from ...builder.ir.boundaries import Dirichlet, Fixed, Mirror, Neumann, Rule, Sides
+from ...builder.ir.boundaries import Fixed, Rule, Sides, ghost_of
 from ...builder.ir.dtypes import BOOL
 from ...builder.ir.graph import Load, Node, Take
 from ...builder.ir.program import Program
@@ -58,9 +58,8 @@ def _spelled(wall: str | None, grid: Grid) -> str:
 
 
 def _sets_a_value(rule: Rule) -> bool:
-    is_odd = isinstance(rule, Mirror) and rule.sign < 0
-    is_sloped = isinstance(rule, Neumann) and rule.amount != 0
-    return is_odd or is_sloped or isinstance(rule, Fixed | Dirichlet)
+    ghost = ghost_of(rule)
+    return ghost.sign <= 0 or ghost.amount not in (None, 0)
 
 
 def _walls_passed(reach: Reach, grid: Grid) -> Iterator[tuple[int, Rule]]:

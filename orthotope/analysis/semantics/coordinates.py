@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...builder.ir.boundaries import AxisRule, Dirichlet, Mirror, Neumann, Rule, Sides
+from ...builder.ir.boundaries import AxisRule, Sides, ghost_of
 from ...builder.ir.graph import Fill, Index
 from ...builder.ir.program import Program
 from ...errors import WrongValueError
@@ -16,7 +16,9 @@ def check_coordinates(program: Program, grid: Grid) -> None:
         if isinstance(node.op, Index) and node.op.is_unplaced:
             axis = node.op.axis
             along = (each for each in _rules(program, grid, axis) if isinstance(each, Sides))
-            for wall in (rule for sides in along for rule in sides.rules if _is_on_a_face(rule)):
+            for wall in (
+                rule for sides in along for rule in sides.rules if ghost_of(rule).about == "face"
+            ):
                 raise WrongValueError(
                     f"the coordinate of axis {axis} could be 0 at the wall {wall!r} or at the "
                     "first cell, half a cell from it: om.discretize was given only a width.",
@@ -32,7 +34,3 @@ def _rules(program: Program, grid: Grid, axis: int) -> Iterator[AxisRule]:
     for node in (node for kernel in program.kernels for node in kernel.graph.nodes):
         if isinstance(node.op, Fill) and axis in node.axes:
             yield from (grid.rules_at(node, part)[axis] for part in node.parts)
-
-
-def _is_on_a_face(rule: Rule) -> bool:
-    return rule.about == "face" if isinstance(rule, Mirror) else type(rule) in (Dirichlet, Neumann)

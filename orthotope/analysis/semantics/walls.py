@@ -11,7 +11,14 @@ import numpy as np
 
 from ...builder import nodes
 from ...builder.functions import cast, fill, reduce, require, where
-from ...builder.ir.boundaries import Clamp, Dirichlet, Fixed, Mirror, Rule, Sides, amount_of
+from ...builder.ir.boundaries import (
+    Clamp,
+    Fixed,
+    Rule,
+    Sides,
+    amount_of,
+    ghost_of,
+)
 from ...builder.ir.dtypes import INT64, Type
 from ...builder.ir.failures import Failure
 from ...builder.ir.graph import (
@@ -121,7 +128,7 @@ def _folded(solve: Node, axis: int, padded: Node, kernel: Kernel, grid: Grid) ->
             check_fit(
                 rule, axis, Extended("the solution", solve.dtype, solve.axes, solve.origin.at)
             )
-        edge, inner, rest = zip(*map(_ghost, rules), strict=True)
+        edge, inner, rest = zip(*map(_first_ghost, rules), strict=True)
         if any(edge):
             diagonal = _added(diagonal, is_end, outwards[end], edge, solve)
         if any(inner):  # on an axis of one cell, that is the edge cell too
@@ -139,13 +146,10 @@ def _added(entry: Any, is_end: Any, coupling: Value, weights: Sequence[int], sol
     return where(is_end & (weight != 0), entry + coupling * weight, entry)
 
 
-def _ghost(rule: Rule) -> tuple[int, int, int]:
+def _first_ghost(rule: Rule) -> tuple[int, int, int]:
     """The first cell outside, as weights of the edge cell, of the next, and of the amount."""
-    if isinstance(rule, Mirror):
-        return (rule.sign, 0, 0) if rule.about == "face" else (0, rule.sign, 0)
-    if isinstance(rule, Dirichlet):
-        return -1, 0, 2
-    return int(not isinstance(rule, Fixed)), 0, int(not isinstance(rule, Clamp))
+    ghost = ghost_of(rule)
+    return ghost.sign * (ghost.image(1) == 0), ghost.sign * (ghost.image(1) == 1), ghost.weight(1)
 
 
 def _by_component(amounts: Sequence[Any], solve: Node) -> Value:

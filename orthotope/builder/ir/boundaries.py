@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -81,6 +81,7 @@ class Mirror:
 
 
 Rule: TypeAlias = Fixed | Clamp | Mirror | Dirichlet | Neumann
+WITH_AMOUNTS = Fixed, Dirichlet, Neumann
 _RULES = "om.Fixed(c), om.Clamp(), om.Mirror(about), om.Dirichlet(c) or om.Neumann(g)"
 
 
@@ -109,6 +110,44 @@ class Sides:
 
 AxisRule: TypeAlias = Literal["cyclic", "open"] | Sides
 Boundary: TypeAlias = tuple[AxisRule, ...]
+
+
+class Ghost(NamedTuple):
+    """The normal form of a rule, and all that the compiler knows of it.
+
+    The cell d places outside holds sign · u[image] + (base + slope · d) · amount.
+    """
+
+    about: Literal["edge", "face", "cell"]  # the image is the edge cell, or a reflection in these
+    sign: int  # with 0, the image is not read
+    base: int = 0
+    slope: int = 0
+    amount: Number | Static | None = None
+
+    def image(self, d: Any) -> Any:
+        """How far inside the edge cell the image lies."""
+        return 0 if self.about == "edge" else d - int(self.about == "face")
+
+    def weight(self, d: int) -> int:
+        return self.base + self.slope * d
+
+    @property
+    def is_copy(self) -> bool:
+        return self.sign > 0 and self.amount is None
+
+
+def ghost_of(rule: Rule) -> Ghost:
+    match rule:
+        case Fixed():
+            return Ghost("edge", 0, 1, 0, rule.amount)
+        case Clamp():
+            return Ghost("edge", 1)
+        case Mirror():
+            return Ghost(rule.about, rule.sign)
+        case Dirichlet():
+            return Ghost("face", -1, 2, 0, rule.amount)
+        case Neumann():
+            return Ghost("face", 1, -1, 2, rule.amount)
 
 
 def amount_of(rule: Rule) -> Number | Static | None:

@@ -10,7 +10,7 @@ from ...analysis.ir.buffers import Batched, Buffer, Part
 from ...analysis.ir.exprs import Expr, HashTable, Read, Ref, ScatterIndex, ScatterRead
 from ...analysis.ir.plan import KernelPlan
 from ...analysis.ir.stages import Nest
-from ...builder.ir.boundaries import AxisRule, Clamp, Fixed, Mirror, Rule, Sides
+from ...builder.ir.boundaries import AxisRule, Clamp, Rule, Sides, ghost_of
 from ...builder.ir.dtypes import DType, is_bool, rounded
 from ...builder.ir.failures import Failure
 from ...builder.ir.statics import Static
@@ -77,17 +77,13 @@ def validity(valid: Box, axes: Sequence[int]) -> list[cxx.Expr]:
 
 def only_moves(rule: AxisRule) -> bool:
     """Whether each cell outside is a plain copy of one inside."""
-    return not isinstance(rule, Sides) or all(
-        isinstance(side, Clamp) or (isinstance(side, Mirror) and side.sign > 0)
-        for side in rule.rules
-    )
+    return not isinstance(rule, Sides) or all(ghost_of(side).is_copy for side in rule.rules)
 
 
-def _mover(rule: Rule) -> Rule:
-    """The rule that takes the same cell, and leaves its value alone."""
-    if isinstance(rule, Clamp | Fixed):
-        return Clamp()
-    return Mirror(rule.about if isinstance(rule, Mirror) else "face")
+def _image(rule: Rule, sign: int = 1) -> cxx.Expr:
+    """The rule that takes the same cell, and adds nothing to it."""
+    about = ghost_of(rule).about
+    return cxx.braces("om::Clamp" if about == "edge" else f"om::Mirror<om::About::{about}, {sign}>")
 
 
 class Memory:
@@ -191,7 +187,7 @@ class Memory:
         if rule in ("cyclic", "open", Sides(Clamp(), Clamp())):
             return cxx.call("om::wrap" if rule == "cyclic" else "om::clamp", local, size)
         assert isinstance(rule, Sides)
-        return cxx.call("om::fold", local, size, *(self._rule(_mover(r), read) for r in rule.rules))
+        return cxx.call("om::fold", local, size, *map(_image, rule.rules))
 
     def ruled(
         self,
@@ -244,17 +240,15 @@ class Memory:
         return cxx.call("om::pad", index(axis), extent(axis), *sides, rest)
 
     def _rule(self, rule: Rule, read: Read, on_profile: Position = ()) -> cxx.Expr:
-        dtype = read.buffer.type.dtype
-        if isinstance(rule, Clamp):
-            return cxx.braces("om::Clamp")
-        if isinstance(rule, Mirror):
-            return cxx.braces(f"om::Mirror<om::About::{rule.about}, {rule.sign}>")
-        if isinstance(rule.amount, Static):
-            profile = next(each for each in read.amounts if each.name == rule.amount.name)
-            found = loaded(self.cell(profile, None, on_profile), rule.amount.dtype)
-            amount = conversion(found, rule.amount.dtype, dtype)
+        dtype, ghost = read.buffer.type.dtype, ghost_of(rule)
+        if ghost.amount is None:
+            return _image(rule, ghost.sign)
+        if isinstance(ghost.amount, Static):
+            profile = next(each for each in read.amounts if each.name == ghost.amount.name)
+            found = loaded(self.cell(profile, None, on_profile), ghost.amount.dtype)
+            amount = conversion(found, ghost.amount.dtype, dtype)
         else:
-            amount = cxx.Constant(rounded(rule.amount, dtype), dtype)
+            amount = cxx.Constant(rounded(ghost.amount, dtype), dtype)
         return cxx.braces(f"om::{type(rule).__name__}<{c_type(dtype)}>", amount)
 
 

@@ -57,6 +57,7 @@ def emit_cpp(plan: CpuPlan, skeleton: str = "cpu/machine.cpp.j2", **context: Any
         [
             "common/numbers.hpp",
             "common/grid.hpp",
+            "common/boundaries.hpp.j2",
             "cpu/rows.hpp",
             *["cpu/packs.hpp"] * module.packs,
             "cpu/pipeline.hpp",

@@ -78,7 +78,7 @@ class CudaModule:
         plan = self.plan
         return render(
             skeleton,
-            ["common/numbers.hpp", "common/grid.hpp", "gpu/blocks.cuh"],
+            ["common/numbers.hpp", "common/grid.hpp", "common/boundaries.hpp.j2", "gpu/blocks.cuh"],
             name=plan.program.owner.name,
             index="i32" if plan.short_indices else "i64",
             scalars=[(printer.stored_type(b.type.dtype), self.names[b]) for b in plan.scalars],

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jinja2
 import networkx as nx
 
+from ...builder.ir.boundaries import WITH_AMOUNTS, ghost_of
 from .printer import harmless, quoted
 
 _WORD = re.compile(r"\w+")
@@ -33,8 +34,11 @@ def _read(name: str) -> str:
 @cache
 def _definitions(header: str) -> list[Definition]:
     """The paragraphs of a header. Each defines one name, and follows those that it uses."""
-    found = []
-    for text in re.split(r"\n\n(?=\S)", _read(header).strip())[1:]:
+    found, whole = [], _read(header)
+    if header.endswith(".j2"):
+        ghosts = {rule.__name__: ghost_of(rule(0)) for rule in WITH_AMOUNTS}
+        whole = _environment().get_template(header).render(ghosts=ghosts)
+    for text in re.split(r"\n\n(?=\S)", whole.strip())[1:]:
         code = _COMMENT.sub("", text)
         defined = _DEFINES.search(code)
         assert defined, text
