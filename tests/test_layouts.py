@@ -13,7 +13,7 @@ import orthotope as om
 from orthotope.analysis.ir.buffers import Buffer
 from orthotope.analysis.lowering.choose_layouts import with_layouts
 from orthotope.analysis.semantics.grid import make_grid
-from orthotope.runtime.engines.layout_views import TiledView, shown
+from orthotope.runtime.engines.layout_views import TiledView, view_of
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -118,7 +118,7 @@ def test_each_cell_lies_where_the_manual_says(layout, shape, margin):
     inner = (..., *(slice(min(margin, n - 1), None) for n in shape))
     data = np.zeros((2, *shape), "int64")
     data[inner] = np.arange(1, data.size + 1).reshape(data.shape)[inner]
-    cells = shown(memory, q, grid)[inner]
+    cells = view_of(memory, q, grid)[inner]
     if isinstance(cells, TiledView):
         cells.assign(data[inner], np)
         cells = cells.unfolded(np)

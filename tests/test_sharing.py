@@ -59,7 +59,7 @@ def test_a_slice_of_a_view_is_enough_to_hold_it(backend):
 def test_a_view_that_was_dropped_costs_no_copy(monkeypatch):
     sim = counting()[0].build(4, "cyclic", backend="cpp")
     sim.view("u")[0] = 10
-    monkeypatch.setattr("orthotope.runtime.engines.cpp.exchange", None)
+    monkeypatch.setattr("orthotope.runtime.engines.compiled._copy", None)
     sim.run("step")
     assert sim["u"].tolist() == [1, 1, 1, 11]
 

@@ -28,7 +28,9 @@ class Schedule:
     steps_per_pass: int | None = None  # calls that share one trip through memory
     order: tuple[int, ...] | None = None  # the axes, from the outermost loop inwards
     parallel: tuple[int, ...] | None = None  # the axes that the CPU's threads share
-    skew: tuple[int, ...] | None = None  # cells by which its tiles skew with each stage of a pass
+    skew: tuple[int, ...] | None = (
+        None  # cells by which its tiles skew with each stage of a time tile
+    )
     block: tuple[int, ...] | None = None  # a GPU's threads in a block, along each axis
     cells: tuple[int, ...] | None = None  # and the cells that each of them takes
     keep: str = "auto"  # which shifted values are kept, not recomputed: "auto", "all" or "none"

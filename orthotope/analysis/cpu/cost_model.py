@@ -2,7 +2,7 @@
 
 It adds up arithmetic, the overheads of short rows and small tiles, and the bytes that miss each of
 two caches. Which bytes miss depends on what fits: the whole state, a tile through all the stages of
-a pass, or only the planes that one stage reads at a time.
+a time tile, or only the planes that one stage reads at a time.
 """
 
 from __future__ import annotations
@@ -77,7 +77,7 @@ class Roofline:
         self.state_bytes = self._held * self._cells
 
     def cycles(self, depth: int, tiles: Array) -> Array:
-        """For each row of `tiles`, when `depth` stages share a pass."""
+        """For each row of `tiles`, when `depth` stages share a time tile."""
         skew = self.radius.copy()
         skew[-1] = -(-skew[-1] // self.lanes) * self.lanes
         lean = skew * (depth - 1)
@@ -145,7 +145,7 @@ class Roofline:
         return missed * overflow(self.state_bytes / self._cpu.threads)
 
     def _idling(self, depth: int, skew: Array) -> int:
-        """The factor lost because chunks that can hold so deep a pass are fewer than threads."""
+        """The factor lost where chunks that hold so deep a time tile are fewer than threads."""
         threads = self._cpu.threads
         for axis in range(max(len(self.extents) - 1, 1)):  # cutting rows is a last resort
             least = 2 * depth * skew[axis] if depth > 1 else 0

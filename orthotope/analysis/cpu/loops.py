@@ -10,10 +10,10 @@ from ...builder.ir.graph import Offset
 from ..boxes import Reach, Span
 from ..hardware import Cpu
 from ..ir.exprs import Read
+from ..ir.loop_partition import away_from_ends
 from ..ir.stages import Nest, Ring, Stage
 from ..ir.windows import stream_axes
 from ..legality.checks import parallel_violation
-from ..lowering.loop_partition import away_from_ends
 from ..schedule import Schedule
 from ..semantics.grid import Grid
 from .scratch import RingShape, ring_shapes, scratch_tile

@@ -10,11 +10,11 @@ from ..ir.exprs import ScatterIndex
 from ..ir.plan import KernelPlan, Plan
 from ..ir.stages import Stage
 
-_MOST_WAITING = 16384  # points; each tile of a pass looks at them all
+_MOST_WAITING = 16384  # points; each tile of a time tile looks at them all
 
 
 class Overtaking:
-    """Knows which stages of entries can run while earlier stages still wait for their pass."""
+    """Knows which stages of entries can run while earlier stages still wait for their time tile."""
 
     def __init__(self, plan: Plan) -> None:
         graphs = [kernel.graph for kernel in plan.program.kernels]

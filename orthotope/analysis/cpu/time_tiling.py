@@ -1,4 +1,4 @@
-"""Chooses how many stages share a pass through memory on the CPU, and in what tiles."""
+"""Chooses how many stages share a time tile on the CPU, and in what tiles."""
 
 from __future__ import annotations
 
@@ -29,10 +29,10 @@ class Tiling(NamedTuple):
 
     threads: int
     grain: int  # the least work worth giving to a thread
-    steps: int  # calls that share a pass
-    depth: int  # stages that share a pass
+    steps: int  # calls that share a time tile
+    depth: int  # stages that share a time tile
     align: int  # rows are cut at multiples of this
-    bypass: bool  # whether a pass of one stage writes past the caches
+    bypass: bool  # whether a time tile of one stage writes past the caches
     tile: tuple[int, ...]
 
     def __str__(self) -> str:
@@ -63,7 +63,7 @@ def choose_tilings(plan: Plan, cpu: Cpu, routine: Routine) -> tuple[Tiling, Tili
             model.bypasses(depth),
             tuple(map(int, tiles[times.argmin()])),
         )
-        # The model is not exact, so a deeper pass must be clearly better.
+        # The model is not exact, so a deeper time tile must be clearly better.
         return times.min() * (1 + 0.04 * (depth > 1) + 0.002 * math.log2(depth)), tiling
 
     def choose(many_steps: bool) -> Tiling:

@@ -1,7 +1,7 @@
-"""The GPU's cost model: the time that a stage takes with a given blocking.
+"""The GPU's cost model: the time that a stage takes with a given launch configuration.
 
 Three things can set the pace: device memory, the processors' instructions, and the delay of each
-turn where too few threads are resident to hide it. The constants are fitted to timings on an H200.
+step where too few threads are resident to hide it. The constants are fitted to timings on an H200.
 """
 
 from __future__ import annotations
@@ -31,10 +31,7 @@ _SECTOR, _LINE = 32, 128  # bytes
 _BEST_RATE = 1.1  # over that of a copy
 _NEW_ROW = 26  # bytes that each row of a tile costs besides its own
 _SPLIT_SECTORS = 0.27  # what stores cost more where a tile ends within a sector
-_STREAM_OVERLAP, _OTHER_OVERLAP = (
-    0.14,
-    0.036,
-)  # the share of a tile's overlaps that misses the cache
+_STREAM_OVERLAP, _OTHER_OVERLAP = 0.14, 0.036  # the share of an overlap that misses the cache
 # Instructions.
 _OPERATION, _NARROW = 0.52, 0.83  # a multiplication and an addition fuse; bytes must be unpacked
 _START, _LOAD, _MOVE, _SPILL = 19, 8.8, 0.34, 2.1
@@ -45,7 +42,7 @@ _DELAY, _BARRIER, _DEPENDENT = 97, 21, 5.0
 _LAST_WAVE, _ALONE = 0.43, 0.064  # the share of a wave that is idle, and of a block with no other
 
 
-class Occupancy:
+class StageModel:
     """What depends only on the thread tile is counted once, for all blocks."""
 
     def __init__(self, stage: Stage, thread_tile: ThreadTile, gpu: Gpu, approximate: bool) -> None:

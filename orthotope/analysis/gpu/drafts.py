@@ -26,8 +26,8 @@ from .launch_config import WARP, LaunchConfig
 from .search import ConfigSearch
 from .time_fusion import Unfusable, fuse_calls
 
-_MOST_STEPS = 4  # in a pass, unless the schedule asks for more
-_MOST_FUSED = 1500  # expressions in a pass; as many again, if the schedule asks for them
+_MOST_STEPS = 4  # in a time tile, unless the schedule asks for more
+_MOST_FUSED = 1500  # expressions in a time tile; as many again, if the schedule asks for them
 _COSTLY = 60  # operations that repay keeping a value in device memory
 _LONGEST_REDUCED = 512  # levels
 

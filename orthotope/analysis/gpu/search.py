@@ -12,11 +12,11 @@ from ..hardware import Gpu
 from ..ir.stages import Stage
 from ..schedule import Schedule
 from ..semantics.grid import Grid
-from .cost_model import Occupancy
+from .cost_model import StageModel
 from .launch_config import WARP, LaunchConfig, column_bytes
 from .streaming import ThreadTile
 
-_MOST_UNROLLED = 1500  # steps in a turn
+_MOST_UNROLLED = 1500  # steps in a step
 _VECTOR = 16  # bytes that one instruction moves
 _MOST_CELLS = 16  # of a thread
 _MARCHES = (8, 16, 32, 64, 128, 256)
@@ -89,7 +89,7 @@ class ConfigSearch:
         config = LaunchConfig(
             thread_tile, self._along([4, WARP], [_free_axes(stage)[-1], stage.axes[-1]])
         )
-        model = Occupancy(stage, thread_tile, self.gpu, self.approximate)
+        model = StageModel(stage, thread_tile, self.gpu, self.approximate)
         return model.seconds(config, self.grid.extents), config
 
     def _for_columns(self, stage: Stage) -> tuple[float, LaunchConfig]:
@@ -103,7 +103,7 @@ class ConfigSearch:
             threads = self._along([max(256 // levels, 1)], across)
             config = LaunchConfig(thread_tile, (*threads[:axis], levels, *threads[axis + 1 :]))
         else:
-            model = Occupancy(stage.phases[0], thread_tile, gpu, self.approximate)
+            model = StageModel(stage.phases[0], thread_tile, gpu, self.approximate)
             small = [block for block in self._blocks(across) if math.prod(block) <= 128]
             options = [
                 LaunchConfig(thread_tile, each, extents[stage.sweep])
@@ -116,12 +116,12 @@ class ConfigSearch:
                     max(gpu.cache // 2 // size, 256 * gpu.processors), 1024 * gpu.processors
                 )
                 config = config._replace(most=-(-resident // config.size))
-        models = (Occupancy(phase, thread_tile, gpu, self.approximate) for phase in stage.phases)
+        models = (StageModel(phase, thread_tile, gpu, self.approximate) for phase in stage.phases)
         return sum(model.seconds(config, extents) for model in models), config
 
     def _best_block(self, stage: Stage, thread_tile: ThreadTile) -> tuple[float, LaunchConfig]:
         across = [axis for axis in _free_axes(stage) if axis != thread_tile.stream]
-        model = Occupancy(stage, thread_tile, self.gpu, self.approximate)
+        model = StageModel(stage, thread_tile, self.gpu, self.approximate)
 
         def timed(threads: tuple[int, ...], march: int) -> tuple[float, LaunchConfig]:
             config = LaunchConfig(thread_tile, threads, march)

@@ -18,9 +18,9 @@ from ...builder.ir.graph import Offset
 from ..boxes import WHOLE, Reach, Span, here, hull, moved
 from ..ir.buffers import Buffer
 from ..ir.exprs import Read, Ref
+from ..ir.loop_partition import away_from_ends
 from ..ir.stages import Nest, Ring, Stage
 from ..ir.windows import Window
-from ..lowering.loop_partition import away_from_ends
 
 _LONGEST_WINDOW = 16
 _AHEAD = 2  # planes by which a prefetch leads its load
@@ -115,7 +115,7 @@ class StreamStep:
             elif (self.stage.rings or self.stage.sweep is not None) and _turns_with(
                 source, self.thread_tile.stream
             ):
-                newest += newest == first[source]  # asking memory a turn early hides its delay
+                newest += newest == first[source]  # asking memory a step early hides its delay
             window = Window.covering(newest, read)
             if isinstance(source, Ring) or 1 < window.depth <= _LONGEST_WINDOW:
                 windows[column] = window
@@ -127,7 +127,7 @@ class StreamStep:
         return self.windows[column].lead - plane - is_due
 
     def is_carried(self, column: Pencil) -> bool:
-        """Whether the window is fed by the results of the turn before, and not by a load."""
+        """Whether the window is fed by the results of the step before, and not by a load."""
         source = column.source
         return (
             isinstance(source, Read)
@@ -136,7 +136,7 @@ class StreamStep:
         )
 
     def _warm_up(self) -> int:
-        """The turns that fill the windows before the first results."""
+        """The steps that fill the windows before the first results."""
         if (stream := self.thread_tile.stream) is None:
             return 0
         turns = [0]
@@ -163,7 +163,7 @@ class StreamStep:
         return self._in_vectors(wanted)
 
     def prefetches(self) -> list[DeviceLoad]:
-        """The cells of each array that the thread will be the first to load, some turns on."""
+        """The cells of each array that the thread will be the first to load, some steps on."""
         if (stream := self.thread_tile.stream) is None:
             return []
         by_read: dict[Read, list[Offset]] = defaultdict(list)

@@ -60,7 +60,7 @@ def streams(stage: Stage, kernel: KernelPlan) -> tuple[set[Stream], ...]:
 
 
 def other_phases(stage: Stage) -> int:
-    """On a lattice, the bytes that it reads in a cell beyond one of each component."""
+    """With strides, the bytes that it reads in a cell beyond one of each component."""
     steps = [stride.step if stride else 1 for stride in stage.strides]
     reads = (each for nest in stage.nests for each in nest.accesses())
     phases = {
@@ -91,7 +91,7 @@ def cell_count(stage: Stage, extents: Sequence[int]) -> int:
 
 
 def most_work(plan: Plan, routine: Routine, overhead: int = 1000) -> int:
-    """The operations in one call, at most. Each turn of a loop costs `overhead` besides."""
+    """The operations in one call, at most. Each step of a loop costs `overhead` besides."""
     stages = [stage for _, stage in plan.stages_of(routine)]
     work = overhead + sum(
         operations(stage) * cell_count(stage, plan.grid.extents) for stage in stages

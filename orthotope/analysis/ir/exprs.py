@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from ...builder.ir.boundaries import Boundary
-from ...builder.ir.dtypes import DType
+from ...builder.ir.dtypes import DType, Number
 from ...builder.ir.failures import Failure
 from ...builder.ir.graph import Apply, Cast, Const, Offset, Origin, operands_first
 from ..boxes import Box, Span
 from .buffers import Buffer, Part
 
-DEEPEST = 128  # the most stages that share a pass on the CPU
+DEEPEST = 128  # the most stages that share a time tile on the CPU
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class ScatterIndex:
 class HashTable(NamedTuple):
     """The memory of a `ScatterIndex`: buckets, then a link, an amount and a cell for each point.
 
-    It has room for those of all the steps in a pass, if they are small.
+    It has room for those of all the steps in a time tile, if they are small.
     """
 
     cells: int
@@ -201,7 +201,7 @@ class Expr:
     dtype: DType
     axes: frozenset[int]
     origin: Origin
-    batches: int = 1  # more, if it depends on a lane
+    batches: int = 1  # more, if it depends on the batch
 
 
 class Ref(NamedTuple):
@@ -228,3 +228,7 @@ def exprs_under(results: Iterable[Ref]) -> tuple[Expr, ...]:
 
 def is_elementwise(expr: Expr) -> bool:
     return isinstance(expr.op, Apply | Cast | Gather)
+
+
+def literal(ref: Ref) -> Number | None:
+    return ref.expr.op.value if isinstance(ref.expr.op, Const) else None

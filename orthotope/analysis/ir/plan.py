@@ -106,11 +106,11 @@ class Plan(ABC):
         statics = (Buffer.on(self.grid, static) for static in self.program.statics)
         return (*statics, *sorted(spares, key=lambda spare: types.index(spare.type)))
 
-    @property
+    @cached_property
     def arrays(self) -> list[Buffer]:
         return [buffer for buffer in self.buffers if buffer.rank]
 
-    @property
+    @cached_property
     def scalars(self) -> list[Buffer]:
         return [buffer for buffer in self.buffers if not buffer.rank]
 

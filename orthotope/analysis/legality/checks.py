@@ -70,7 +70,7 @@ def reads(stage: Stage) -> dict[Buffer, dict[Footprint, bool]]:
 def in_place_violation(
     array: Buffer, made: Buffer, stage: Stage, grid: Grid, axes: Axes | None = None
 ) -> Violation | None:
-    """Whether the stage may put what it makes over an array that it may also read."""
+    """What breaks if the stage puts what it makes over an array that it may also read."""
     outputs = [output for output in stage.outputs if output.buffer == made]
     axes = axes or axes_of(grid, any_size=not any(output.updates for output in outputs))
     columns = tuple(axis for axis in stage.axes if axis != stage.sweep)
@@ -86,7 +86,7 @@ def in_place_violation(
 def fusion_violation(
     maker: Stage, user: Stage, shared: tuple[int, ...], grid: Grid
 ) -> Violation | None:
-    """Whether two stages on one domain may share their loops along some axes."""
+    """What breaks if two stages on one domain share their loops along some axes."""
     axes = axes_of(grid, any_size=True)
     return first(
         queries.across(write, read, shared, axes, reads_first=False)
@@ -99,7 +99,7 @@ def fusion_violation(
 def parallel_violation(
     stage: Stage, axis: int, grid: Grid, axes: Axes | None = None
 ) -> Violation | None:
-    """Whether the iterations along an axis may run at once: in vectors, threads or any order."""
+    """What breaks if the iterations along an axis run at once, in vectors or in threads."""
     axes = axes or axes_of(grid, any_size=True)
     return first(
         queries.carried(write, read, axis, reverse, axes)
@@ -135,7 +135,7 @@ def dependent_pairs(
 def skew_violation(
     stage: Stage, axis: int, skew: int, grid: Grid, axes: Axes | None = None
 ) -> Violation | None:
-    """Whether a tile may skew by so many cells between this stage and its neighbours in a pass."""
+    """What breaks if a time tile is skewed by so many cells at this stage."""
     axes = axes or axes_of(grid, any_size=True)
     return first(
         queries.skewed(write, read, axis, skew, axes)

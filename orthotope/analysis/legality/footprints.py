@@ -25,7 +25,7 @@ def footprints_of(
     """Those of one read, and of the scalars and profiles in its rules."""
     buffer, at = read.buffer, expr.origin.at
     own = tuple(along if axis in buffer.axes else (0, 0) for axis, along in enumerate(reach))
-    # Each batch has its own lanes, but all of them read a component that is named outright.
+    # Each batch has its own components, but all of them read a component that is named outright.
     is_shared = batches > 1 and not isinstance(read.part, Batched)
     yield (
         buffer,

@@ -77,7 +77,7 @@ def with_layouts(
 
 
 def _families(program: Program, inner: int) -> list[set[Static]]:
-    """Arrays that meet in kernels. A loop has one pace along its rows, so they share a stride."""
+    """Arrays that meet in kernels. A loop has one step along its rows, so they share a stride."""
     meetings: nx.Graph[Static] = nx.Graph()
     for graph in (kernel.graph for kernel in program.kernels):
         loaded = [node.op.static for node in graph.nodes if isinstance(node.op, Load)]

@@ -1,4 +1,4 @@
-"""Chooses the components of each vector to work out: all of them, or a few lanes in a loop."""
+"""Chooses the components of each vector to work out: all of them, or a batch at a time."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ from ..ir.buffers import Batched, Part
 from ..semantics.grid import Grid
 
 _LONGEST_UNROLLED = 8
-_LANES = 4
+_BATCH = 4
 
 
 def stored_parts(static: Static, stores: Sequence[Store], grid: Grid) -> Sequence[Part]:
-    """Lanes, where the vector is long and the stores treat all its components alike."""
+    """Batches, where the vector is long and the stores treat all its components alike."""
     width = len(static.parts)
     if width <= _LONGEST_UNROLLED or any(len(store.values) > 1 for store in stores):
         return static.parts
@@ -37,9 +37,9 @@ def stored_parts(static: Static, stores: Sequence[Store], grid: Grid) -> Sequenc
     rules = [{grid.rules_at(node, part) for part in node.parts} for node in padded]
     reduces = any(node.width and isinstance(node.op, Reduce) for node in nodes)
     couples = any(isinstance(node.op, Scan) and node.op.body.couples for node in nodes)
-    if reduces or couples or len(picks) > _LANES or any(len(each) > 1 for each in rules):
+    if reduces or couples or len(picks) > _BATCH or any(len(each) > 1 for each in rules):
         return static.parts
-    step = even_piece(width, _LANES)
+    step = even_piece(width, _BATCH)
     return [Batched(first, step, width) for first in range(step)]
 
 

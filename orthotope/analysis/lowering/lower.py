@@ -18,7 +18,7 @@ from ..boxes import Bound, Box, Span, whole
 from ..hints import scheduled_hints
 from ..ir.buffers import Batched, Buffer, Part, amounts_of
 from ..ir.effects import Effect, Output, PointDomain, Turn
-from ..ir.exprs import Expr, Iota, Pad, Read, Reduction, Ref
+from ..ir.exprs import Expr, Iota, Pad, Read, Reduction, Ref, literal
 from ..ir.lowered import LoweredKernel
 from ..semantics.bounds import required_regions, valid_regions
 from ..semantics.checks import reached_axes
@@ -26,7 +26,6 @@ from .components import needed_parts, scanned_with, stored_parts, stored_value
 from .context import Context
 from .points import Points
 from .scans import Columns
-from .simplify import literal
 from .stores import Stores
 
 

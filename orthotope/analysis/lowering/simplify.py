@@ -23,11 +23,8 @@ from ..ir.exprs import (
     Ref,
     Sampled,
     is_elementwise,
+    literal,
 )
-
-
-def literal(ref: Ref) -> Number | None:
-    return ref.expr.op.value if isinstance(ref.expr.op, Const) else None
 
 
 class ExprBuilder:

@@ -57,7 +57,7 @@ def assign_storage(kernel: StagedKernel, context: Context) -> KernelPlan:
                 else:
                     home = spares.take(buffer.type)
                 homes[buffer] = moves[state] = home
-        # Points are listed at once, while the readers of an earlier list may still wait for a pass.
+        # Points are listed at once, while an earlier list may still have readers in a time tile.
         done = (b for b in stage.reads if b.role == "kept" and last_read[b] == position)
         spares.busy -= {homes[buffer] for buffer in done if buffer.axes}
     for spare in [home for home in moves.values() if home.role == "spare"]:

@@ -253,7 +253,7 @@ class Memory:
 
 
 def listed_cell(expr: Expr, at: Position) -> cxx.Expr:
-    """A position as a listing has it. Outside an end that is not cyclic, it matches no point."""
+    """A position as a scatter index has it. Past an end that is not cyclic, it matches none."""
     assert isinstance(expr.op, ScatterRead)
     cyclic = expr.op.cyclic
     return cxx.braces(

@@ -19,8 +19,8 @@ from ...analysis.ir.exprs import (
     ScatterRead,
     Solved,
 )
+from ...analysis.ir.nan_elision import one_sided
 from ...analysis.ir.stages import Nest
-from ...analysis.lowering.nan_elision import one_sided
 from ...builder.ir.dtypes import is_bool
 from ...builder.ir.graph import Apply, Cast, Const
 from ..syntax import cxx

@@ -1,4 +1,4 @@
-"""Lowers the stages that are not on the grid: scalars, rows of tables, samples and listings."""
+"""Lowers the stages that are not on the grid: scalars, rows of tables, samples and scatters."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class EntryStage:
                 self._corners[output.buffer].append(output)
 
     def clear(self) -> list[cxx.Statement]:
-        """Empties the listings that it fills."""
+        """Empties the scatter indices that it fills."""
         return [cxx.Do(cxx.call(cxx.Member(self._points(each), "clear"))) for each in self._corners]
 
     def entry(self, box: cxx.Expr | None = None) -> list[cxx.Statement]:

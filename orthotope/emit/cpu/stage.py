@@ -60,7 +60,7 @@ def _rows(work: Workspace) -> list[cxx.Statement]:
 
 
 def _warm_up(work: Workspace, axis: int) -> int:
-    """The turns that rings take before the first results."""
+    """The steps that rings take before the first results."""
     return max(high - low for low, high in (nest.reach[axis] for nest in work.stage.nests))
 
 

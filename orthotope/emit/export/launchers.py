@@ -23,7 +23,7 @@ _STEPS, _UNTIL = cxx.Name("steps"), cxx.Name("until")
 
 
 def launchers(module: CudaModule) -> list[str]:
-    """One function for each kernel and each pass, and one that runs each routine."""
+    """One function for each kernel and each time tile, and one that runs each routine."""
     functions = [_kernel(module, kernel) for _, kernel in module.plan.all_kernels]
     functions += [_routine(module, routine) for routine in module.plan.program.routines]
     return [printer.function(function) for function in functions]

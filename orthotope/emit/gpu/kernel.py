@@ -62,7 +62,7 @@ class GpuArrays:
 
 
 def entry_threads(stage: Stage) -> tuple[int, int]:
-    """The blocks and threads of a stage that is not on the grid. One block makes a listing."""
+    """The blocks and threads of a stage that is not on the grid. One block lists points."""
     if not stage.entries:
         return 1, 1
     threads = min(-(-stage.entries.length // WARP) * WARP, 128)
@@ -210,7 +210,7 @@ class GpuStage:
         return any(leaves) or any(stream_step.spans)
 
     def _is_inside(self, stream_step: StreamStep) -> cxx.Expr:
-        """That all which the tile's threads touch, in any turn, lies within the ends."""
+        """That all which the tile's threads touch, in any step, lies within the ends."""
         stream, inner = stream_step.thread_tile.stream, self.stage.axes[-1]
         touched: dict[tuple[int, Span], list[Reach]] = defaultdict(list)
         for nest in [None, *stream_step.nests]:

@@ -1,4 +1,4 @@
-"""Lowers one GPU thread's turns through a tile: its windows, its exchanges and its nests."""
+"""Lowers one GPU thread's steps through a tile: its windows, its exchanges and its nests."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from ...analysis.gpu.streaming import Pencil, StreamStep, WindowRead, overlap
 from ...analysis.ir.buffers import Buffer
 from ...analysis.ir.effects import Output
 from ...analysis.ir.exprs import Coordinate, Read, Ref, ScatterRead, Solved
+from ...analysis.ir.loop_partition import away_from_ends
 from ...analysis.ir.stages import Nest, Ring
-from ...analysis.lowering.loop_partition import away_from_ends
 from ...analysis.semantics.grid import Grid
 from ...builder.ir.dtypes import FLOAT32
 from ...builder.ir.operations import identity
@@ -118,7 +118,7 @@ class StreamLoop:
         return before + body + after
 
     def _unrolling(self) -> int:
-        """A short turn is repeated until its windows come round, so that nothing has to move."""
+        """A short step is repeated until its windows come round, so that nothing has to move."""
         longest = max((window.depth for window in self.stream_step.windows.values()), default=1)
         if (
             self.stream_step.stage.sweep is not None

@@ -110,13 +110,3 @@ def call_in_parts(engine: Engine, routine: Routine, repeat: Callable[[Repeat], o
         repeat(command)
         if command.failure and command.until and not engine.storage(command.until):
             raise command.failure.error()
-
-
-def exchange(lent: Any, other: Any, both: bool) -> None:
-    """Copies `other` into `lent`, and with `both` the reverse too, a slab at a time."""
-    step = max(len(lent) // 16, 1) if both else len(lent)
-    for slab in (slice(start, start + step) for start in range(0, len(lent), step)):
-        saved = lent[slab].copy() if both else None
-        lent[slab] = other[slab]
-        if both:
-            other[slab] = saved

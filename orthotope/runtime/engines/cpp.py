@@ -6,7 +6,7 @@ import ctypes
 import os
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,8 +26,8 @@ from ...errors import OrthotopeError, OutOfMemoryError
 from ..interrupts import interrupts_deferred
 from ..toolchain.compiler import Compiler
 from .allocation import padded_zeros
-from .base import Engine, PendingExchange, exchange
-from .layout_views import as_memory, shown
+from .base import PendingExchange
+from .compiled import CompiledEngine
 
 # Operations in a first batch, and in a call that is cut up. Slow numbers can cost 100 times more.
 _BATCH_WORK, _LONG_WORK = 10**8, 10**9
@@ -47,11 +47,12 @@ class _Entry(NamedTuple):
     stages: int  # on the grid, in a call; 0 if some work at points, which may lie anywhere
 
 
-class CppEngine(Engine):
+class CppEngine(CompiledEngine):
     name, steps_at_once = "cpp", True
     plan: CpuPlan
 
     def __init__(self, plan: CpuPlan, compiler: Compiler) -> None:
+        super().__init__()
         self.plan, code = plan, emit_cpp(plan)
         self.source, self._scratch = code.text, code.scratch_bytes
         self._fields = {buffer: f"f{n}" for n, buffer in enumerate(plan.arrays + plan.scalars)}
@@ -84,8 +85,6 @@ class CppEngine(Engine):
         self._expect = _typed(library.om_expect, None, ctypes.c_void_p, ctypes.c_void_p)
         self._set_lap = _typed(library.om_set_lap, None, ctypes.c_void_p, ctypes.c_void_p)
         self.long = long_routines(plan, _LONG_WORK)
-        self._borrowed_arrays: dict[Buffer, int] = {}  # the addresses of the caller's arrays
-        self._pinned: dict[Buffer, int] = {}  # and of ours that the caller views
 
     def _initial_state(self, arrays: dict[Buffer, Array], scalars: list[Buffer]) -> Array:
         """The generated `State`."""
@@ -117,44 +116,22 @@ class CppEngine(Engine):
         tilings = [n for *numbers, tile in (single, many) for n in (*numbers, *tile)]
         return np.array([self._state.ctypes.data, self._pipeline, *tilings], np.int64)
 
-    def storage(self, static: Static) -> Any:
-        field: Array = self._state[self._fields[Buffer.on(self.plan.grid, static)]]
-        if static.is_scalar:
-            return field
-        return shown(self._arrays[int(field[0])], static, self.plan.grid)
+    def _memory(self, buffer: Buffer) -> Any:
+        field: Array = self._state[self._fields[buffer]]
+        return self._arrays[int(field[0])] if buffer.rank else field
 
-    def borrow(self, static: Static, array: Any) -> bool:
-        buffer = Buffer.on(self.plan.grid, static)
-        array = as_memory(array, static, self.plan.grid)
-        usable = array is not None and array.flags.aligned
-        if self._borrowed_arrays.pop(buffer, None) is not None or usable:
-            shape = buffer.shape(self.plan.grid.extents)
-            memory = array.reshape(shape) if usable else padded_zeros(shape, static.dtype, 0)
-            del self._arrays[int(self._state[self._fields[buffer]][0])]
-            self._arrays[memory.ctypes.data] = memory
-            self._state[self._fields[buffer]] = _described(memory)
-        if usable:
-            self._borrowed_arrays[buffer] = array.ctypes.data
-        return bool(usable)
+    def _give(self, arrays: Mapping[Buffer, Any]) -> None:
+        for buffer in arrays:
+            del self._arrays[self._memory(buffer).ctypes.data]
+        for buffer, array in arrays.items():
+            self._arrays[array.ctypes.data] = array
+            self._state[self._fields[buffer]] = _described(array)
 
-    def pin(self, static: Static, is_pinned: bool) -> None:
-        self._pinned.pop(buffer := Buffer.on(self.plan.grid, static), None)
-        if is_pinned:
-            self._pinned[buffer] = int(self._state[self._fields[buffer]][0])
+    def _zeros(self, buffer: Buffer) -> Any:
+        return padded_zeros(buffer.shape(self.plan.grid.extents), buffer.type.dtype, 0)
 
-    def spares(self) -> list[Any]:
-        names = (name for b, name in self._fields.items() if b.role == "spare" and b.rank)
-        return [self._arrays[int(self._state[name][0])] for name in names]
-
-    def settle(self) -> None:
-        homes = self._borrowed_arrays | self._pinned
-        fields = {b: self._state[name] for b, name in self._fields.items() if homes and b.rank}
-        for buffer, address in homes.items():
-            if (own := fields[buffer])[0] != address:
-                holder = next(each for each, field in fields.items() if field[0] == address)
-                there, here = self._arrays[address], self._arrays[int(own[0])]
-                exchange(there, here, both=holder.role != "spare")
-                own[...], fields[holder][...] = _described(there), _described(here)
+    def _can_use(self, array: Any) -> bool:
+        return bool(array.flags.aligned)
 
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:
         entry = self._entries[routine]

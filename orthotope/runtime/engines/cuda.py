@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import cycle, islice
 from typing import Any, NamedTuple
@@ -26,8 +26,8 @@ from ...emit.gpu.module import FINISHERS, DeviceKernel, emit_cuda
 from ...errors import OrthotopeError, OutOfMemoryError
 from ..interrupts import interrupts_deferred
 from ..toolchain import device
-from .base import Engine, PendingExchange, call_in_parts, exchange
-from .layout_views import as_memory, shown
+from .base import PendingExchange, call_in_parts
+from .compiled import CompiledEngine
 
 _HEADER = 2 + RECORD  # words of the generated `Scalars`: the calls, a stop, and any failure
 _DLPACK_ON_DEVICE = (2, 13)  # plain and managed CUDA memory
@@ -37,7 +37,7 @@ _GRAPH_SIZES = (64, 32, 16, 8, 4)  # repeats
 
 
 class _Work(NamedTuple):
-    """What a run repeats: a call or a pass, and perhaps the test that follows it."""
+    """What a run repeats: a call or a time tile, and perhaps the test that follows it."""
 
     routine: Routine
     fused: bool
@@ -45,19 +45,20 @@ class _Work(NamedTuple):
     may_fail: bool
 
 
-class CudaEngine(Engine):
+class CudaEngine(CompiledEngine):
     name = "cuda"
     plan: GpuPlan
 
     def __init__(self, plan: GpuPlan) -> None:
+        super().__init__()
         self._cupy = self.xp = cupy = device.import_cupy()
         self._device = cupy.cuda.Device()
         self.plan, self._code = plan, emit_cuda(plan)
         self.source = self._code.text
         self._module = device.load(cupy, self.source, plan.math)
-        extents, code = plan.grid.extents, self._code
+        code = self._code
         with device.memory_errors(cupy):
-            self._arrays = {b: cupy.zeros(b.shape(extents), b.type.dtype) for b in plan.arrays}
+            self._arrays = {buffer: self._zeros(buffer) for buffer in plan.arrays}
             self._partials = cupy.zeros(code.workspace, np.int64)
         # Each scalar has a word of its own, whatever its type.
         self._words = cupy.zeros(_HEADER + len(plan.scalars), np.int64)
@@ -75,9 +76,7 @@ class CudaEngine(Engine):
         self._never = self._words[1:2].view(np.bool_)  # a flag that is false while the run goes on
         self._fallible = set(filter(failures_in, plan.program.routines))
         self.long = long_routines(plan, _LONG_WORK, _LAUNCH_WORK)
-        self._borrowed_arrays: dict[Buffer, Any] = {}
-        self._pinned: dict[Buffer, Any] = {}
-        self._borrowed: list[tuple[Any, Any]] = []  # arrays, and the events that release them
+        self._in_flight: list[tuple[Any, Any]] = []  # arrays, and the events that release them
         self._recorder = cupy.cuda.Stream(non_blocking=True)  # the default one cannot be captured
         self._graphs: dict[tuple[_Work, int, tuple[int, ...]], tuple[Any, dict[Buffer, Any]]] = {}
 
@@ -95,42 +94,27 @@ class CudaEngine(Engine):
         arguments = [self._words, self._partials, *map(self._index, sizes)]
         return self._module.get_function(launch.name), blocks, threads, arguments
 
-    def storage(self, static: Static) -> Any:
-        grid = self.plan.grid
-        found = (self._scalars if static.is_scalar else self._arrays)[Buffer.on(grid, static)]
-        return shown(found, static, grid)
+    def _memory(self, buffer: Buffer) -> Any:
+        return (self._arrays if buffer.rank else self._scalars)[buffer]
+
+    def _give(self, arrays: Mapping[Buffer, Any]) -> None:
+        self._arrays |= arrays
+
+    def _zeros(self, buffer: Buffer) -> Any:
+        return self._cupy.zeros(buffer.shape(self.plan.grid.extents), buffer.type.dtype)
+
+    def _can_use(self, array: Any) -> bool:
+        is_ours = isinstance(array, self._cupy.ndarray) and array.device.id == self._device.id
+        return bool(is_ours and array.data.ptr % 16 == 0)
 
     def borrow(self, static: Static, array: Any) -> bool:
-        buffer = Buffer.on(self.plan.grid, static)
-        array = as_memory(array, static, self.plan.grid)
-        usable = isinstance(array, self._cupy.ndarray)
-        usable = usable and array.data.ptr % 16 == 0 and array.device.id == self._device.id
-        shape = buffer.shape(self.plan.grid.extents)
-        with self._on_device():
-            if usable:
-                self._arrays[buffer] = self._borrowed_arrays[buffer] = array.reshape(shape)
-            elif buffer in self._borrowed_arrays:
-                self._arrays[buffer] = self._cupy.zeros(shape, static.dtype)
-                del self._borrowed_arrays[buffer]
         self._graphs.clear()
-        return bool(usable)
-
-    def pin(self, static: Static, is_pinned: bool) -> None:
-        self._pinned.pop(buffer := Buffer.on(self.plan.grid, static), None)
-        if is_pinned:
-            self._pinned[buffer] = self._arrays[buffer]
-
-    def spares(self) -> list[Any]:
-        return [array for buffer, array in self._arrays.items() if buffer.role == "spare"]
+        with self._on_device():
+            return super().borrow(static, array)
 
     def settle(self) -> None:
-        arrays = self._arrays
         with self._on_device():
-            for buffer, lent in (self._borrowed_arrays | self._pinned).items():
-                if arrays[buffer] is not lent:
-                    holder = next(each for each, array in arrays.items() if array is lent)
-                    exchange(lent, arrays[buffer], both=holder.role != "spare")
-                    arrays[buffer], arrays[holder] = lent, arrays[buffer]
+            super().settle()
 
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:
         with self._on_device(), interrupts_deferred():
@@ -170,7 +154,7 @@ class CudaEngine(Engine):
     def _run_straight(self, routine: Routine, steps: int, until: Static | None) -> int:
         done, may_fail = 0, routine in self._fallible
         if until is None and (fused := self.plan.time_tiles.get(routine)):
-            # A pass that would fail does nothing. Single calls then go as far as they can.
+            # A time tile that would fail does nothing. Single calls then go as far as they can.
             time_tiles, _ = self._attempt(
                 _Work(routine, True, None, may_fail), steps // fused.steps
             )
@@ -318,7 +302,7 @@ class CudaEngine(Engine):
                 data = self._cupy.asarray(data.astype(target.dtype))
             super().assign(target, data)
             if on_device:  # its owner could reuse the memory while the copy is still queued
-                self._borrowed.append((self._cupy.cuda.get_current_stream().record(), data))
+                self._in_flight.append((self._cupy.cuda.get_current_stream().record(), data))
 
     def wait(self) -> None:
         with self._device:
@@ -332,8 +316,8 @@ class CudaEngine(Engine):
     def _on_device(self) -> Iterator[None]:
         try:
             with self._device, device.memory_errors(self._cupy):
-                if self._borrowed and not self._cupy.cuda.get_current_stream().is_capturing():
-                    self._borrowed = [each for each in self._borrowed if not each[0].done]
+                if self._in_flight and not self._cupy.cuda.get_current_stream().is_capturing():
+                    self._in_flight = [each for each in self._in_flight if not each[0].done]
                 yield
         except MemoryError as error:
             raise OutOfMemoryError(

@@ -18,7 +18,7 @@ def _to_memory(static: Static, layout: IndexMap) -> list[int]:
     return [*axes, 0] if layout.width else [0] * first + axes
 
 
-def shown(memory: Any, static: Static, grid: Grid) -> Any:
+def view_of(memory: Any, static: Static, grid: Grid) -> Any:
     """A view of a NumPy or CuPy array, or else a `TiledView`."""
     grid = grid.as_written
     layout, shape = grid.layouts.get(static, IndexMap()), grid.allocation(static)

@@ -132,7 +132,7 @@ class Compiler:
         if result.returncode == 0 and output.exists():
             return
         lines = (result.stderr + result.stdout).splitlines()
-        shown = [line for line in lines if "error" in line][:10] or lines[-10:]
+        view_of = [line for line in lines if "error" in line][:10] or lines[-10:]
         cause = f"{shlex.join(self.program)} built nothing, and left status {result.returncode}:\n"
         fix = "check CXX and its flags; " + INSTALL
         if source is not None:
@@ -141,7 +141,7 @@ class Compiler:
             ) as kept:
                 kept.write(source.encode())
             fix += f" If the compiler is sound, report this with the source, {kept.name}."
-        raise BackendError(cause + "\n".join(shown), fix)
+        raise BackendError(cause + "\n".join(view_of), fix)
 
 
 Finished = subprocess.CompletedProcess[str]

@@ -11,8 +11,8 @@ from ...builder.ir.dtypes import BOOL, INT64
 from ...builder.ir.graph import Apply, Const
 from ...builder.ir.operations import COMPARISONS, evaluate
 from ..boxes import Span
-from ..ir.exprs import Coordinate, Extent, Ref
-from ..ir.stages import Nest
+from .exprs import Coordinate, Extent, Ref
+from .stages import Nest
 
 _NEAR = 64  # cells from an end
 

@@ -11,9 +11,8 @@ from collections import Counter
 
 from ...builder.ir.dtypes import is_float
 from ...builder.ir.graph import Apply
-from ..ir.exprs import Ref
-from ..ir.stages import Nest
-from .simplify import literal
+from .exprs import Ref, literal
+from .stages import Nest
 
 _EXTREMES = {"minimum", "maximum"}
 _PASS_NANS_ON = {"add", "subtract", "multiply", "divide", "negative", "absolute", *_EXTREMES}

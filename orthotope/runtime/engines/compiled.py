@@ -1,0 +1,74 @@
+"""What the engines that compile share: arrays that kernels swap, and that callers may hold."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from ...analysis.ir.buffers import Buffer
+from ...analysis.ir.plan import Plan
+from ...builder.ir.statics import Static
+from .base import Engine
+from .layout_views import as_memory, view_of
+
+
+class CompiledEngine(Engine):
+    plan: Plan
+
+    def __init__(self) -> None:
+        self._borrowed: dict[Buffer, Any] = {}  # the caller's arrays
+        self._pinned: dict[Buffer, Any] = {}  # ours, which the caller views
+
+    @abstractmethod
+    def _memory(self, buffer: Buffer) -> Any:
+        """The array that a buffer has now."""
+
+    @abstractmethod
+    def _give(self, arrays: Mapping[Buffer, Any]) -> None:
+        """Makes these the buffers' arrays."""
+
+    @abstractmethod
+    def _zeros(self, buffer: Buffer) -> Any: ...
+
+    @abstractmethod
+    def _can_use(self, array: Any) -> bool:
+        """Whether the kernels can work in one that has the right layout."""
+
+    def storage(self, static: Static) -> Any:
+        return view_of(self._memory(Buffer.on(self.plan.grid, static)), static, self.plan.grid)
+
+    def borrow(self, static: Static, array: Any) -> bool:
+        buffer, array = Buffer.on(self.plan.grid, static), as_memory(array, static, self.plan.grid)
+        if usable := array is not None and self._can_use(array):
+            self._borrowed[buffer] = array.reshape(buffer.shape(self.plan.grid.extents))
+            self._give({buffer: self._borrowed[buffer]})
+        elif buffer in self._borrowed:
+            self._give({buffer: self._zeros(buffer)})
+            del self._borrowed[buffer]
+        return usable
+
+    def pin(self, static: Static, is_pinned: bool) -> None:
+        self._pinned.pop(buffer := Buffer.on(self.plan.grid, static), None)
+        if is_pinned:
+            self._pinned[buffer] = self._memory(buffer)
+
+    def spares(self) -> list[Any]:
+        return [self._memory(buffer) for buffer in self.plan.arrays if buffer.role == "spare"]
+
+    def settle(self) -> None:
+        for buffer, home in (self._borrowed | self._pinned).items():
+            if (present := self._memory(buffer)) is not home:
+                holder = next(each for each in self.plan.arrays if self._memory(each) is home)
+                _copy(home, present, and_back=holder.role != "spare")
+                self._give({buffer: home, holder: present})
+
+
+def _copy(target: Any, source: Any, and_back: bool) -> None:
+    """Going both ways, it takes a slab at a time, and so needs little memory."""
+    step = max(len(target) // 16, 1) if and_back else len(target)
+    for slab in (slice(start, start + step) for start in range(0, len(target), step)):
+        saved = target[slab].copy() if and_back else None
+        target[slab] = source[slab]
+        if and_back:
+            source[slab] = saved
