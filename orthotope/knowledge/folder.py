@@ -6,12 +6,12 @@ import os
 import time
 import uuid
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import FileError
+from ..runtime.files.atomic import replacing, writing_errors
 from .triples import Triple, turtle
 
 _SAVED = "saved"
@@ -70,19 +70,12 @@ def save(triples: Iterable[Triple]) -> Path:
     """Writes a new file, which readers see whole or not at all."""
     text, folder = turtle(triples), Path(location(), _SAVED)
     path = folder / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex}.ttl"
-    draft = path.with_suffix(".draft")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with open(draft, "x", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        return draft.rename(path)
-    except OSError as error:
-        raise FileError(
-            f"knowledge cannot be saved in {folder}: {error.strerror}.",
-            "set ORTHOTOPE_KNOWLEDGE to a folder that you can write to.",
-        ) from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+        with writing_errors(path):
+            folder.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as draft:
+            draft.write_text(text, encoding="utf-8")
+    except FileError as error:
+        fix = "set ORTHOTOPE_KNOWLEDGE to a folder that you can write to, on a disk with room."
+        raise FileError(error.cause, fix) from None
+    return path
