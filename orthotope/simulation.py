@@ -145,7 +145,7 @@ class Simulation:
     def _pause(self, routine: Routine, bar: Any, done: int, is_last: bool) -> None:
         if bar is not None:
             self._engine.wait()
-            bar.update(done - bar.n)
+            bar(done)
         if self._lock.is_wanted and not is_last:
             self._bindings.copy_out(routine)
             self._lock.give_way()
@@ -353,6 +353,6 @@ def _restarted(
 def _bar(routine: Routine, steps: int | None, is_wanted: bool) -> AbstractContextManager[Any]:
     if not is_wanted:
         return nullcontext()
-    from tqdm.auto import tqdm
+    from .runtime.progress import counting_steps
 
-    return tqdm(total=steps, desc=routine.name, unit=" steps")
+    return counting_steps(routine.name, steps)

@@ -3,6 +3,7 @@
 No test here times anything. The search gets its times from a made-up bench.
 """
 
+import builtins
 import dataclasses
 import json
 import math
@@ -23,6 +24,7 @@ import orthotope as om
 from orthotope import knowledge
 from orthotope.analysis.semantics.grid import make_grid
 from orthotope.build import Options
+from orthotope.runtime import progress
 from orthotope.tuning import session
 from orthotope.tuning.measure import Bench, Task, Trial, WrongResult
 from orthotope.tuning.search import Search, beats_default
@@ -216,6 +218,28 @@ def test_without_progress_the_dropped_candidates_are_a_warning(monkeypatch):
         tuned(monkeypatch, progress=False)
     with pytest.raises(ValueError, match=r"starting schedule fails.*Segmentation"):
         tuned(monkeypatch, schedule=om.Schedule(in_place=False))
+
+
+@pytest.mark.parametrize("where", ["terminal", "notebook", "log"])
+def test_a_bar_shows_plain_text_on_the_standard_error(where, monkeypatch, capsys):
+    for name in ("FORCE_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE", "COLUMNS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: where == "terminal")
+    if where == "notebook":
+        shell = type("ZMQInteractiveShell", (), {})
+        monkeypatch.setattr(builtins, "get_ipython", shell, raising=False)
+    monkeypatch.setattr(progress, "_DRAW_SECONDS", 0)
+    name = "[/b] [red]u[i] :smile: {x}"
+    with progress.Bar("", 4, log_seconds=0) as bar:
+        bar.update(2, f"{name} midway")
+        bar.say(f"{name} news")
+        print("result")
+        bar.update(4, f"{name} over")
+    out, err = capsys.readouterr()
+    assert out == "result\n" and err.rstrip(" \n").endswith(f"{name} over")
+    assert f"{name} midway" in err and f"{name} news" in err
+    assert ("━" in err, "\x1b" in err) == (where != "log", where == "terminal")
 
 
 def test_a_search_for_single_steps_leaves_the_verdict_for_many(monkeypatch):

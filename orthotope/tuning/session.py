@@ -10,12 +10,11 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from ..analysis.layouts import given_layouts
 from ..analysis.schedule import Schedule
@@ -26,6 +25,7 @@ from ..builder.ir.dtypes import is_float
 from ..builder.ir.program import Program, Routine
 from ..errors import BackendError, FileError, WrongTypeError, WrongValueError, warn
 from ..knowledge.history import Case
+from ..runtime.progress import Bar
 from ..simulation import Simulation
 from .measure import Task, state_file
 from .search import Search, typical
@@ -53,18 +53,19 @@ def tune(
     free = [static for static in program.statics if static.axes and static not in given]
     chance = random.Random(len(case.history))  # a second search goes other ways
     space = SearchSpace(routine, grid, free, options.backend, steps, chance)
-    shown = "{desc}: {bar} {n:.0f}/{total:.0f} s{postfix}"
     with (
         _exiting_on_sigterm(),
         tempfile.TemporaryDirectory(prefix="orthotope-tuning-") as folder,
-        tqdm(total=seconds, desc=routine.name, bar_format=shown, disable=not progress) as bar,
+        Bar(f"{routine.name}: starting", seconds) if progress else nullcontext() as bar,
     ):
 
         def report(search: Search, news: str) -> None:
-            if news and progress:
-                bar.write(news, file=bar.fp)
-            bar.set_postfix_str(_standing(search), refresh=False)
-            bar.update(min(time.monotonic() - began, seconds) - bar.n)
+            if bar is None:
+                return
+            if news:
+                bar.say(news)
+            used = min(time.monotonic() - began, seconds)
+            bar.update(used, f"{routine.name}: {used:.0f}/{seconds:.0f} s, {_standing(search)}")
 
         _save_start(simulate(program, grid, options._replace(backend="numpy")), state, Path(folder))
         task = Task(program, grid, options, routine, steps, Path(folder), seconds / 10, os.getpid())
