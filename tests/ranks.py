@@ -140,9 +140,9 @@ def counted_messages():
 
 def overlap(backend):
     """By the time that a halo is waited for, the interior has been computed and the rim has not."""
-    from orthotope.analysis.ir.host import Exchange
+    from orthotope.runtime.mpi.exchange import HaloExchange
 
-    finish, seen = Exchange.finish, []
+    finish, seen = HaloExchange.finish, []
 
     def watched(exchange):
         engine = exchange._engine
@@ -150,7 +150,7 @@ def overlap(backend):
         seen.append([engine.to_host(each) for each in arrays])
         finish(exchange)
 
-    Exchange.finish = watched
+    HaloExchange.finish = watched
     start = np.random.default_rng(0).random((200, 256))
     for counts, calls, threads in [((2, 1), 1, 1), ((2, 1), 3, 2), ((1, 2), 2, 1)]:
         schedule = om.Schedule(steps_per_pass=calls, tile=(8, 32))

@@ -384,7 +384,7 @@ def test_reading_one_bound_array_and_writing_another_copies_nothing(monkeypatch)
     sim.bind("c", c)
     sim.bind("out", out)
     monkeypatch.setattr("orthotope.runtime.engines.cpp.exchange", None)
-    monkeypatch.setattr("orthotope.runtime.engines.cpp.Native.assign", None)
+    monkeypatch.setattr("orthotope.runtime.engines.cpp.CppEngine.assign", None)
     sim.run("move")
     assert_array_equal(out, np.roll(c, -1, 1))
 

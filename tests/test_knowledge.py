@@ -42,7 +42,7 @@ def write(knowledge_folder):
 
 
 def python(script):
-    imports = "import sys; from orthotope.runtime.knowledge import *\n"
+    imports = "import sys; from orthotope.knowledge import *\n"
     subprocess.run([sys.executable, "-c", imports + script], cwd=ROOT, check=True)
 
 

@@ -49,7 +49,7 @@ def python(code, **variables):
 def test_binding_leaves_all_cores_to_later_builds_and_to_children(binding):
     code = f"""
 from concurrent.futures import ThreadPoolExecutor
-from orthotope.runtime import host
+from orthotope.runtime.toolchain import host
 
 threads = host.usable_threads()
 
@@ -73,7 +73,7 @@ assert os.waitpid(child, 0)[1] == 0
 def test_binding_holds_for_every_thread_during_each_call():
     code = '''
 import ctypes
-from orthotope.runtime.compiler import Compiler
+from orthotope.runtime.toolchain.compiler import Compiler
 
 library = Compiler.find().library("""
 #include <omp.h>
