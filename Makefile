@@ -14,14 +14,15 @@ test: .venv/.dev
 
 # The tests that lean most on other packages, with the lowest versions that pyproject.toml allows.
 LOWEST := .venv/lowest
-LOWEST_TESTS := files cli knowledge seeing mathematics dependence golden reference
+LOWEST_TESTS := runtime/files/test_files.py cli/test_cli.py knowledge plotting \
+	mathematics/test_mathematics.py analysis/dependence golden docs/test_reference.py \
+	runtime/mpi/test_jobs.py::test_on_several_ranks
 
 test-lowest: .venv/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --python $(LOWEST) --resolution lowest-direct --editable '.[mpi,testing]'
 	$(BIN)/uv pip install --python $(LOWEST) --quiet mpich pytest pytest-randomly pytest-xdist
-	$(LOWEST)/bin/pytest $(PARALLEL) --disable-warnings $(LOWEST_TESTS:%=tests/test_%.py) \
-		tests/test_mpi.py::test_on_several_ranks
+	$(LOWEST)/bin/pytest $(PARALLEL) --disable-warnings $(LOWEST_TESTS:%=tests/%)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -55,7 +56,7 @@ sanitize-gpu: has-gpu .venv/.dev
 	@# If CuPy could not use the GPU, the tests would pass on the stand-in.
 	$(BIN)/python -c "from orthotope.runtime.toolchain.device import import_cupy; import_cupy()"
 	set -e; for tool in memcheck racecheck; do \
-		$(SANITIZE) --tool $$tool $(BIN)/python -m pytest tests/test_gpu_schedules.py; \
+		$(SANITIZE) --tool $$tool $(BIN)/python -m pytest tests/emit/gpu/test_schedules.py; \
 		$(SANITIZE) --tool $$tool $(BIN)/python tests/soak.py --backend cuda \
 			--count 100 --batch 10 --jobs 4; \
 	done

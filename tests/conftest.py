@@ -1,4 +1,3 @@
-import functools
 import gc
 import os
 import signal
@@ -6,11 +5,13 @@ import sys
 import threading
 import uuid
 
+import numpy as np
 import pytest
 import shim
 from effort import SOAK
+from helpers.numbers import RANDOM
 from hypothesis import settings
-from tools import COMPILERS, has_openmp, missing
+from tools import COMPILERS, cupy_with_gpu, has_openmp, missing
 
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # other tests need the cores
 gc.set_threshold(50_000)  # graphs are many small objects
@@ -51,16 +52,9 @@ def figures_closed():
         pyplot.close("all")
 
 
-@functools.cache
-def cupy_with_gpu():
-    """The real CuPy if it has a GPU to run on, and otherwise None."""
-    try:
-        import cupy
-
-        cupy.cuda.set_allocator(None)  # its pool would hide an overrun from compute-sanitizer
-        return cupy if cupy.cuda.runtime.getDeviceCount() else None
-    except (ImportError, RuntimeError):
-        return None
+@pytest.fixture(autouse=True)
+def same_numbers_in_any_order():
+    RANDOM.bit_generator.state = np.random.PCG64(0).state
 
 
 # Outside a class, class scope lasts for one test; unlike function scope, Hypothesis accepts it.

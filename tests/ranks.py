@@ -1,4 +1,4 @@
-"""What each rank runs under mpiexec: `python ranks.py CASE ARGUMENTS`. See test_mpi.py."""
+"""What each rank runs under mpiexec: `python ranks.py CASE ARGUMENTS`. See runtime/mpi/."""
 
 import itertools
 import math
@@ -17,14 +17,15 @@ import numpy as np
 import pytest
 import shim
 import soak
-from conftest import cupy_with_gpu
 from mpi4py import MPI
+from tools import ROOT, cupy_with_gpu
 
 import orthotope as om
 from orthotope.runtime.toolchain import host
 from orthotope.testing import randomize
 from orthotope.testing.comparison import differences, snapshot
 
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # other ranks need the cores
 WORLD = MPI.COMM_WORLD
 
 
@@ -65,7 +66,7 @@ EXAMPLES = {
 
 def examples():
     """Each of their kernels in turn. Only float sums may differ, and only scalars hold those."""
-    sys.path.append(str(Path(__file__).parent.parent / "examples"))
+    sys.path.append(str(ROOT / "examples"))
     build = om.Machine.build
     for name, arguments in EXAMPLES.items():
         states = []
@@ -115,7 +116,7 @@ def parts():
 
 def counted_messages():
     """What is really sent on 2 to 8 ranks, against the formula that predicts the scaling."""
-    sys.path.append(str(Path(__file__).parent.parent / "benchmarks"))
+    sys.path.append(str(ROOT / "benchmarks"))
     from scaling import traffic
 
     sizes = []

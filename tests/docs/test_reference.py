@@ -1,0 +1,192 @@
+"""docs/reference.md lists the public names as the code has them, and every link leads somewhere."""
+
+import ast
+import inspect
+import re
+from collections import Counter
+from urllib.parse import unquote
+
+import pytest
+from tools import ROOT
+
+import orthotope as om
+from orthotope import testing
+from orthotope.analysis import dependence as dep
+from orthotope.plotting.movies import Movie
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+REFERENCE = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+
+MODULES = {"om": om, "testing": testing, "dep": dep}
+EXPORTED = [getattr(module, name) for module in MODULES.values() for name in module.__all__]
+CLASSES = [each for each in EXPORTED if inspect.isclass(each)]
+
+# What may stand before the last dot of an entry. Most objects go by their class, in lower case.
+OWNERS = {
+    **{cls.__name__.lower(): cls for cls in [*CLASSES, Movie]},
+    **MODULES,
+    "m": om.Machine,
+    "b": om.Builder,
+    "v": om.Value,
+    "q": om.Vector,
+    "sim": om.Simulation,
+    "known": om.Knowledge,
+    "error": om.OrthotopeError,
+    "om.Stencil": om.Stencil,
+    "om.Shift": om.Shift,
+}
+
+# Only Orthotope makes these, so their constructors are not public.
+RECEIVED = {
+    *(om.Builder, om.Value, om.Simulation, om.Series, om.OrthotopeError, om.OrthotopeWarning),
+    om.ConvergenceError,
+    *(dep.Affine, dep.Condition, dep.Report, dep.Dependence, dep.Independence),
+    *(dep.Witness, dep.Violation, testing.Program),
+}
+
+# Members that the compiler's own modules share, and that are no promise to users.
+INTERNAL = {
+    om.Schedule: {"checked", "choices", "in_order", "of_routine"},
+    om.Sides: {"rules"},
+    om.Fixed: {"amount"},
+    om.Dirichlet: {"amount"},
+    om.Neumann: {"amount"},
+    testing.Program: {
+        *("variables", "kernels", "sequences", "boundary", "override", "seed", "extreme"),
+        *("schedule", "threads", "counters", "bound", "layouts"),
+    },
+}
+
+
+def rows(heading):
+    """The rows of the reference's tables whose first column has this heading."""
+    tables = re.findall(rf"^\| {heading} \|.*\n.*\n((?:\|.*\n)+)", REFERENCE, re.MULTILINE)
+    return [line[2:-2].split(" | ") for table in tables for line in table.splitlines()]
+
+
+def entries(heading):
+    return [entry for row in rows(heading) for entry in re.findall("`(.+?)`", row[0])]
+
+
+def named(entry):
+    owner, _, name = entry.partition("(")[0].rpartition(".")
+    return OWNERS[owner], name
+
+
+def members(owner):
+    """The names with no underscore, less those that a class has from an exported base."""
+    if inspect.ismodule(owner):
+        return set(owner.__all__)
+    names = set()
+    for cls in owner.__mro__:
+        if cls.__module__.startswith("orthotope") and (cls is owner or cls not in CLASSES):
+            names |= {*vars(cls), *inspect.get_annotations(cls)}
+            names |= {
+                node.attr
+                for node in ast.walk(ast.parse(inspect.getsource(cls)))
+                if isinstance(node, ast.Attribute)
+                and isinstance(node.ctx, ast.Store)
+                and ast.unparse(node.value) == "self"
+            }
+    return {name for name in names if not name.startswith("_")}
+
+
+def parameters(function):
+    """The type of a default counts too, because 0 == False."""
+    return [
+        (each.name, each.kind, each.default, type(each.default))
+        for each in inspect.signature(function).parameters.values()
+        if each.name != "self"
+    ]
+
+
+def as_documented(entry):
+    return parameters(eval(f"lambda {entry[entry.index('(') + 1 : -1]}: None"))
+
+
+@pytest.mark.parametrize("owner", [*MODULES.values(), *CLASSES], ids=lambda owner: owner.__name__)
+def test_each_public_name_is_listed_once(owner):
+    listed = Counter(name for found, name in map(named, entries("Name")) if found is owner)
+    assert listed == Counter(members(owner) - INTERNAL.get(owner, set()))
+
+
+@pytest.mark.parametrize("entry", entries("Name"), ids=lambda entry: entry.partition("(")[0])
+def test_a_signature_is_that_of_the_code(entry):
+    owner, name = named(entry)
+    assert name in members(owner)
+    found = getattr(owner, name, None)
+    if not callable(found) or found in RECEIVED:
+        assert "(" not in entry
+    else:
+        assert "(" in entry
+        assert as_documented(entry) == parameters(found)
+
+
+@pytest.mark.parametrize(
+    "wrong", ["(x, y=0)", "(x, *, z=0)", "(x, *, y)", "(x, *, y=1)", "(x, *, y=False)", "(x)"]
+)
+def test_a_signature_that_differs_is_noticed(wrong):
+    def function(x, *, y=0): ...
+
+    assert as_documented("f(x, *, y=0)") == parameters(function)
+    assert as_documented(f"f{wrong}") != parameters(function)
+
+
+def test_the_environment_variables_are_those_that_the_code_reads():
+    sources = [path.read_text(encoding="utf-8") for path in ROOT.glob("orthotope/**/*.py")]
+    read = re.findall(r'(?:environ\.get\(|environ\[|getenv\()\s*"(\w+)"', "\n".join(sources))
+    assert sorted(entries("Variable")) == sorted(set(read))
+
+
+def test_each_row_has_a_meaning_and_a_link():
+    for name, meaning, see in rows("Name") + rows("Variable"):
+        assert meaning, name
+        assert links(see), name
+
+
+def prose(text):
+    return re.sub(r"^ *```.*?^ *```", "", text, flags=re.MULTILINE | re.DOTALL)
+
+
+def links(text):
+    """The relative targets of links and images, in Markdown or in HTML."""
+    text = re.sub(r"`[^`]*`", "", prose(text))
+    found = re.findall(r'(?:\]\(|^\[[^\]]+\]: +|\b(?:src|href)=")([^\s)"]+)', text, re.MULTILINE)
+    return [unquote(link) for link in found if not re.match(r"\w+:", link)]
+
+
+def anchors(text):
+    """As GitHub makes them from headings."""
+    seen, found = Counter(), set()
+    for heading in re.findall(r"^#+ +(.*?) *$", prose(text), re.MULTILINE):
+        words = re.sub(r"\]\(.*?\)", "", heading).lower()
+        anchor = re.sub(r"[^\w -]", "", words).replace(" ", "-")
+        found.add(f"{anchor}-{seen[anchor]}" if seen[anchor] else anchor)
+        seen[anchor] += 1
+    return found
+
+
+def broken_links(page):
+    def resolves(link):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if anchor and target.is_file():
+            return anchor in anchors(target.read_text(encoding="utf-8"))
+        return target.exists() and not anchor
+
+    return [link for link in links(page.read_text(encoding="utf-8")) if not resolves(link)]
+
+
+def test_broken_links_are_noticed(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "# C++\n## C\n## What `build` refuses\n```sh\n# Comment\n[a](code.md)\n```\n"
+        "[a](#c) [`b`](#c-1) [c](page.md#what-build-refuses) [d](https://example.org) `e[0](x)`\n"
+        '[f](#comment) [g](page.md#c-2) ![h](lost.png) <img src="lost.svg">\n\n[i]: lost.md\n'
+    )
+    assert broken_links(page) == ["#comment", "page.md#c-2", "lost.png", "lost.svg", "lost.md"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_of_a_page_resolve(page):
+    assert broken_links(page) == []

@@ -1,0 +1,110 @@
+"""The GPU's schedules change no result."""
+
+import numpy as np
+import pytest
+from helpers.machines import leapfrog, leapfrog_machine, one_array, smooth
+from numpy.testing import assert_array_equal
+
+import orthotope as om
+from orthotope import testing
+
+
+def kernels(sim):
+    return sim.source.split("}  // namespace om")[1]
+
+
+@pytest.mark.parametrize(("block", "cells", "steps", "feature"), [
+    ((1, 32), (1, 4), 1, "om::from_lane"),
+    ((1, 64), (1, 2), 3, "exchange.get"),
+    ((8, 16), (2, 2), 2, "exchange.get"),
+    ((32, 1), (4, 1), 1, "step_stage1"),  # its rings fit in no such block
+])  # fmt: skip
+def test_every_way_to_reach_a_neighbour_gives_numpys_bits(cuda, block, cells, steps, feature):
+    schedule = om.Schedule(tile=(9, 9), block=block, cells=cells, steps_per_pass=steps, keep="all")
+    shape = (45, 404)
+    sim = leapfrog_machine("float32").build(
+        shape, "cyclic", backend="cuda", math="strict", schedule=schedule
+    )
+    sim["u"], sim["old"] = u, old = np.random.default_rng(0).random((2, *shape), "float32")
+    sim.run("step", 7)
+    for _ in range(7):
+        u, old, extra = leapfrog(np, np.roll, u, old)
+    for name, expected in zip(sim, (u, old, extra), strict=True):
+        assert_array_equal(sim[name], expected, err_msg=name)
+    assert feature in kernels(sim)
+    assert f"a pass of {steps} step(s)" in sim.explain() or steps == 1
+
+
+WALLS = {
+    "fixed": lambda *_: [om.Fixed(1), om.Sides(om.Fixed(2), om.Clamp())],
+    "mirrors": lambda *_: [om.Mirror("cell", -1), om.Sides(om.Mirror("face"), om.Neumann(0.5))],
+    "profiles": lambda rows, columns: [om.Dirichlet(columns), om.Neumann(rows)],
+    "open": lambda *_: ["open", om.Dirichlet(3)],
+}
+
+
+@pytest.mark.parametrize("walls", WALLS)
+def test_fused_steps_keep_walls_corners_regions_and_counters(cuda, walls):
+    m = om.Machine("Walls", 2)
+    u, count = m.array("u"), m.scalar("count")
+    profiles = m.array("rows", axes=(0,)), m.array("columns", axes=(1,))
+
+    @m.kernel
+    def spread(b):
+        t = b.load(u)
+        corner = om.buffered(t[1, 1] * t[-1, 0])
+        b.store(u, (corner[0, -1] - corner[0, 1] + t[-2, -1]) / 4 + b.load(count))
+        b.store(count, b.load(count) + 1)
+
+    m.kernel(lambda b: b.store(u, b.index(0), region=np.s_[1::3, -2]), name="heat")
+    m.sequence("step", "spread", "heat")
+    schedule = om.Schedule(tile=(6, 6), block=(1, 64), cells=(1, 2), steps_per_pass=2)
+    options = {"shape": (40, 340), "boundary": WALLS[walls](*profiles), "schedule": schedule}
+    testing.assert_backends_agree(m, "step", backends=["cuda"], steps=5, rtol=0, **options)
+    assert "step_times2_stage0" in m.build(**options, backend="cuda", math="strict").source
+
+
+def test_three_dimensions_march_with_rims_on_two_axes(cuda):
+    schedule = om.Schedule(tile=(5, 5, 5), block=(1, 4, 16), cells=(1, 2, 2), steps_per_pass=3)
+    testing.assert_backends_agree(
+        one_array(smooth, 3),
+        "step",
+        backends=["cuda"],
+        steps=4,
+        rtol=0,
+        shape=(22, 19, 100),
+        boundary=[om.Dirichlet(1), "cyclic", om.Mirror("cell")],
+        schedule=schedule,
+    )
+
+
+def test_an_axis_that_is_shorter_than_the_reach_gets_single_steps(cuda):
+    m = one_array(lambda u: u[3] - u[-2], 1)
+    options = {"shape": 2, "boundary": om.Dirichlet(1), "schedule": om.Schedule(steps_per_pass=2)}
+    testing.assert_backends_agree(m, "step", backends=["cuda"], steps=4, rtol=0, **options)
+
+
+def test_a_warp_shares_the_reduction_of_a_row(cuda):
+    m = om.Machine("Rows", 3)
+    u, sums = m.array("u", "int32"), m.array("sums", "int64", axes=(1,))
+    m.kernel(
+        lambda b: b.store(sums, om.reduce(b.load(u)[1, 1, -1], "sum", axis=(0, 2))), name="add"
+    )
+    sim = m.build((3, 11, 75), "cyclic", backend="cuda")
+    sim["u"] = data = np.random.default_rng(0).integers(99, size=sim.shape)
+    sim.run("add")
+    assert_array_equal(sim["sums"], np.roll(data.sum(axis=(0, 2)), -1))
+    assert "om::warp_total" in kernels(sim)
+
+
+def test_a_single_column_can_be_reduced(cuda):
+    m = one_array(lambda u: om.reduce(om.scan(np.add, u, 0, axis=0), "sum"), 1)
+    m.kernel(
+        lambda b: b.store(
+            m.scalar("total"), om.reduce(om.scan(np.add, b.index(0), 0, axis=0), "sum")
+        ),
+        name="add",
+    )
+    sim = m.build(10, "open", backend="cuda")
+    sim.run("add")
+    assert sim["total"] == np.arange(10).cumsum().sum()
