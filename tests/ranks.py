@@ -232,7 +232,7 @@ def compiling():
     """And ranks divide their cores, even where each has a simulation to itself."""
     for comm in (WORLD, MPI.COMM_SELF):
         sim = heat((16 if comm is WORLD else 6, 8), comm, backend="cpp")
-        assert f"up to {max(host.usable_threads() // WORLD.size, 1)} thread" in sim.explain()
+        assert sim._engine.plan.cpu.threads == max(host.usable_threads() // WORLD.size, 1)
         if len(os.sched_getaffinity(0)) < os.cpu_count():
             break  # such a set of cores is taken to be the rank's own
 

@@ -5,13 +5,15 @@ import re
 
 import numpy as np
 import pytest
+from helpers.plans import plan_of, stages_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import orthotope as om
 from orthotope.analysis.ir.buffers import Buffer
-from orthotope.analysis.lowering.choose_layouts import with_layouts
+from orthotope.analysis.layouts import IndexMap
+from orthotope.analysis.lowering.choose_layouts import lines_per_useful, uses, with_layouts
 from orthotope.analysis.semantics.grid import make_grid
 from orthotope.runtime.engines.layout_views import TiledView, shown
 
@@ -144,8 +146,10 @@ def test_corners_are_padded_axis_0_first_in_any_loop_order(compiled):
         np.pad(padded, [(0, 0), (2, 0)], "reflect"), [(0, 0), (0, 2)], constant_values=7
     )
     assert_array_equal(sim["u"], padded[:3, :4] + padded[3:, 4:] * 100)
-    assert "loops, from the outermost: axes 1, 0" in sim.explain()
-    assert "reads u at [-2..1, -2..2]" in sim.explain()
+    plan = plan_of(sim)
+    assert plan.grid.numbers == (1, 0)
+    [reach] = [x for s in stages_of(plan) for buffer, x in s.reads.items() if buffer.name == "u"]
+    assert plan.grid.written(reach) == ((-2, 1), (-2, 2))
 
 
 def waste(sim):
@@ -178,11 +182,26 @@ def sparse():
 
 
 def test_the_accesses_choose_the_layouts_that_were_not_given(sparse):
-    assert waste(sparse.build((64, 64), "cyclic", backend="cpp")) == {
-        "odd": ("order C, stride 2 (chosen)", 1, "cache lines"),
-        "wall": ("order C, aos (chosen)", 1, "cache lines"),
-        "dense": ("order C", 1.01, "cache lines"),
+    plan = plan_of(sparse.build((64, 64), "cyclic", backend="cpp"))
+    used, layouts = uses(plan.program, plan.grid), plan.grid.layouts
+    assert plan.grid.chosen >= set(layouts)
+    assert {
+        array.name: (layout, round(lines_per_useful(array, used[array], plan.grid, 64), 2))
+        for array, layout in layouts.items()
+    } == {
+        "odd": (IndexMap(stride=2), 1),
+        "wall": (IndexMap(width=1), 1),
+        "dense": (IndexMap(), 1.01),
     }
+
+
+def test_explain_marks_a_chosen_layout_unless_it_is_the_plain_one(sparse):
+    found = waste(sparse.build((64, 64), "cyclic", backend="cpp"))
+    assert [layout for layout, _, _ in found.values()] == [
+        "order C, stride 2 (chosen)",
+        "order C, aos (chosen)",
+        "order C",
+    ]
 
 
 def test_a_layout_that_was_not_asked_for_never_refuses_a_view(sparse):

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers.plans import names, plan_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 import orthotope as om
+from orthotope.analysis.ir.counts import arithmetic, traffic
 
 PLANS = om.Machine("Plans", ndim=1)
 old, new, weight = (PLANS.array(name) for name in ("old", "new", "weight"))
@@ -72,10 +74,13 @@ def section(sim, kernel):
     return text
 
 
+def planned(sim, kernel):
+    return plan_of(sim).kernels[sim._routine(kernel)]
+
+
 def passes(sim, kernel):
-    """The text of each stage that goes over the grid."""
-    stages = re.split(r"\n +(?=stage \d)", section(sim, kernel))[1:]
-    return [stage for stage in stages if "per cell" in stage]
+    """The stages that go over the grid."""
+    return [stage for stage in planned(sim, kernel).stages if stage.on_grid]
 
 
 def line_ending(comment):
@@ -85,7 +90,7 @@ def line_ending(comment):
 
 
 def test_explain_and_source_name_the_users_lines(plans):
-    first, second = passes(plans, "normalise")
+    first, second = re.split(r"\n +(?=stage \d+ on)", section(plans, "normalise"))[1:]
     assert line_ending("the norm") in first
     assert line_ending("the quotient") in second
     assert line_ending("the leap") in section(plans, "leapfrog")
@@ -102,7 +107,7 @@ def test_bare_stores_exchange_pointers_and_copy_nothing(plans):
 
 def test_a_bare_store_beside_a_computed_one_is_a_swap_too(plans):
     [stage] = passes(plans, "leapfrog")
-    assert "32 bytes" in stage  # three arrays read, and one written
+    assert traffic(stage, planned(plans, "leapfrog")) == 32  # three arrays read, and one written
     data, place = plans["new"], plans.view("new").ctypes.data
     plans.run("leapfrog")
     assert plans.view("old").ctypes.data == place
@@ -121,7 +126,8 @@ def test_a_reduction_that_is_only_stored_shares_the_pass_of_its_producer(plans):
 
 def test_a_reduction_that_is_used_splits_the_kernel_in_two(plans):
     first, _ = passes(plans, "normalise")
-    assert "reads new" in first and "reads weight" in first and "the sum" in first
+    assert names(first.reads) == ["new", "weight"]
+    assert [output.combine for output in first.outputs] == ["add"]
     product = plans["new"] * plans["weight"]
     plans.run("normalise")
     assert_allclose(plans["new"], product / product.sum(), rtol=1e-13)
@@ -129,8 +135,8 @@ def test_a_reduction_that_is_used_splits_the_kernel_in_two(plans):
 
 def test_dead_code_and_common_subexpressions_vanish(plans):
     [stage] = passes(plans, "wasteful")
-    assert "16 bytes and 3 operations" in stage  # x * x, + 1, and the square of that
-    assert "weight" not in stage
+    assert arithmetic(stage) == 3  # x * x, + 1, and the square of that
+    assert names(stage.reads) == ["new"] and traffic(stage, planned(plans, "wasteful")) == 16
     plans.run("wasteful")
     assert_allclose(plans["old"], (plans["new"] ** 2 + 1) ** 2, rtol=1e-15)
 
@@ -162,9 +168,9 @@ def test_a_value_kept_between_stages_is_listed_and_costs_only_its_own_size():
 
     sim = m.build((30, 50), "cyclic", backend="cpp")
     assert re.search("row_sums.*kept between stages", section(sim, "centre"))
-    shapes = re.findall(r": float64(\[.*?\]),", sim.explain())
-    assert shapes.count("[30, 50]") in (1, 2)
-    assert set(shapes) == {"[30, 50]", "[30]"}
+    shapes = [buffer.shape((30, 50)) for buffer in plan_of(sim).arrays]
+    assert shapes.count((30, 50)) in (1, 2)
+    assert set(shapes) == {(30, 50), (30,)}
     sim["u"] = data = np.random.default_rng(0).random((30, 50))
     sim.run("centre")
     assert_allclose(sim["u"], data - data.mean(axis=1, keepdims=True), atol=1e-14)

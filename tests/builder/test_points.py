@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers.numbers import RANDOM
+from helpers.plans import plan_of
 from numpy.testing import assert_array_equal
 
 import orthotope as om
@@ -75,8 +76,10 @@ def test_sources_and_receivers_share_passes_and_give_numpys_bits(backend, bounda
     assert_array_equal(sim["u"], u)
     assert_array_equal(sim["traces"], traces)
     assert_array_equal(sim["earlier"], earlier)
-    assert backend == "numpy" or "3 step(s) per pass" in sim.explain().split("sequence")[1]
-    assert "pipeline.finish()" not in sim.source
+    if backend != "numpy":
+        plan, step = plan_of(sim), sim._routine("step")
+        assert plan.choices(step, many_steps=True)[0].steps_per_pass == 3
+        assert not plan.barriers(step) and (backend == "cuda" or not plan.waiting)
 
 
 def test_a_later_scatter_leaves_the_points_of_a_waiting_stage_alone(backend):

@@ -5,6 +5,7 @@ from collections import namedtuple
 import numpy as np
 import pytest
 from helpers.numbers import RANDOM
+from helpers.plans import plan_of, spares_of, stages_of, sweeps
 from numpy.testing import assert_allclose, assert_array_equal
 
 import orthotope as om
@@ -164,10 +165,15 @@ def test_solves_agree_with_a_dense_solver(backend, axis, boundary):
     check_solver(axis, boundary, backend, om.Schedule(block=(4, 8), solver="thomas"))
 
 
+def reduced_axes(sim):
+    """Those along which it solves by cyclic reduction."""
+    return {axis for stage in stages_of(plan_of(sim)) for axis in stage.solves}
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 def test_cyclic_reduction_agrees_with_a_dense_solver(cuda, axis):
     sim = check_solver(axis, om.Clamp(), "cuda", om.Schedule(solver="reduction"), (1, 2, 37))
-    assert "by cyclic reduction" in sim.explain()
+    assert reduced_axes(sim) == {axis}
 
 
 def test_cyclic_reduction_repeats_its_ends_and_is_chosen_only_for_few_columns(cuda):
@@ -186,15 +192,16 @@ def test_cyclic_reduction_repeats_its_ends_and_is_chosen_only_for_few_columns(cu
         sim.run("solve")
     for name in "xy":
         assert_allclose(sims[1].read(name, margins=True), sims[0].read(name, margins=True), 1e-13)
-    assert "by cyclic reduction" in sims[1].explain()
+    assert reduced_axes(sims[1]) == {0}
     for shape, math in [((20, 9), "strict"), ((20, 10**5), "fused")]:
-        assert "reduction" not in m.build(shape, "open", backend="cuda", math=math).explain()
+        assert not reduced_axes(m.build(shape, "open", backend="cuda", math=math))
 
 
 def test_both_sweeps_and_their_user_are_one_stage_with_no_array_between(backend):
     sim = solver(0).build((8, 8), "open", backend=backend, math="strict")
-    text = sim.explain()
-    assert backend == "numpy" or ("axis 0: forward, back\n" in text and "spare" not in text)
+    if backend != "numpy":
+        plan = plan_of(sim)
+        assert sweeps(stages_of(plan)) == [(0, ["forward", "back"])] and not spares_of(plan)
     sim["system"] = np.reshape([0, 2, 0, 3], (4, 1, 1))
     sim.run("solve")
     assert (sim["x"] == 1.5).all()

@@ -1,10 +1,9 @@
 """The red-black Poisson solver."""
 
-import re
-
 import numpy as np
 import poisson
 import pytest
+from helpers.plans import names, plan_of
 from numpy.testing import assert_allclose
 
 
@@ -38,4 +37,4 @@ def test_it_sweeps_as_numpy_does_with_no_second_buffer(unoptimised):
     expected, sweeps = by_numpy(sim["f"])
     assert poisson.solve(sim) == sweeps
     assert_allclose(sim["u"], expected, rtol=0, atol=1e-13)
-    assert re.findall(r"(\S+): float64\[", sim.explain()) == ["u", "f"]
+    assert names(plan_of(sim).arrays) == ["f", "u"]

@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 import sympy as sp
 from helpers.mathematics import computed
+from helpers.plans import cpu_plan, stages_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import orthotope as om
+from orthotope.analysis.ir.counts import arithmetic
 
 x, y, t = sp.symbols("x y t")
 u, kappa = sp.Function("u")(x, y), sp.Function("kappa")(x, y)
@@ -64,7 +66,7 @@ def test_the_laplacian_is_written_and_computed_as_by_hand():
         m = om.Machine("Count", 2)
         v = m.array("v")
         m.kernel(lambda b, apply=apply, v=v: b.store(v, apply(b.load(v))), name="step")
-        assert "and 5 operations per cell" in m.build((8, 8), "cyclic").explain()
+        assert [*map(arithmetic, stages_of(cpu_plan(m)))] == [5]
 
 
 def test_stencils_keep_types_and_take_vectors_and_symbols():

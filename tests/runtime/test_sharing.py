@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import xarray
+from helpers.plans import plan_of
 from numpy.testing import assert_array_equal
 
 import orthotope as om
@@ -69,7 +70,7 @@ def test_a_view_stays_the_storage_under_a_layout_that_was_chosen():
     u = m.array("u")
     m.kernel(lambda b: b.store(u, b.load(u) + 1, np.s_[::2]), name="step")
     sim = m.build(4096, "cyclic", backend="cpp")
-    assert "(chosen)" in sim.explain()
+    assert plan_of(sim).grid.layouts[u].stride == 2
     v = sim.view("u")
     for _ in range(3):
         v += 10

@@ -6,22 +6,15 @@ import euler
 import numpy as np
 import pytest
 from helpers.machines import leapfrog_machine, one_array, smooth
+from helpers.plans import gpu_plan
 
 import orthotope as om
-from orthotope.analysis.gpu.plan import plan_for_gpu
 from orthotope.analysis.hardware import Gpu
-from orthotope.analysis.semantics.grid import make_grid
 from orthotope.emit.gpu.module import emit_cuda
 
 
-def planned(m, shape, gpu=None, boundary="cyclic"):
-    program = m._program()
-    grid = make_grid(program, shape, boundary, None)
-    return plan_for_gpu(program, grid, gpu or Gpu(), om.Schedule(), "fused")
-
-
-def steps_per_pass(*arguments):
-    return max((each.steps for each in planned(*arguments).time_tiles.values()), default=1)
+def steps_per_pass(m, shape, gpu=None):
+    return max((each.steps for each in gpu_plan(m, shape, gpu=gpu).time_tiles.values()), default=1)
 
 
 def test_steps_are_fused_only_where_memory_or_launches_are_the_limit():
@@ -34,22 +27,22 @@ def test_steps_are_fused_only_where_memory_or_launches_are_the_limit():
 
 def test_vectors_and_short_indices_are_used_only_where_they_are_safe():
     m = one_array(lambda u: u + 1, 2, "float32")
-    plans = [planned(m, shape) for shape in [(4096, 4096), (4096, 4095), (2**16, 2**15)]]
+    plans = [gpu_plan(m, shape) for shape in [(4096, 4096), (4096, 4095), (2**16, 2**15)]]
     uses_vectors = [any(b.thread_tile.vectors for b in plan.configs.values()) for plan in plans]
     assert uses_vectors == [True, False, True]
     assert [plan.short_indices for plan in plans] == [True, True, False]
-    assert not planned(one_array(lambda u: u[2**33], 1), 100).short_indices
+    assert not gpu_plan(one_array(lambda u: u[2**33], 1), 100).short_indices
 
 
 def test_fused_steps_need_no_third_copy_of_an_array():
-    plan = planned(leapfrog_machine("float32"), (8192, 8192))
+    plan = gpu_plan(leapfrog_machine("float32"), (8192, 8192))
     assert plan.time_tiles and len(plan.buffers) <= 2 * 3
 
 
 @pytest.mark.parametrize("shape", [(32, 10**5), (10**6,), (4096, 4096)])
 def test_columns_in_progress_take_no_more_than_the_arrays_that_they_replace(shape):
     m = one_array(lambda u: om.solve_tridiagonal(1, 4, 1, u, axis=-1), len(shape))
-    assert 0 < planned(m, shape, boundary="open").column_words <= 3 * np.prod(shape)
+    assert 0 < gpu_plan(m, shape, boundary="open").column_words <= 3 * np.prod(shape)
 
 
 def registers_and_spills(compiler, plan, architecture):
@@ -68,6 +61,6 @@ def registers_and_spills(compiler, plan, architecture):
     (lambda: euler.machine(2), (4096, 4096)),
 ], ids=["heat", "euler"])  # fmt: skip
 def test_the_default_schedule_fits_in_the_registers(nvrtc, machine, shape):
-    found = registers_and_spills(nvrtc, planned(machine(), shape), 90)
+    found = registers_and_spills(nvrtc, gpu_plan(machine(), shape), 90)
     assert max(registers for registers, _ in found) > 64
     assert not any(spilled for _, spilled in found)

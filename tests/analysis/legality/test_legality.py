@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from helpers.plans import cpu_plan
 from numpy.testing import assert_array_equal
 
 import orthotope as om
@@ -69,9 +70,10 @@ def test_red_black_gives_numpys_bits(backend, shape, unoptimised):
     assert_array_equal(sim["u"], u)
 
 
-def test_a_second_buffer_can_be_asked_for(unoptimised):
-    sim = red_black().build((8, 8), "cyclic", schedule=om.Schedule(in_place=False))
-    assert "spare0" in sim.explain() and "in place" not in sim.explain()
+def test_a_second_buffer_can_be_asked_for():
+    plan = cpu_plan(red_black(), (8, 8), schedule=om.Schedule(in_place=False))
+    homes = [k.home(b).role for k in plan.kernels.values() for s in k.stages for b in s.writes]
+    assert homes == ["spare", "spare"]
 
 
 def test_an_export_says_at_which_size_it_could_not_work_in_place(tmp_path):

@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+from helpers.plans import cpu_plan, machine, plan_of, stages_of
 
 import orthotope as om
+from orthotope.analysis.lowering.nan_elision import one_sided
+from orthotope.emit.cpu.module import emit_cpp
 
 
 def limiters(xp, a, b, c):
@@ -30,7 +33,16 @@ def test_extremes_that_look_at_one_side_only_still_pass_every_nan_on(explicit_ve
     sim.run("k")
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(sim["y"], limiters(np, *numbers))
-    assert "om::greater" in sim.source
+    [stage] = stages_of(plan_of(sim))
+    assert "maximum" in {ref.expr.op.name for nest in stage.nests for ref in one_sided(nest)}
+
+
+@pytest.mark.parametrize(("body", "is_one_sided"), [
+    (lambda u, v: {"u": om.maximum(u + v, v)}, True),
+    (lambda u, v: {"u": om.maximum(u + 1, v)}, False),
+])  # fmt: skip
+def test_the_code_tests_one_side_where_that_passes_on_the_nans_of_both(body, is_one_sided):
+    assert ("om::greater" in emit_cpp(cpu_plan(machine(body))).text) == is_one_sided
 
 
 def test_a_scalar_extreme_that_two_loops_share_keeps_its_nan():

@@ -1,6 +1,7 @@
 """Values that are kept in rings or in arrays give the right results."""
 
 import pytest
+from helpers.plans import plan_of, stages_of
 
 import orthotope as om
 
@@ -24,7 +25,8 @@ def test_a_hint_beats_the_schedules_choice(hint, keep, kept):
     sim["u"] = [1, 2, 3, 4]
     sim.run("step")
     assert sim["u"].tolist() == [-12, 8, 12, -8]
-    assert ("keeps square" in sim.explain()) == kept
+    [stage] = stages_of(plan_of(sim))
+    assert [ring.expr.origin.name for ring in stage.rings] == ["square"] * kept
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
@@ -56,4 +58,6 @@ def test_a_value_that_is_needed_far_along_many_axes_gets_an_array_and_no_ring():
     sim = m.build((4,) * 6, "cyclic")
     sim.run("step")
     assert (sim["u"] == 12).all()
-    assert "kept between stages" in sim.explain() and "KiB for each thread" in sim.explain()
+    first, second = stages_of(plan_of(sim))
+    assert [(x.value.expr.op.name, x.buffer.role) for x in first.outputs] == [("exp", "kept")]
+    assert not first.rings and not second.rings and sim._engine._scratch < 2**20

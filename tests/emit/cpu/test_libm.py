@@ -6,6 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from helpers.plans import packs, plan_of
 from tools import X86
 
 import orthotope as om
@@ -42,7 +43,7 @@ def test_exp_in_explicit_vectors_is_within_two_ulps_from_underflow_to_overflow(
         sim.run("k")
         with np.errstate(all="ignore"):
             exact, limits = np.exp(numbers.astype(np.longdouble)).astype(dtype), np.finfo(dtype)
-        assert "in_packs<" in sim.source
+        assert packs(plan_of(sim)) == {np.dtype(dtype)}
         np.testing.assert_allclose(sim["x"], exact, 2 * limits.eps, limits.smallest_subnormal)
 
 

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from effort import SOAK, some
 from helpers.machines import leapfrog, leapfrog_machine
+from helpers.plans import cpu_plan, packs, plan_of
 from soak import check_batch
 
 import orthotope as om
+from orthotope.emit.cpu.module import emit_cpp
 from orthotope.runtime.toolchain import host
 
 
@@ -31,9 +33,14 @@ def check_leapfrog(dtype, shape, steps, schedule=None):
 def test_explicit_vectors_give_numpys_bits_for_every_length_of_row(compiler, dtype):
     for length in (1, 7, 8, 15, 16, 17, 31, 33, 96, 97, 111, 127, 1024, 1025, 8200):
         sim = check_leapfrog(dtype, (3, length), 2)
-    assert (
-        "in_packs<" in sim.source and "omp simd\n" not in sim.source.split("}  // namespace om")[1]
-    )
+    assert packs(plan_of(sim)) == {np.dtype(dtype)}
+
+
+@pytest.mark.parametrize("explicit", [True, False])
+def test_a_loop_is_written_in_packs_or_else_left_to_the_compiler(explicit):
+    plan = cpu_plan(leapfrog_machine("float32"), schedule=om.Schedule(explicit_vectors=explicit))
+    kernels = emit_cpp(plan).text.split("}  // namespace om\n")[1]
+    assert ("_packs<" in kernels, "omp simd\n" in kernels) == (explicit, not explicit)
 
 
 def test_rows_may_start_anywhere_in_a_cache_line(tiny_caches):
@@ -57,7 +64,7 @@ def test_rows_may_start_anywhere_in_a_cache_line(tiny_caches):
 def test_the_default_schedule_of_a_grid_beyond_the_caches(tiny_caches, shape, in_place):
     for steps in (1, 5):
         sim = check_leapfrog("float32", shape, steps, om.Schedule(in_place=in_place))
-    assert "store past the caches" in sim.explain()
+    assert any(tiling.bypass for tiling in plan_of(sim).tilings[sim._routine("step")])
 
 
 @pytest.mark.parametrize("seed", some([100, 102, 105, 111], 1))

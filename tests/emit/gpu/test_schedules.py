@@ -3,23 +3,36 @@
 import numpy as np
 import pytest
 from helpers.machines import leapfrog, leapfrog_machine, one_array, smooth
+from helpers.plans import gpu_plan, plan_of, stages_of
 from numpy.testing import assert_array_equal
 
 import orthotope as om
 from orthotope import testing
+from orthotope.analysis.gpu.streaming import StreamStep
+from orthotope.emit.gpu.module import emit_cuda
 
 
-def kernels(sim):
-    return sim.source.split("}  // namespace om")[1]
+def ways_to_neighbours(plan):
+    """How threads get the values that other threads have computed."""
+    ways = {"a later stage"} if len(stages_of(plan)) > 1 else set()
+    for stage, config in plan.configs.items():
+        step = StreamStep(stage, config.thread_tile, inside=True)
+        offsets = [read.thread_offset for each in step.accesses.values() for read in each.values()]
+        ways |= {"shuffle" if config.within_warp(x) else "shared memory" for x in offsets if any(x)}
+    return ways
 
 
-@pytest.mark.parametrize(("block", "cells", "steps", "feature"), [
-    ((1, 32), (1, 4), 1, "om::from_lane"),
-    ((1, 64), (1, 2), 3, "exchange.get"),
-    ((8, 16), (2, 2), 2, "exchange.get"),
-    ((32, 1), (4, 1), 1, "step_stage1"),  # its rings fit in no such block
+def fused_steps(plan):
+    return [each.steps for each in plan.time_tiles.values()]
+
+
+@pytest.mark.parametrize(("block", "cells", "steps", "way"), [
+    ((1, 32), (1, 4), 1, "shuffle"),
+    ((1, 64), (1, 2), 3, "shared memory"),
+    ((8, 16), (2, 2), 2, "shared memory"),
+    ((32, 1), (4, 1), 1, "a later stage"),  # its rings fit in no such block
 ])  # fmt: skip
-def test_every_way_to_reach_a_neighbour_gives_numpys_bits(cuda, block, cells, steps, feature):
+def test_every_way_to_reach_a_neighbour_gives_numpys_bits(cuda, block, cells, steps, way):
     schedule = om.Schedule(tile=(9, 9), block=block, cells=cells, steps_per_pass=steps, keep="all")
     shape = (45, 404)
     sim = leapfrog_machine("float32").build(
@@ -31,8 +44,16 @@ def test_every_way_to_reach_a_neighbour_gives_numpys_bits(cuda, block, cells, st
         u, old, extra = leapfrog(np, np.roll, u, old)
     for name, expected in zip(sim, (u, old, extra), strict=True):
         assert_array_equal(sim[name], expected, err_msg=name)
-    assert feature in kernels(sim)
-    assert f"a pass of {steps} step(s)" in sim.explain() or steps == 1
+    assert way in ways_to_neighbours(plan_of(sim))
+    assert fused_steps(plan_of(sim)) == [steps] * (steps > 1)
+
+
+@pytest.mark.parametrize(("threads", "code"), [(32, "om::from_lane"), (64, "exchange.get")])
+def test_the_code_shuffles_within_a_warp_and_shares_memory_between_warps(threads, code):
+    schedule = om.Schedule(block=(1, threads), cells=(1, 2), steps_per_pass=1, keep="all")
+    text = emit_cuda(gpu_plan(leapfrog_machine("float32"), (45, 404), schedule=schedule)).text
+    kernels = text.split("}  // namespace om")[1]
+    assert [each for each in ("om::from_lane", "exchange.get") if each in kernels] == [code]
 
 
 WALLS = {
@@ -61,7 +82,8 @@ def test_fused_steps_keep_walls_corners_regions_and_counters(cuda, walls):
     schedule = om.Schedule(tile=(6, 6), block=(1, 64), cells=(1, 2), steps_per_pass=2)
     options = {"shape": (40, 340), "boundary": WALLS[walls](*profiles), "schedule": schedule}
     testing.assert_backends_agree(m, "step", backends=["cuda"], steps=5, rtol=0, **options)
-    assert "step_times2_stage0" in m.build(**options, backend="cuda", math="strict").source
+    sim = m.build(**options, backend="cuda", math="strict")
+    assert plan_of(sim).time_tiles[sim._routine("step")].steps == 2
 
 
 def test_three_dimensions_march_with_rims_on_two_axes(cuda):
@@ -94,7 +116,7 @@ def test_a_warp_shares_the_reduction_of_a_row(cuda):
     sim["u"] = data = np.random.default_rng(0).integers(99, size=sim.shape)
     sim.run("add")
     assert_array_equal(sim["sums"], np.roll(data.sum(axis=(0, 2)), -1))
-    assert "om::warp_total" in kernels(sim)
+    assert "om::warp_total" in sim.source.split("}  // namespace om")[1]  # the emitter's own choice
 
 
 def test_a_single_column_can_be_reduced(cuda):

@@ -22,6 +22,8 @@ def run(**options):
     sim.run("step", 3)
     assert (sim["u"] == 3).all()
     return sim
+def planned_threads(sim):
+    return {tiling.threads for each in sim._engine.plan.tilings.values() for tiling in each}
 """
 BINDINGS = [
     {"OMP_PROC_BIND": "true"},
@@ -55,7 +57,7 @@ threads = host.usable_threads()
 
 def work():
     for _ in range(2):
-        assert f"up to {{threads}} thread" in run().explain()
+        assert planned_threads(run()) == {{threads}}
         child = [sys.executable, "-c", "import os; print(sorted(os.sched_getaffinity(0)))"]
         assert subprocess.check_output(child, text=True) == "{CORES}\\n"
 
@@ -102,8 +104,8 @@ MOST = max(os.cpu_count(), 256)
     [(100_000, "1", MOST), (2**70, "1", MOST), (None, "100000", MOST), (2, "100000", 2)],
 )
 def test_too_many_threads_give_the_answer(argument, variable, threads):
-    shown = python(f"print(run(threads={argument}).explain())", OMP_NUM_THREADS=variable)
-    assert f"up to {threads} thread" in shown
+    shown = python(f"print(*planned_threads(run(threads={argument})))", OMP_NUM_THREADS=variable)
+    assert int(shown) == threads
 
 
 @pytest.mark.parametrize("threads", [None, 2**40])
