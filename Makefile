@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOAK_PROGRAMS ?= 20000
 
-.PHONY: demo test test-lowest lint soak bench bench-gpu sanitize-gpu has-gpu
+.PHONY: demo test test-quick test-lowest lint soak bench bench-gpu sanitize-gpu has-gpu
 
 demo: .venv/.plain
 	$(BIN)/python examples/kelvin_helmholtz.py
@@ -11,6 +11,9 @@ PARALLEL := -n auto --maxprocesses 8 --dist worksteal
 
 test: .venv/.dev
 	$(BIN)/pytest $(PARALLEL)
+
+test-quick: .venv/.dev
+	$(BIN)/pytest $(PARALLEL) -m quick
 
 # The tests that lean most on other packages, with the lowest versions that pyproject.toml allows.
 LOWEST := .venv/lowest

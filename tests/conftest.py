@@ -11,6 +11,7 @@ import shim
 from effort import SOAK
 from helpers.numbers import RANDOM
 from hypothesis import settings
+from quick import is_quick
 from tools import COMPILERS, cupy_with_gpu, has_openmp, missing
 
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # other tests need the cores
@@ -21,6 +22,12 @@ settings.load_profile("seeded")
 # Hypothesis also draws the constants of imported modules, and those depend on which tests have run.
 if providers := sys.modules.get("hypothesis.internal.conjecture.providers"):
     providers._get_local_constants = lambda: providers._local_constants
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in filter(is_quick, items):
+        item.add_marker(pytest.mark.quick)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -20,6 +20,7 @@ RULES = [
 ]
 
 
+@pytest.mark.quick
 def test_the_table_of_rules(backend):
     m = om.Machine("Rules", 1)
     u, left, right = (m.array(name, components=len(RULES)) for name in ("u", "left", "right"))

@@ -99,6 +99,7 @@ def test_a_later_scatter_leaves_the_points_of_a_waiting_stage_alone(backend):
     assert sim["u"].tolist() == [0, 4, 0, 5, 0]
 
 
+@pytest.mark.quick
 def test_points_between_cells_are_exact_for_a_plane_and_keep_the_total(backend):
     m = om.Machine("Between", 2)
     u, places, heard = m.array("u"), m.table("places", (3, 2)), m.table("heard", 3)

@@ -238,6 +238,7 @@ def transport(count):
     return m
 
 
+@pytest.mark.quick
 def test_many_tracers_go_through_in_batches(backend):
     sim = transport(11).build((5, 40), [om.Clamp(), "cyclic"], backend=backend)
     sim["q"], sim["k"] = q, k = RANDOM.random((11, 5, 40)), RANDOM.random((5, 40))

@@ -1,6 +1,7 @@
 """Shifts, reductions, axes, vectors and regions, on every back end, against NumPy."""
 
 import numpy as np
+import pytest
 from helpers.kernels import (
     FLOATS,
     INTEGERS,
@@ -162,6 +163,7 @@ def test_vectors(backend):
     )
 
 
+@pytest.mark.quick
 def test_regions_are_numpys_slices_of_the_interior(backend):
     regions = [np.s_[1:-1, ::2], np.s_[0], np.s_[..., -1], np.s_[::-2, 4:0:-3], np.s_[2:2]]
     m = om.Machine("Regions", 2)

@@ -284,6 +284,7 @@ def test_a_state_that_was_never_finite_is_no_land():
         sim.run("halve", until="small")
 
 
+@pytest.mark.quick
 def test_a_bound_array_holds_the_state_after_a_failure(backend):
     sim = recorder(1).build(4, "cyclic", backend=backend)
     sim.bind("u", mine := np.zeros(4))
