@@ -1,4 +1,4 @@
-"""What each rank runs under mpiexec: `python ranks.py CASE ARGUMENTS`. See test_mpi.py."""
+"""What each rank runs under mpiexec: `python ranks.py CASE ARGUMENTS`. See runtime/mpi/."""
 
 import itertools
 import math
@@ -17,14 +17,15 @@ import numpy as np
 import pytest
 import shim
 import soak
-from conftest import cupy_with_gpu
 from mpi4py import MPI
+from tools import ROOT, cupy_with_gpu
 
 import orthotope as om
 from orthotope.runtime.toolchain import host
 from orthotope.testing import randomize
 from orthotope.testing.comparison import differences, snapshot
 
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # other ranks need the cores
 WORLD = MPI.COMM_WORLD
 
 
@@ -65,7 +66,7 @@ EXAMPLES = {
 
 def examples():
     """Each of their kernels in turn. Only float sums may differ, and only scalars hold those."""
-    sys.path.append(str(Path(__file__).parent.parent / "examples"))
+    sys.path.append(str(ROOT / "examples"))
     build = om.Machine.build
     for name, arguments in EXAMPLES.items():
         states = []
@@ -115,7 +116,7 @@ def parts():
 
 def counted_messages():
     """What is really sent on 2 to 8 ranks, against the formula that predicts the scaling."""
-    sys.path.append(str(Path(__file__).parent.parent / "benchmarks"))
+    sys.path.append(str(ROOT / "benchmarks"))
     from scaling import traffic
 
     sizes = []
@@ -140,9 +141,9 @@ def counted_messages():
 
 def overlap(backend):
     """By the time that a halo is waited for, the interior has been computed and the rim has not."""
-    from orthotope.analysis.ir.host import Exchange
+    from orthotope.runtime.mpi.exchange import HaloExchange
 
-    finish, seen = Exchange.finish, []
+    finish, seen = HaloExchange.finish, []
 
     def watched(exchange):
         engine = exchange._engine
@@ -150,7 +151,7 @@ def overlap(backend):
         seen.append([engine.to_host(each) for each in arrays])
         finish(exchange)
 
-    Exchange.finish = watched
+    HaloExchange.finish = watched
     start = np.random.default_rng(0).random((200, 256))
     for counts, calls, threads in [((2, 1), 1, 1), ((2, 1), 3, 2), ((1, 2), 2, 1)]:
         schedule = om.Schedule(steps_per_pass=calls, tile=(8, 32))
@@ -231,7 +232,7 @@ def compiling():
     """And ranks divide their cores, even where each has a simulation to itself."""
     for comm in (WORLD, MPI.COMM_SELF):
         sim = heat((16 if comm is WORLD else 6, 8), comm, backend="cpp")
-        assert f"up to {max(host.usable_threads() // WORLD.size, 1)} thread" in sim.explain()
+        assert sim._engine.plan.cpu.threads == max(host.usable_threads() // WORLD.size, 1)
         if len(os.sched_getaffinity(0)) < os.cpu_count():
             break  # such a set of cores is taken to be the rank's own
 

@@ -16,7 +16,7 @@ from ..ir.lowered import LoweredKernel
 from ..ir.plan import KernelPlan
 from ..ir.stages import Ring, Stage, StagedKernel
 from ..semantics.grid import Grid
-from .checks import parallel_violation
+from .checks import in_place_violation, parallel_violation
 
 
 class BrokenForm(AssertionError):
@@ -30,7 +30,7 @@ def verify(form: LoweredKernel | StagedKernel | KernelPlan, grid: Grid) -> None:
     elif isinstance(form, StagedKernel):
         _verify_stages(form.stages, grid)
     else:
-        _verify_storage(form)
+        _verify_storage(form, grid)
 
 
 def _require(holds: object, what: str, at: object) -> None:
@@ -72,7 +72,8 @@ def _verify_stages(stages: Sequence[Stage], grid: Grid) -> None:
     """Each value is made before it is used, and threads can share every axis that they will."""
     written: set[Buffer] = set()
     unread: set[Buffer] = set()
-    for stage in stages:
+    for number, stage in enumerate(stages):
+        _require(stage.nests[-1].outputs, "a stage does not end with its outputs", number)
         kept = {buffer for buffer in stage.reads if buffer.role == "kept"}
         _require(kept <= written.union(stage.writes), "a buffer is read too early", stage.at)
         written.update(stage.writes)
@@ -85,12 +86,20 @@ def _verify_stages(stages: Sequence[Stage], grid: Grid) -> None:
                     covers = hull([source.reach, moved(nest.reach, offset)]) == source.reach
                     _require(covers, "a ring is too small for its readers", stage.at)
             filled.update(nest.rings)
-        for axis in set(stage.axes) - stage.undivided:
-            _require(not parallel_violation(stage, axis, grid), "threads would race", stage.at)
+        _verify_threads(stage, grid)
     _require(not unread, "a buffer is never read", [buffer.name for buffer in unread])
 
 
-def _verify_storage(kernel: KernelPlan) -> None:
+def _verify_threads(stage: Stage, grid: Grid) -> None:
+    totals = (output.buffer for output in stage.outputs if output.combine and output.buffer.axes)
+    is_sound = all(stage.undivided.union(total.axes) >= set(stage.axes) for total in totals)
+    is_recurrent = any(buffer.role == "kept" and buffer in stage.reads for buffer in stage.writes)
+    is_sound &= stage.sweep is not None or not is_recurrent
+    is_sound &= not any(parallel_violation(stage, a, grid) for a in {*stage.axes} - stage.undivided)
+    _require(is_sound, "threads would race", stage.at)
+
+
+def _verify_storage(kernel: KernelPlan, grid: Grid) -> None:
     """Follows what each array's memory holds through the commands of a call."""
     holds: dict[Buffer, Buffer] = {}  # where that is no longer the state of its own static
     for buffer, home in kernel.homes.items():
@@ -100,7 +109,7 @@ def _verify_storage(kernel: KernelPlan) -> None:
             one, other = command
             holds[one], holds[other] = holds.get(other, other), holds.get(one, one)
         else:
-            _verify_launch(command.stage, kernel, holds)
+            _verify_launch(command.stage, kernel, holds, grid)
     made = {
         replace(buffer, role="state"): buffer for buffer in kernel.homes if buffer.role == "next"
     }
@@ -110,16 +119,20 @@ def _verify_storage(kernel: KernelPlan) -> None:
         _require(is_right, "an array ends with the wrong cells", array.name)
 
 
-def _verify_launch(stage: Stage, kernel: KernelPlan, holds: dict[Buffer, Buffer]) -> None:
+def _verify_launch(
+    stage: Stage, kernel: KernelPlan, holds: dict[Buffer, Buffer], grid: Grid
+) -> None:
     for buffer in set(stage.reads).difference(stage.writes):
         home = kernel.home(buffer)
         _require(holds.get(home, home) == buffer, f"{buffer.name} has been overwritten", stage.at)
     homes = {kernel.home(buffer): buffer for buffer in stage.writes}
     _require(len(homes) == len(stage.writes), "two results share memory", stage.at)
+    _require(all(x.role in ("state", "spare") for x in homes), "a result has no home", stage.at)
     # Regions and sweeps order their cells, and the dependence analysis has to judge those.
     is_plain = stage.sweep is None and not any(output.updates for output in stage.outputs)
-    for buffer, reach in stage.reads.items() if is_plain else ():
-        is_replaced = homes.get(kernel.home(buffer), buffer) != buffer
-        is_shifted = any(reach[axis] != (0, 0) for axis in buffer.axes)
-        _require(not (is_replaced and is_shifted), f"{buffer.name} is lost too soon", stage.at)
+    for buffer, reach in stage.reads.items():
+        if (result := homes.get(kernel.home(buffer), buffer)) != buffer:
+            is_shifted = any(reach[axis] != (0, 0) for axis in buffer.axes)
+            is_lost = is_shifted if is_plain else in_place_violation(buffer, result, stage, grid)
+            _require(not is_lost, f"{buffer.name} is lost too soon", stage.at)
     holds |= {home: buffer for home, buffer in homes.items() if buffer.role != "state"}
