@@ -1,4 +1,4 @@
-"""The back ends that compile. Each meets one protocol, and `build` knows them by no more."""
+"""The back ends that compile, and the protocol that they meet."""
 
 from __future__ import annotations
 

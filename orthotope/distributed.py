@@ -33,30 +33,33 @@ from .simulation import Simulation
 
 class Distributed(Simulation):
     def __init__(self, program: Program, grid: Grid, options: Options, comm: Any) -> None:
-        team, again = Communicator.of(comm), partial(Distributed, program, grid, options, comm)
-        team.agree(f"build {program.owner.name!r} on {grid.shape} cells")
+        communicator, again = (
+            Communicator.of(comm),
+            partial(Distributed, program, grid, options, comm),
+        )
+        communicator.agree(f"build {program.owner.name!r} on {grid.shape} cells")
         counts = tuple(comm.dims) if isinstance(comm, MPI.Cartcomm) else None
         cut = decompose(program, grid, comm.size, counts)
         deep = halos(program, cut, options.schedule or Schedule())
         depths = [len(deep.get(routine, ())) for routine in program.routines]
         sides = "; ".join(map(str, grid.boundary))
-        team.agree(f"cut {cut.counts}, with {depths} calls for each exchange, and {sides}")
+        communicator.agree(f"cut {cut.counts}, with {depths} calls for each exchange, and {sides}")
         place = cut.place(comm.rank if cut.axes else 0)
         subdomain = Subdomain.of(program, cut, place, itertools.chain(*deep.values()))
         local = for_subdomain(program, deep, subdomain)
         if isinstance(given := options.schedule, Schedules):
             own = {part: given.of_routine(each) for each in deep for part in local.parts(each)}
             options = options._replace(schedule=replace(given, own=own))
-        threads = job.share_node(team.comm, uses_gpu=options.backend == "cuda")
+        threads = job.share_node(communicator.comm, uses_gpu=options.backend == "cuda")
         options = options._replace(threads=options.threads or threads)
         self._local = simulate(local.program, local.grid, options)
         super().__init__(program, grid, self._local._engine, again)
         self._bindings = self._local._bindings
-        self._team, self._subdomain = team, subdomain
+        self._communicator, self._subdomain = communicator, subdomain
         self._state = SharedState(
-            program, self._engine, self._bindings, self._lock, team, subdomain
+            program, self._engine, self._bindings, self._lock, communicator, subdomain
         )
-        self._ranks = Ranks(team, subdomain, deep, local, self._engine)
+        self._ranks = Ranks(communicator, subdomain, deep, local, self._engine)
 
     @property
     def part(self) -> tuple[slice, ...]:
@@ -78,8 +81,8 @@ class Distributed(Simulation):
     def read(self, name: str | Static, margins: bool = False) -> Any:
         if not (static := self._static(name)).axes:
             return super().read(static)
-        self._team.agree(f"read {static.name!r}" + " with margins" * bool(margins))
-        cut, comm = self._subdomain.cut, self._team.comm
+        self._communicator.agree(f"read {static.name!r}" + " with margins" * bool(margins))
+        cut, comm = self._subdomain.cut, self._communicator.comm
         whole = np.empty(self._grid.shape_of(static, margins), static.dtype)
         counts = (cut.busy(axis) if axis in static.axes else 1 for axis in range(self._grid.ndim))
         for place in np.ndindex(*counts):
@@ -94,7 +97,7 @@ class Distributed(Simulation):
         return whole
 
     def _assign(self, static: Static, data: Any, margins: bool) -> None:
-        self._team.agree(f"assign {self._told(static, data)}to {static.name!r}")
+        self._communicator.agree(f"assign {self._told(static, data)}to {static.name!r}")
         if static.axes:
             xp = np if isinstance(data, np.ndarray) else self._engine.xp
             piece = Piece(static, self._within(self._subdomain.place, margins))

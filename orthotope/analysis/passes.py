@@ -33,7 +33,10 @@ PASSES: tuple[Pass, ...] = (
 
 def names() -> list[str]:
     """Those under which a trace holds its forms."""
-    return ["graph", *(each.__name__ for each in PASSES)]
+    found = ["graph", *(each.__name__ for each in PASSES)]
+    assert len(set(found)) == len(found), "to run a pass twice, give it a second name"
+    assert (found[1], found[-1]) == ("lower", "assign_storage"), "passes go between these two"
+    return found
 
 
 def start(kernel: Kernel) -> Trace:
@@ -44,16 +47,17 @@ def run(trace: Trace, context: Context, before: Pass | None = None) -> Trace:
     """Goes on from the last pass of a trace to the end, or stops `before` one."""
     first = names().index([*trace][-1])
     for each in PASSES[first : PASSES.index(before) if before else None]:
-        trace = extended(trace, each.__name__, each(result(trace), context), context)
+        name = each.__name__
+        trace = {**trace, name: verified(each(result(trace), context), context, after=name)}
     return trace
 
 
-def extended(trace: Trace, name: str, form: Any, context: Context) -> Trace:
+def verified(form: Any, context: Context, after: str) -> Any:
     try:
         verify(form, context.grid.in_loop_order)
     except BrokenForm as error:
-        raise BrokenForm(f"after the pass {name}, {error}. Please report this bug.") from error
-    return {**trace, name: form}
+        raise BrokenForm(f"after the pass {after}, {error}. Please report this bug.") from error
+    return form
 
 
 def result(trace: Trace) -> Any:

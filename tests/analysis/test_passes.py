@@ -4,7 +4,7 @@ import functools
 from dataclasses import replace
 
 import pytest
-from helpers.plans import before, machine
+from helpers.plans import before, cpu_plan, machine
 
 import orthotope as om
 from orthotope.analysis import passes
@@ -46,3 +46,20 @@ def test_a_pass_that_breaks_its_form_is_named(name, monkeypatch):
     kernel, context = before(passes.PASSES[0], normalising())
     with pytest.raises(BrokenForm, match=f"^after the pass {name}, .*report this bug"):
         passes.run(passes.start(kernel), context)
+
+
+def test_a_pass_that_is_listed_twice_or_out_of_place_is_refused(monkeypatch):
+    first, second, *rest = usual = passes.PASSES
+    for listed in [(first, second, second, *rest), (second, first, *rest), usual[:-1]]:
+        monkeypatch.setattr(passes, "PASSES", listed)
+        with pytest.raises(AssertionError, match=r"twice|between"):
+            cpu_plan(machine(lambda u: {"u": u + 1}))
+
+
+def test_a_pass_that_returns_nothing_is_named(monkeypatch):
+    def forgetful(kernel, context):
+        pass
+
+    monkeypatch.setattr(passes, "PASSES", (passes.PASSES[0], forgetful, *passes.PASSES[1:]))
+    with pytest.raises(AssertionError, match="after the pass forgetful, the result is no form"):
+        cpu_plan(machine(lambda u: {"u": u + 1}))

@@ -21,8 +21,8 @@ from .vectorise import Vectors, leading_reads, vectorise
 
 
 class LoopPlan(NamedTuple):
-    tile: Mapping[int, int]  # the most cells that it takes at once, where its scratch memory says
-    streams: tuple[int, ...]  # the axes along which its nests advance together
+    tile: Mapping[int, int]  # the most cells at once, along the axes that scratch memory limits
+    stream_axes: tuple[int, ...]  # the axes along which its nests advance together
     rings: Mapping[Ring, RingShape]
     leading: set[tuple[Reach, Read | Ring, Offset]]  # the reads that it prefetches
     step: int  # between the cells of a row that it takes in turn

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ...builder.ir.program import Kernel, Program, Routine
@@ -43,6 +43,10 @@ class CpuPlan(Plan):
         """The samples that are taken in each tile, just before the next stage overwrites it."""
         stages = ((stage, each) for each in self.kernels.values() for stage in each.stages)
         return {stage for stage, kernel in stages if stage.entries and rides_along(stage, kernel)}
+
+    def tilings_on(self, grid: Grid, routine: Routine) -> tuple[Tiling, Tiling]:
+        """Those for another size."""
+        return choose_tilings(replace(self, grid=grid), self.cpu, routine)
 
     def skew(self, stage: Stage, kernel: Kernel) -> tuple[int, ...]:
         """The least that keeps its dependences, or what the schedule asks for."""

@@ -27,12 +27,14 @@ class Overtaking:
         self._constant = {buffer for table, buffer in tables.items() if not stores[table]}
         stages = (stage for kernel in plan.kernels.values() for stage in kernel.stages)
         exprs = (expr for stage in stages for nest in stage.nests for expr, _ in nest.steps)
-        listings = (t.op.listing(plan.grid.ndim) for t in exprs if isinstance(t.op, ScatterIndex))
+        listings = (
+            t.op.hash_table(plan.grid.ndim) for t in exprs if isinstance(t.op, ScatterIndex)
+        )
         self._has_copies = all(listing.copies > 1 for listing in listings)
 
     def allows(self, stage: Stage) -> bool:
         """Its writes must go where no waiting stage looks, and keep their order."""
-        lists = {output.buffer for output in stage.outputs if output.at and self._has_copies}
+        lists = {output.buffer for output in stage.outputs if output.index and self._has_copies}
         arrays = (buffer for buffer in stage.writes if buffer.rank)
         if not all(b in (lists if b.role == "kept" else self._unseen) for b in arrays):
             return False

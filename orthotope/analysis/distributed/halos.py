@@ -17,8 +17,8 @@ from ..semantics.bounds import access, along, propagate
 from .decomposition import Decomposition
 
 _MOST_CALLS = 16  # for one exchange
-_SPARE = 1 / 24  # of a share: the cells that may be computed twice, to save messages
-_SPARE_IF_LIGHT = 1 / 10  # and passes through memory, where those set the pace
+_REDUNDANT = 1 / 24  # of a share: the cells that may be computed twice, to save messages
+_REDUNDANT_IF_LIGHT = 1 / 10  # and passes through memory, where those set the pace
 _LIGHT = 2  # operations for each byte that is loaded
 
 Needs: TypeAlias = dict[int | None, list[Reach]]  # by component, with None for every one
@@ -47,11 +47,11 @@ def halos(program: Program, cut: Decomposition, schedule: Schedule) -> dict[Rout
         kernels, asked = kernel_calls(routine), schedule.of_routine(routine).steps_per_pass
         combines = any(cut.across(node) for each in set(kernels) for node in each.graph.nodes)
         is_kernel, halo, deeper = isinstance(routine, Kernel), Halo({}, here(cut.grid.ndim)), []
-        spare = _SPARE_IF_LIGHT if all(map(_is_light, set(kernels))) else _SPARE
+        redundant = _REDUNDANT_IF_LIGHT if all(map(_is_light, set(kernels))) else _REDUNDANT
         for calls in range(int(is_kernel) if combines else asked or _MOST_CALLS):
             for kernel in reversed(kernels):
                 halo = _before(kernel.graph, halo, cut)
-            if not (asked or (is_kernel and not calls) or _thickness(halo.reach, cut) <= spare):
+            if not (asked or (is_kernel and not calls) or _thickness(halo.reach, cut) <= redundant):
                 break
             deeper.append(halo)
         found[routine] = deeper

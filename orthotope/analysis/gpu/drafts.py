@@ -53,14 +53,16 @@ class Drafter:
         if context.math != "strict":
             reducing = _reducing_axes(context.grid, self.gpu, context.schedule.solver)
             context = replace(context, reducing=tuple(reducing))
-        return self._best(passes.run(passes.start(kernel), context, before=form_stages))
+        return self._best(passes.start(kernel), context)
 
     def time_tile(self, calls: list[Kernel], alone: float) -> Draft | Barrier | None:
         """The fused steps that save most, if any clearly beat the `alone` seconds of a call."""
         context, schedule = replace(self.context, regions="merged"), self.context.schedule
         if not (asked := schedule.steps_per_pass) and isinstance(schedule.in_place, tuple):
             return None  # a time tile needs a second buffer
-        lowered = {kernel: lower(kernel, context) for kernel in dict.fromkeys(calls)}
+        lowered = {
+            k: passes.verified(lower(k, context), context, "lower") for k in dict.fromkeys(calls)
+        }
         sizes = {kernel: len(_array_exprs(each)) for kernel, each in lowered.items()}
         size, to_beat = sum(sizes[kernel] for kernel in calls), 0.9 * alone
         most = min(asked or _MOST_STEPS, _MOST_FUSED * (2 if asked else 1) // max(size, 1))
@@ -77,9 +79,8 @@ class Drafter:
                 continue
             if any(n < needed for n, needed in zip(context.grid.extents, least, strict=True)):
                 continue
-            trace = passes.extended({}, lower.__name__, fused, context)
-            trace = passes.run(trace, context, before=form_stages)
-            draft = self._best(trace, may_split=bool(asked))._replace(steps=steps, least=least)
+            trace = {"lower": passes.verified(fused, context, "fuse_calls")}
+            draft = self._best(trace, context, bool(asked))._replace(steps=steps, least=least)
             if asked:
                 return draft
             if draft.seconds / steps < to_beat:
@@ -88,11 +89,11 @@ class Drafter:
                 break
         return best or obstacle
 
-    def _best(self, trace: Trace, may_split: bool = True) -> Draft:
+    def _best(self, trace: Trace, context: Context, may_split: bool = True) -> Draft:
         """Registers and overlaps limit how deep a stage's rings can go. Past that, it is split."""
-        schedule = self.context.schedule
+        trace, schedule = passes.run(trace, context, before=form_stages), context.schedule
         policy = KeepPolicy.of(schedule)
-        drafts = [first := self._draft(trace, policy)]
+        drafts = [first := self._draft(trace, replace(context, keeping=policy))]
         is_settled = schedule.split is not None and first.seconds < math.inf
         if may_split and not is_settled and any(stage.rings for stage in first.configs):
             depth = max(nest.depth for stage in first.configs for nest in stage.nests)
@@ -100,11 +101,10 @@ class Drafter:
             others += [KeepPolicy(policy.choice, _COSTLY, deepest) for deepest in (math.inf, -1)]
             # A schedule that names its block gets rings wherever they fit in it.
             if not schedule.block or first.seconds == math.inf:
-                drafts += [self._draft(trace, each) for each in others]
+                drafts += [self._draft(trace, replace(context, keeping=each)) for each in others]
         return min(drafts, key=lambda draft: draft.seconds)
 
-    def _draft(self, trace: Trace, policy: KeepPolicy) -> Draft:
-        context = replace(self.context, keeping=policy)
+    def _draft(self, trace: Trace, context: Context) -> Draft:
         trace = passes.run(trace, context, before=assign_storage)
         stages, grid = passes.result(trace).stages, context.grid.in_loop_order
         search = ConfigSearch(grid, self.gpu, context.schedule, context.math == "fast")

@@ -38,13 +38,16 @@ class GpuPlan(Plan):
     def sweeps(self) -> list[tuple[Stage, LaunchConfig, int]]:
         """Each stage that needs memory for columns, and the axis along which they lie."""
         found = self.configs.items()
-        return [(s, b, s.sweep) for s, b in found if s.sweep is not None and column_bytes(s)]
+        return [
+            (s, config, s.sweep) for s, config in found if s.sweep is not None and column_bytes(s)
+        ]
 
     @property
     def column_words(self) -> int:
         extents = self.grid.extents
         sizes = (
-            b.blocks(s, extents) * b.words_per_level(s) * extents[a] for s, b, a in self.sweeps
+            config.blocks(s, extents) * config.words_per_level(s) * extents[a]
+            for s, config, a in self.sweeps
         )
         return max(sizes, default=0)
 
@@ -145,5 +148,7 @@ def _fits_short_indices(
     sizes = [math.prod(extents), *(math.prod(buffer.shape(extents)) for buffer in buffers)]
     offsets = [n for stage in stages for n in stage.radius]
     for nest in (nest for stage in stages for nest in stage.nests):
-        offsets += [abs(n) for t, by in nest.steps if isinstance(t.op, Coordinate) for n in by]
+        offsets += [
+            abs(n) for expr, by in nest.steps if isinstance(expr.op, Coordinate) for n in by
+        ]
     return max(sizes) < 2 * _SHORT and max([*extents, *offsets]) < _SHORT // 2

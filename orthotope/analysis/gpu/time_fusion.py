@@ -1,7 +1,7 @@
 """Composes several calls into one, so that the states between them never reach memory.
 
-Between two calls lie a whole store and load: invalid cells become zero, and a read past a filled
-end chooses, by its position, what the rule makes of a cell nearby.
+Between two calls there is a whole store and a load: invalid cells become zero, and a read past a
+filled end chooses, by its position, what the rule makes of a cell nearby.
 """
 
 from __future__ import annotations
@@ -32,11 +32,11 @@ from ..lowering.simplify import ExprBuilder
 from ..semantics.grid import Grid
 
 _WITHIN = ("greater_equal", "less")
-FARTHEST = 8  # cells past a filled end at which a step boundary can be read
+FARTHEST = 8  # cells past a filled end at which a call can read the one before
 
 
 class Unfusable(Exception):
-    """Has what keeps the calls apart, and its line."""
+    """Its arguments are what keeps the calls apart, and the user's line."""
 
 
 def fuse_calls(calls: Sequence[LoweredKernel], context: Context) -> tuple[LoweredKernel, Offset]:

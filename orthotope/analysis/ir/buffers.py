@@ -100,7 +100,7 @@ def amounts_of(grid: Grid, rules: Boundary) -> tuple[Buffer, ...]:
 class Batched(NamedTuple):
     """A component that depends on the batch, when a stage takes a long vector `step` at a time.
 
-    Where the last batch is not full, its spare places repeat the last component.
+    Where the last batch is not full, its unused places repeat the last component.
     """
 
     first: int

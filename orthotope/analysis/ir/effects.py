@@ -33,22 +33,22 @@ class Output:
     origin: Origin
     combine: str | None = None  # reduces into the buffer, along the axes that the buffer lacks
     mask: Ref | None = None  # leaves the buffer as it is where this is false
-    at: tuple[Ref, ...] = ()  # the entry of a table, or the coordinates of a listed cell
+    index: tuple[Ref, ...] = ()  # the entry of a table, or the coordinates of a listed cell
     updates: tuple[Update, ...] = ()  # if there are any, its array keeps its values elsewhere
     waits_for: Violation | None = None  # why a region update's value is set aside first
-    # An alarm stores nothing, and reports this if its value is not zero in a valid cell. `at` then
-    # has the numbers for the message.
+    # An alarm stores nothing, and reports this if its value is not zero in a valid cell. `index`
+    # then has the numbers for the message.
     failure: Failure | None = None
 
     @classmethod
     def alarm(cls, failure: Failure, value: Ref, valid: Box, numbers: Sequence[Ref] = ()) -> Output:
         record = Buffer("failure", BufferType(value.expr.dtype, whole((), len(valid))), "failure")
         origin = Origin(failure.at)
-        return cls(record, None, value, valid, origin, at=tuple(numbers), failure=failure)
+        return cls(record, None, value, valid, origin, index=tuple(numbers), failure=failure)
 
     @property
     def needs(self) -> list[Ref]:
-        return [self.value, *filter(None, [self.mask]), *self.at]
+        return [self.value, *filter(None, [self.mask]), *self.index]
 
     @property
     def batches(self) -> int:
@@ -105,7 +105,7 @@ class Effect(NamedTuple):
             old,
             value=rewrite(old.value),
             mask=old.mask and rewrite(old.mask),
-            at=tuple(map(rewrite, old.at)),
+            index=tuple(map(rewrite, old.index)),
             updates=tuple(each._replace(value=rewrite(each.value)) for each in old.updates),
         )
         entries = entries and entries._replace(cell=tuple(map(rewrite, entries.cell)))

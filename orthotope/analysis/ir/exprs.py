@@ -111,7 +111,7 @@ class ScatterIndex:
     entries: int
     corners: int
 
-    def listing(self, ndim: int) -> HashTable:
+    def hash_table(self, ndim: int) -> HashTable:
         return HashTable(self.entries * self.corners, ndim)
 
 
@@ -223,7 +223,9 @@ class Ref(NamedTuple):
 
 def exprs_under(results: Iterable[Ref]) -> tuple[Expr, ...]:
     """The expressions that `results` need, each after its operands."""
-    return operands_first([ref.expr for ref in results], lambda t: [arg.expr for arg in t.args])
+    return operands_first(
+        [ref.expr for ref in results], lambda expr: [arg.expr for arg in expr.args]
+    )
 
 
 def is_elementwise(expr: Expr) -> bool:

@@ -15,7 +15,7 @@ from .exprs import Expr, exprs_under
 class LoweredKernel:
     effects: tuple[Effect, ...]  # in the order in which they take place
     hints: Mapping[Expr, bool]  # whether to keep a value, where the cost model is not to decide
-    renames: Mapping[Buffer, Buffer] = field(default_factory=dict)  # arrays that take another's
+    renames: Mapping[Buffer, Buffer] = field(default_factory=dict)  # to take another's memory
 
     @classmethod
     def of(cls, effects: Iterable[Effect], hints: Mapping[Expr, bool]) -> LoweredKernel:

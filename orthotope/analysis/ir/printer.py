@@ -70,7 +70,7 @@ class _Printer:
 
     def _output(self, output: Output) -> str:
         target = _name(output.buffer, output.part)
-        target += f"({', '.join(map(self._ref, output.at))})" * bool(output.at)
+        target += f"({', '.join(map(self._ref, output.index))})" * bool(output.index)
         text = f"{target} <- {output.combine + ' ' if output.combine else ''}"
         text += self._ref(output.value) + (f" if {self._ref(output.mask)}" if output.mask else "")
         if any(span not in (None, WHOLE) for span in output.valid):

@@ -66,9 +66,9 @@ class Nest:
     def followed_by(self, user: Nest) -> Nest:
         """One loop for a sweep and for what reads it at the same level."""
         made = {output.buffer: output.value for output in self.outputs}
-        reads = ((t, source) for t, source in user.inputs.items() if isinstance(source, Read))
+        reads = ((each, source) for each, source in user.inputs.items() if isinstance(source, Read))
         same = {expr: made[read.buffer] for expr, read in reads if read.buffer in made}
-        inputs = {t: s for t, s in {**self.inputs, **user.inputs}.items() if t not in same}
+        inputs = {each: s for each, s in {**self.inputs, **user.inputs}.items() if each not in same}
         outputs = self.outputs + user.outputs
         return replace(self, inputs=inputs, outputs=outputs, same=same)._with_steps()
 
@@ -123,7 +123,7 @@ class Stage:
     @property
     def lists(self) -> bool:
         """Whether it lists points for a later stage to scatter."""
-        return any(output.at and output.buffer.role == "kept" for output in self.outputs)
+        return any(output.index and output.buffer.role == "kept" for output in self.outputs)
 
     @cached_property
     def handed_on(self) -> list[Buffer]:
@@ -135,7 +135,7 @@ class Stage:
     @cached_property
     def solves(self) -> set[int]:
         """The axes along which it solves by cyclic reduction."""
-        made = (expr.op for g in self.nests for expr, _ in g.steps if expr not in g.inputs)
+        made = (expr.op for nest in self.nests for expr, _ in nest.steps if expr not in nest.inputs)
         return {op.axis for op in made if isinstance(op, Solved)}
 
     @property

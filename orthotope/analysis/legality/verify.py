@@ -30,6 +30,7 @@ def verify(form: LoweredKernel | StagedKernel | KernelPlan, grid: Grid) -> None:
     elif isinstance(form, StagedKernel):
         _verify_stages(form.stages, grid)
     else:
+        _require(isinstance(form, KernelPlan), "the result is no form", type(form).__name__)
         _verify_storage(form, grid)
 
 

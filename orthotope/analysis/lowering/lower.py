@@ -59,9 +59,8 @@ class _Lowering:
             for part in self.parts[node]:
                 if (node, part) not in self.refs:
                     self.refs[node, part] = self._translate(node, part)
-        for node, keep in scheduled_hints(
-            kernel, context.schedule
-        ).items():  # the program's own hints win
+        # The program's own hints win.
+        for node, keep in scheduled_hints(kernel, context.schedule).items():
             for part in self.parts[node]:
                 self.hints.setdefault(self.refs[node, part].expr, keep)
         for table in [static for static in stores if static.table]:

@@ -111,13 +111,13 @@ class Materialiser:
 
     def materialise_index(self, expr: Expr, op: ScatterIndex, by_stage: UsesByStage) -> None:
         ndim, key = self.grid.ndim, self.at_entries(_before(by_stage), PointDomain(op.entries))
-        buffer_type = BufferType(INT64, self.nowhere, op.listing(ndim).words)
+        buffer_type = BufferType(INT64, self.nowhere, op.hash_table(ndim).words)
         buffer = Buffer("points", buffer_type, "kept", next(self._numbers))
         self.placement.materialised[expr] = key, Read(buffer, None, ())
         for first in range(0, len(expr.args), ndim + 2):
             counts, amount, *cell = expr.args[first : first + ndim + 2]
             output = Output(buffer, None, amount, self.nowhere, expr.origin)
-            self.add(key, replace(output, mask=counts, at=tuple(cell)))
+            self.add(key, replace(output, mask=counts, index=tuple(cell)))
 
     def _kept(self, name: str, dtype: DType, box: Box, batches: int, rules: Boundary) -> Read:
         buffer_type = BufferType(dtype, box, batches if batches > 1 else None)

@@ -90,7 +90,13 @@ class Points:
             )
         place = self._apply("add", start, self.exprs.make(Iota(length), (), INT64, self._nameless))
         output = Output(
-            Buffer.on(self.grid, table), None, value, nowhere, self.origin, mask=inside, at=(place,)
+            Buffer.on(self.grid, table),
+            None,
+            value,
+            nowhere,
+            self.origin,
+            mask=inside,
+            index=(place,),
         )
         return PointDomain(length, () if held else sampled_cell([value], length)), output
 

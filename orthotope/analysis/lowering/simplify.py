@@ -94,12 +94,12 @@ class ExprBuilder:
                 varying = varying.difference(spans_of(op.counted))
             elif isinstance(op, Sampled):
                 varying = frozenset()
-            lane = (
+            part = (
                 op.part
                 if isinstance(op, Read) and isinstance(op.part, Batched)
                 else Batched(0, 1, 1)
             )
-            batches = max([lane.batches, *(arg.expr.batches for arg in args)])
+            batches = max([part.batches, *(arg.expr.batches for arg in args)])
             self._known[key] = Expr(op, tuple(args), dtype, varying, origin, batches), anchor
         expr, first = self._known[key]
         return Ref(expr, tuple(a - b for a, b in zip(anchor, first, strict=True)))

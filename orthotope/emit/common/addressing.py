@@ -139,7 +139,7 @@ class Memory:
         listed = expr.args[0].expr
         source = nest.inputs[listed]
         assert isinstance(listed.op, ScatterIndex) and isinstance(source, Read)
-        return self.points(source.buffer, listed.op.listing(len(nest.reach)), listed.dtype)
+        return self.points(source.buffer, listed.op.hash_table(len(nest.reach)), listed.dtype)
 
     def points(self, buffer: Buffer, listing: HashTable, dtype: DType) -> cxx.Expr:
         type = f"om::Points<{c_type(dtype)}, {listing.ndim}, {listing.cells}, {listing.buckets}>"

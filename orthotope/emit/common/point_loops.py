@@ -26,7 +26,7 @@ class EntryStage:
         self._cells = Cells(self.memory, locals, hoists=False)
         self._corners: dict[Buffer, list[Output]] = defaultdict(list)
         for output in stage.outputs:
-            if output.at and output.buffer.role == "kept":
+            if output.index and output.buffer.role == "kept":
                 self._corners[output.buffer].append(output)
 
     def clear(self) -> list[cxx.Statement]:
@@ -76,7 +76,11 @@ class EntryStage:
         return self.memory.points(buffer, listing, corners[0].value.expr.dtype)
 
     def _store(self, output: Output, values: dict[Ref, cxx.Expr]) -> cxx.Statement:
-        buffer, value, at = output.buffer, values[output.value], [values[ref] for ref in output.at]
+        buffer, value, at = (
+            output.buffer,
+            values[output.value],
+            [values[ref] for ref in output.index],
+        )
         if output.failure:
             return cxx.If(value, [self.memory.fail(output.failure, *at), *self._stop])
         if corners := self._corners.get(buffer):

@@ -48,7 +48,7 @@ def _rows(work: Workspace) -> list[cxx.Statement]:
     stage = work.stage
     body = [each for nest in stage.nests for each in _nest(work, nest)]
     for axis in reversed(stage.axes[:-1]):
-        counter = _front(axis) if axis in work.loops.streams else index(axis)
+        counter = _front(axis) if axis in work.loops.stream_axes else index(axis)
         start = cxx.plus(lo(tile(axis)), -_warm_up(work, axis))
         reverse = axis == stage.sweep and stage.nests[0].reverse
         step, stride = 1, stage.strides and stage.strides[axis]
@@ -75,7 +75,7 @@ def _nest(work: Workspace, nest: Nest) -> list[cxx.Statement]:
     if len(work.stage.nests) == 1:
         return body
     indices, begun = [], []
-    for axis in work.loops.streams:
+    for axis in work.loops.stream_axes:
         low, high = nest.reach[axis]
         indices.append(cxx.Let("const Index", index(axis), cxx.plus(_front(axis), high)))
         if high - low < _warm_up(work, axis):

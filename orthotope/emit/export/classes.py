@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import networkx as nx
 
 from ...analysis.cpu.plan import CpuPlan
-from ...analysis.cpu.time_tiling import Tiling, choose_tilings
+from ...analysis.cpu.time_tiling import Tiling
 from ...analysis.gpu.plan import GpuPlan
 from ...analysis.ir.buffers import Buffer
 from ...analysis.ir.plan import Plan
@@ -108,7 +108,7 @@ def _tilings(plan: CpuPlan, routine: Routine) -> list[tuple[int, list[str]]]:
     factor = math.ceil((_LARGE / math.prod(shape)) ** (1 / len(shape)))
     for scale in dict.fromkeys([1, factor]):
         grid = replace(plan.grid, shape=tuple(n * scale for n in shape))
-        tilings = choose_tilings(replace(plan, grid=grid), plan.cpu, routine)
+        tilings = plan.tilings_on(grid, routine)
         texts = [_spelled(tiling, grid.extents) for tiling in tilings]
         if not found or texts != found[-1][1]:
             found.append((max(2 * math.prod(plan.grid.extents), 2**19) if found else 0, texts))

@@ -57,11 +57,11 @@ class CompiledEngine(Engine):
         return [self._memory(buffer) for buffer in self.plan.arrays if buffer.role == "spare"]
 
     def settle(self) -> None:
-        for buffer, home in (self._borrowed | self._pinned).items():
-            if (present := self._memory(buffer)) is not home:
-                holder = next(each for each in self.plan.arrays if self._memory(each) is home)
-                _copy(home, present, and_back=holder.role != "spare")
-                self._give({buffer: home, holder: present})
+        for buffer, held in (self._borrowed | self._pinned).items():
+            if (present := self._memory(buffer)) is not held:
+                holder = next(each for each in self.plan.arrays if self._memory(each) is held)
+                _copy(held, present, and_back=holder.role != "spare")
+                self._give({buffer: held, holder: present})
 
 
 def _copy(target: Any, source: Any, and_back: bool) -> None:

@@ -31,7 +31,7 @@ from .compiled import CompiledEngine
 
 _HEADER = 2 + RECORD  # words of the generated `Scalars`: the calls, a stop, and any failure
 _DLPACK_ON_DEVICE = (2, 13)  # plain and managed CUDA memory
-_BATCH = 32  # launches between two looks at a flag
+_BATCH = 32  # calls or time tiles between two looks at a flag
 _LONG_WORK, _LAUNCH_WORK = 3 * 10**11, 10**7  # operations that take about 0.3 s, and 10 µs
 _GRAPH_SIZES = (64, 32, 16, 8, 4)  # repeats
 
@@ -80,19 +80,19 @@ class CudaEngine(CompiledEngine):
         self._recorder = cupy.cuda.Stream(non_blocking=True)  # the default one cannot be captured
         self._graphs: dict[tuple[_Work, int, tuple[int, ...]], tuple[Any, dict[Buffer, Any]]] = {}
 
-    def _prepare(self, launch: DeviceKernel) -> tuple[Any, int, int, list[Any]]:
+    def _prepare(self, device_kernel: DeviceKernel) -> tuple[Any, int, int, list[Any]]:
         """The kernel, its blocks and threads, and the arguments that follow its arrays."""
-        extents, config = self.plan.grid.extents, launch.config
-        (blocks, threads), sizes = entry_threads(launch.stage), [*extents, 1]
+        extents, config = self.plan.grid.extents, device_kernel.config
+        (blocks, threads), sizes = entry_threads(device_kernel.stage), [*extents, 1]
         if config:
-            blocks, threads = config.blocks(launch.stage, extents), config.size
+            blocks, threads = config.blocks(device_kernel.stage, extents), config.size
             sizes[-1] = config.march
-        if launch.finishes:
+        if device_kernel.finishes:
             blocks, threads, sizes = 1, FINISHERS, [blocks]
-        if launch.has_halves:  # no tile lies in an empty box
+        if device_kernel.has_halves:  # no tile lies in an empty box
             sizes += [0] * (2 * len(extents) + 1)
         arguments = [self._words, self._partials, *map(self._index, sizes)]
-        return self._module.get_function(launch.name), blocks, threads, arguments
+        return self._module.get_function(device_kernel.name), blocks, threads, arguments
 
     def _memory(self, buffer: Buffer) -> Any:
         return (self._arrays if buffer.rank else self._scalars)[buffer]
@@ -238,24 +238,24 @@ class CudaEngine(CompiledEngine):
             arrays, (one, other) = self._arrays, command
             arrays[one], arrays[other] = arrays[other], arrays[one]
             return
-        for launch in self._code.kernels[command.stage]:
-            function, blocks, threads, arguments = self._prepared[launch]
+        for device_kernel in self._code.kernels[command.stage]:
+            function, blocks, threads, arguments = self._prepared[device_kernel]
             if not blocks:
                 continue
-            arguments = [*(self._arrays[buffer] for buffer in launch.arrays), *arguments]
-            if self._pending and launch.has_halves:
-                box = self._clear_box(launch, self._pending)
+            arguments = [*(self._arrays[buffer] for buffer in device_kernel.arrays), *arguments]
+            if self._pending and device_kernel.has_halves:
+                box = self._clear_box(device_kernel, self._pending)
                 arguments[-len(box) - 1 : -1] = box
                 function((blocks,), (threads,), (*arguments[:-1], self._index(1)))
-            if self._pending and launch.stage.axes:
+            if self._pending and device_kernel.stage.axes:
                 self._receive()
             function((blocks,), (threads,), tuple(arguments))
 
-    def _clear_box(self, launch: DeviceKernel, pending: PendingExchange) -> list[Any]:
+    def _clear_box(self, device_kernel: DeviceKernel, pending: PendingExchange) -> list[Any]:
         """The ends of the cells that read nothing but what is present."""
         grid, ends = self.plan.grid, []
         for axis, extent, radius in zip(
-            grid.numbers, grid.extents, launch.stage.radius, strict=True
+            grid.numbers, grid.extents, device_kernel.stage.radius, strict=True
         ):
             cells = pending.present[axis]
             radius *= len(cells) < extent

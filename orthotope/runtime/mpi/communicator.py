@@ -96,9 +96,11 @@ def _done_within(seconds: float, requests: list[Any]) -> bool:
 
 def _leave(*_: object) -> None:
     """A rank that leaves early is out of step too. It cannot wait: the others may never come."""
-    teams = [team for team in _TEAMS.values() if team._process == os.getpid()]
+    teams = [
+        communicator for communicator in _TEAMS.values() if communicator._process == os.getpid()
+    ]
     _TEAMS.clear()
-    for heard, told in [team._pass_on(_LEAVING)[1] for team in teams]:
+    for heard, told in [communicator._pass_on(_LEAVING)[1] for communicator in teams]:
         if not _done_within(1, [heard, told]) and heard:
             heard.Cancel()
             heard.Wait()

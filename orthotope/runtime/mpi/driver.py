@@ -32,13 +32,13 @@ _Run = Callable[[Routine, int, Static | None], int]
 class Ranks:
     def __init__(
         self,
-        team: Communicator,
+        communicator: Communicator,
         subdomain: Subdomain,
         halos: dict[Routine, list[Halo]],
         local: Local,
         engine: Engine,
     ) -> None:
-        self._comm, self.subdomain, self.halos = team.comm, subdomain, halos
+        self._comm, self.subdomain, self.halos = communicator.comm, subdomain, halos
         self._commands, self._engine = local.commands, engine
         self._statics = frozenset(local.program.statics)
         self._messages = cache(
@@ -52,11 +52,11 @@ class Ranks:
         )
         self._changing: frozenset[Static] = frozenset()
         self._exchanged: set[tuple[Routine, int]] = set()
-        self._exchange = HaloExchange(team.comm, subdomain, engine)
-        partials = (x for each in local.commands.values() for x in each if isinstance(x, Combine))
+        self._exchange = HaloExchange(communicator.comm, subdomain, engine)
+        combines = (x for each in local.commands.values() for x in each if isinstance(x, Combine))
         self._groups = {
-            axes: _group(team, subdomain.cut.counts, axes)
-            for axes in dict.fromkeys(x.across for x in partials)
+            axes: _group(communicator, subdomain.cut.counts, axes)
+            for axes in dict.fromkeys(x.across for x in combines)
         }
 
     def run(
@@ -166,8 +166,8 @@ class Ranks:
 
 
 @cache
-def _group(team: Communicator, counts: tuple[int, ...], axes: frozenset[int]) -> Any:
+def _group(communicator: Communicator, counts: tuple[int, ...], axes: frozenset[int]) -> Any:
     """The ranks that differ from this one only along these axes."""
-    place = np.unravel_index(team.rank, counts)
+    place = np.unravel_index(communicator.rank, counts)
     first = [0 if axis in axes else k for axis, k in enumerate(place)]
-    return team.comm.Split(int(np.ravel_multi_index(first, counts)), team.rank)
+    return communicator.comm.Split(int(np.ravel_multi_index(first, counts)), communicator.rank)

@@ -29,24 +29,26 @@ class SharedState(State):
         engine: Engine,
         bindings: Bindings,
         lock: FairLock,
-        team: Communicator,
+        communicator: Communicator,
         subdomain: Subdomain,
     ) -> None:
         super().__init__(program, subdomain.cut.grid, engine, bindings, lock)
-        self._team, self._subdomain = team, subdomain
+        self._communicator, self._subdomain = communicator, subdomain
 
     def agree(self, call: str) -> None:
-        self._team.agree(call)
+        self._communicator.agree(call)
 
     def lead(self, action: Callable[[], T]) -> T | None:
-        return self._team.lead(action)
+        return self._communicator.lead(action)
 
     def total(self, number: int) -> int:
-        self._team.comm.Allreduce(np.array([number], np.int64), total := np.zeros(1, np.int64))
+        self._communicator.comm.Allreduce(
+            np.array([number], np.int64), total := np.zeros(1, np.int64)
+        )
         return int(total[0])
 
     def gather(self, static: Static, block: Block) -> Array | None:
-        comm = self._team.comm
+        comm = self._communicator.comm
         whole = None if comm.rank else _empty(static, block)
         for place in self._owners(static, block):
             owner = self._subdomain.cut.rank(place)
@@ -62,8 +64,12 @@ class SharedState(State):
         return whole
 
     def scatter(self, static: Static, block: Block, data: Any) -> None:
-        data = _empty(static, block) if self._team.rank else np.array(data, static.dtype, order="C")
-        self._team.comm.Bcast(as_bytes(data))
+        data = (
+            _empty(static, block)
+            if self._communicator.rank
+            else np.array(data, static.dtype, order="C")
+        )
+        self._communicator.comm.Bcast(as_bytes(data))
         within, local = self._overlap(static, block, self._subdomain.place)
         if data[(..., *within)].size:
             super().scatter(static, local, data[(..., *within)])
