@@ -247,7 +247,8 @@ def _compare_integers(name: str, left: Node, right: Node) -> Node:
     signed = left if left.dtype.kind == "i" else right
     negative = compare("less", signed.dtype, signed, constant(0))
     if_negative = constant(outcome(-1, 0) if signed is left else outcome(0, -1))
-    return apply("where", negative, if_negative, compare(name, UINT64, left, right))
+    wrapped = (derived(Cast(), [x], Type(UINT64)) if x is signed else x for x in (left, right))
+    return apply("where", negative, if_negative, compare(name, UINT64, *wrapped))
 
 
 def axis_of(axis: object, among: Sequence[Node]) -> int:

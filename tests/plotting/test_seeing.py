@@ -215,7 +215,7 @@ def centring(**options):
 
 def stages(sim):
     kernel = sim._routine("step")
-    plan, _ = draw_kernel._plan(sim, [kernel])
+    plan, _ = draw_kernel._plan(sim._subject, [kernel])
     return [panel.graph for panel in draw_kernel._panels(plan, kernel)]
 
 

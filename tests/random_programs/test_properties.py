@@ -210,7 +210,7 @@ def test_open_margins_are_sufficient_and_minimal(program):
     margins, naive = program.build(**REFERENCE).margins, Naive(program)
     for axis, (below, above) in enumerate(margins):
         n = program.shape[axis]
-        valid = [(lower - below, n + above - upper) for lower, upper in naive.valid_regions(axis)]
+        valid = [(lower - below, n + above - upper) for lower, upper in naive.losses(axis)]
         assert all(start <= 0 and stop >= n for start, stop in valid)
         assert below == 0 or any(start == 0 for start, _ in valid)
         assert above == 0 or any(stop == n for _, stop in valid)

@@ -14,7 +14,7 @@ from ..ir.exprs import Gather, Read
 from ..ir.stages import Nest, Stage
 from ..semantics.grid import Grid
 from . import queries
-from .footprints import footprints_of, reads_under
+from .footprints import footprints_of, footprints_under
 from .queries import Axes, Footprint
 
 
@@ -61,9 +61,8 @@ def reads(stage: Stage) -> dict[Buffer, dict[Footprint, bool]]:
         if output.buffer.role != "state":  # it has a value outside the regions too
             uses = uses or [(dense(stage.domain), output.value)]
         for region, value in uses:
-            for read in reads_under(value):
-                for buffer, footprint in footprints_of(*read, region, stage.batches):
-                    found.setdefault(buffer, {})[footprint] = False
+            for buffer, footprint in footprints_under(value, region, stage.batches):
+                found.setdefault(buffer, {})[footprint] = False
     return found
 
 

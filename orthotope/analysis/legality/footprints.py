@@ -2,21 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from ...errors import Location
 from ..boxes import Reach, Region
 from ..ir.bounds import expr_reaches
 from ..ir.buffers import Batched, Buffer
-from ..ir.exprs import Expr, Read, Ref, Solved, is_elementwise
+from ..ir.exprs import Expr, Pad, Read, Ref, Solved, is_elementwise
 from .queries import Footprint
 
 
-def reads_under(*values: Ref) -> Iterator[tuple[Expr, Read, Reach]]:
-    """The reads that a stage would make for these, were it to keep nothing for later."""
-    needed = expr_reaches(values, lambda x: is_elementwise(x) or isinstance(x.op, Solved))
-    for expr, reaches in needed.items():
+def _needed(values: Iterable[Ref]) -> dict[Expr, list[Reach]]:
+    """What a stage would evaluate for these, were it to keep nothing for later."""
+    return expr_reaches(values, lambda x: is_elementwise(x) or isinstance(x.op, Solved))
+
+
+def reads_under(*values: Ref) -> Iterator[tuple[Read, Reach]]:
+    for expr, reaches in _needed(values).items():
         if isinstance(expr.op, Read):
-            yield from ((expr, expr.op, reach) for reach in reaches)
+            yield from ((expr.op, reach) for reach in reaches)
+
+
+def footprints_under(
+    value: Ref, region: Region, batches: int
+) -> Iterator[tuple[Buffer, Footprint]]:
+    """A padded value is made earlier, but its walls are read by whoever reads it."""
+    for expr, reaches in _needed([value]).items():
+        if isinstance(expr.op, Read):
+            for reach in reaches:
+                yield from footprints_of(expr, expr.op, reach, region, batches)
+        elif isinstance(expr.op, Pad):
+            yield from _anywhere(expr.op.amounts, region, expr.origin.at)
 
 
 def footprints_of(
@@ -31,5 +47,10 @@ def footprints_of(
         buffer,
         Footprint(buffer.name, buffer.axes, region, None if is_shared else own, at, read.rules),
     )
-    for amount in read.amounts:
-        yield amount, Footprint(amount.name, amount.axes, region, None, at)
+    yield from _anywhere(read.amounts, region, at)
+
+
+def _anywhere(
+    buffers: Iterable[Buffer], region: Region, at: Location
+) -> Iterator[tuple[Buffer, Footprint]]:
+    return ((each, Footprint(each.name, each.axes, region, None, at)) for each in buffers)

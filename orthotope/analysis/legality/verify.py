@@ -8,7 +8,7 @@ from dataclasses import replace
 from ...builder.ir.dtypes import BOOL
 from ...builder.ir.graph import Apply
 from ...builder.ir.operations import OPERATIONS
-from ..boxes import hull, moved, spans_of
+from ..boxes import dense, here, hull, moved, spans_of
 from ..ir.buffers import Buffer
 from ..ir.exprs import Expr, Reduction, Sampled
 from ..ir.host import Swap
@@ -16,7 +16,8 @@ from ..ir.lowered import LoweredKernel
 from ..ir.plan import KernelPlan
 from ..ir.stages import Ring, Stage, StagedKernel
 from ..semantics.grid import Grid
-from .checks import in_place_violation, parallel_violation
+from .checks import axes_of, in_place_violation, parallel_violation, reads
+from .queries import Footprint, overlap
 
 
 class BrokenForm(AssertionError):
@@ -125,7 +126,8 @@ def _verify_launch(
 ) -> None:
     for buffer in set(stage.reads).difference(stage.writes):
         home = kernel.home(buffer)
-        _require(holds.get(home, home) == buffer, f"{buffer.name} has been overwritten", stage.at)
+        is_there = holds.get(home, home) == buffer or not _touches(stage, buffer, grid)
+        _require(is_there, f"{buffer.name} has been overwritten", stage.at)
     homes = {kernel.home(buffer): buffer for buffer in stage.writes}
     _require(len(homes) == len(stage.writes), "two results share memory", stage.at)
     _require(all(x.role in ("state", "spare") for x in homes), "a result has no home", stage.at)
@@ -137,3 +139,12 @@ def _verify_launch(
             is_lost = is_shifted if is_plain else in_place_violation(buffer, result, stage, grid)
             _require(not is_lost, f"{buffer.name} is lost too soon", stage.at)
     holds |= {home: buffer for home, buffer in homes.items() if buffer.role != "state"}
+
+
+def _touches(stage: Stage, buffer: Buffer, grid: Grid) -> bool:
+    """A region may be empty on this grid, or read nothing but the cells of a fixed wall."""
+    if not any(output.updates for output in stage.outputs):
+        return True
+    whole = Footprint(buffer.name, buffer.axes, dense(buffer.type.box), here(grid.ndim), stage.at)
+    axes = axes_of(grid, any_size=False)
+    return any(overlap(whole, read, axes) for read in reads(stage).get(buffer, ()))

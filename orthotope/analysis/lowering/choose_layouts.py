@@ -115,7 +115,7 @@ def _accesses(
         if not is_elementwise(expr) and not isinstance(expr.op, Sampled):
             roots[dense(grid.whole)] += expr.args
     for region, values in roots.items():
-        for _, read, reach in reads_under(*values):
+        for read, reach in reads_under(*values):
             if read.buffer.axes:
                 yield read.buffer, read.part, region, reach
 

@@ -17,7 +17,7 @@ from ..ir.effects import Effect, Output, Turn, Update
 from ..ir.exprs import Ref, Saved
 from ..legality import queries
 from ..legality.checks import axes_of, first
-from ..legality.footprints import footprints_of, reads_under
+from ..legality.footprints import footprints_under
 from ..legality.queries import Footprint
 from ..semantics.grid import Grid
 from .context import Context
@@ -136,10 +136,10 @@ class Stores:
     def _reads(self, store: Store, part: Part) -> Iterator[tuple[Static, Footprint]]:
         """Those of arrays that the kernel changes."""
         batches = part.batches if isinstance(part, Batched) else 1
-        for read in reads_under(self.value(store, part)[0]):
-            for buffer, footprint in footprints_of(*read, self._region(store), batches):
-                if buffer in self._buffers:
-                    yield self._buffers[buffer], footprint
+        value, _ = self.value(store, part)
+        for buffer, footprint in footprints_under(value, self._region(store), batches):
+            if buffer in self._buffers:
+                yield self._buffers[buffer], footprint
 
     def _obstacle(self, store: Store, part: Part) -> Violation | None:
         """Why a region update's value must be set aside: what it reads will have changed."""

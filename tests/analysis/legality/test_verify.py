@@ -231,3 +231,13 @@ def test_a_stage_that_ends_with_a_ring():
     sound = Sound(form_stages, lambda u: {"u": om.exp(u)[1] + om.exp(u)})
     [stage] = sound.form.before
     sound.refuses("does not end with", before=(replace(stage, nests=stage.nests[::-1]),))
+
+
+@pytest.mark.parametrize(
+    ("store", "boundary"),
+    [(lambda u: (u, np.s_[3:3]), "cyclic"), (lambda u: (u[-1], np.s_[0]), om.Fixed(7))],
+)
+def test_a_region_that_reads_no_cell_of_an_array_may_follow_its_change(store, boundary):
+    sound = Sound(assign_storage, lambda u: {"u": u + 1, "v": store(u)}, boundary=boundary)
+    [late] = sound.form.after
+    assert sound.state["u"] in late.reads

@@ -125,3 +125,19 @@ def test_a_hint_marks_its_operand():
     m = machine(lambda u: {"u": om.buffered(om.exp(u))[1] + om.inlined(om.sin(u))[1]})
     hints = after(lower, m).hints
     assert {expr.op.name: keep for expr, keep in hints.items()} == {"exp": True, "sin": False}
+
+
+@pytest.mark.parametrize("region", [None, np.s_[0]])
+def test_a_region_sees_the_wall_of_a_fill_as_it_was_before_the_kernel(backend, region, unoptimised):
+    m = om.Machine("Wall", 2)
+    u, wall = m.array("u"), m.array("wall", axes=(0,))
+
+    @m.kernel
+    def step(b):
+        b.store(wall, b.load(wall) + 10, region)
+        b.store(u, om.fill(b.load(u) + 1, ["cyclic", om.Fixed(wall)])[0, -1], np.s_[:, 0])
+
+    sim = m.build((3, 4), ["cyclic", om.Clamp()], backend=backend)
+    sim["wall"] = [1, 2, 3]
+    sim.run("step")
+    assert sim["u"][:, 0].tolist() == [1, 2, 3]

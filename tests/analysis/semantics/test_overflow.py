@@ -46,6 +46,14 @@ def test_an_index_that_fits_or_is_cast_is_taken(value, expected):
     assert_array_equal(sim["out"][:, 0], expected)
 
 
+def test_a_negative_index_can_be_compared_with_an_unsigned_array():
+    sim = numbered(lambda b, mask: b.index(0) - 2 < mask, "uint64").build(
+        (4, 1), "cyclic", backend="numpy"
+    )
+    sim.run("step")
+    assert sim["out"][:, 0].tolist() == [1, 1, 0, 0]
+
+
 def test_an_index_need_fit_only_where_it_is_stored():
     m = om.Machine("Corner", 1)
     u = m.array("u", "uint8")
