@@ -16,16 +16,20 @@ class Cpu:
     private_cache: int = 2**20  # bytes, for each core
     shared_cache: int = 2**22  # each core's share of the last level
     name: str = "unknown CPU"  # the same for all hardware of one kind
+    vector_bytes: int = 32
 
     @property
     def host_threads(self) -> int:
         return self.threads
 
     @classmethod
-    def with_caches(cls, name: str, threads: int, shares: Mapping[int, int]) -> Cpu:
+    def with_caches(
+        cls, name: str, threads: int, shares: Mapping[int, int], vector: int | None
+    ) -> Cpu:
         """From the bytes that each hardware thread has of each level of cache."""
         private = shares.get(2, cls.private_cache)
-        return cls(threads, private, shares.get(3, private if shares else cls.shared_cache), name)
+        shared = shares.get(3, private if shares else cls.shared_cache)
+        return cls(threads, private, shared, name, vector or cls.vector_bytes)
 
 
 @dataclass(frozen=True)

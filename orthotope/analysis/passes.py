@@ -18,11 +18,13 @@ from .lowering.interchange import interchange
 from .lowering.lower import lower
 from .lowering.renames import rename_copies
 from .lowering.storage import assign_storage
+from .lowering.sums import regroup_sums
 
 Pass: TypeAlias = Callable[[Any, Context], Any]
 
 PASSES: tuple[Pass, ...] = (
     lower,  # Graph -> LoweredKernel
+    regroup_sums,  # before any choice of a schedule can show in it
     rename_copies,
     interchange,  # from here on, axis 0 is the outermost loop
     form_stages,  # -> StagedKernel

@@ -102,7 +102,9 @@ def cpu_of(facts: Facts, cpu: Node) -> Cpu:
     if 2 not in shares and cpu != HW.hostCpu:
         raise _lacks(facts, cpu, "an om:Cache of om:level 2")
     threads = facts.one(cpu, OM.threads) or facts.needed(cpu, OM.cores)
-    return Cpu.with_caches(facts.needed(cpu, OM.name), threads, shares)
+    return Cpu.with_caches(
+        facts.needed(cpu, OM.name), threads, shares, facts.one(cpu, OM.vectorBytes)
+    )
 
 
 def gpu_of(facts: Facts, gpu: Node) -> Gpu:

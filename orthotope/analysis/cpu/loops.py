@@ -2,22 +2,44 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ...builder.ir.dtypes import DType
 from ...builder.ir.graph import Offset
-from ..boxes import Reach, Span
+from ..boxes import Reach, Span, spans_of
 from ..hardware import Cpu
+from ..ir.counts import nest_operations
 from ..ir.exprs import Read
 from ..ir.loop_partition import away_from_ends
+from ..ir.plan import KernelPlan
 from ..ir.stages import Nest, Ring, Stage
 from ..ir.windows import stream_axes
 from ..legality.checks import parallel_violation
 from ..schedule import Schedule
 from ..semantics.grid import Grid
+from .fission import hoisted, split
 from .scratch import RingShape, ring_shapes, scratch_tile
-from .vectorise import Vectors, leading_reads, vectorise
+from .vectorise import can_pack, first_vector, leading_reads, types
+
+_MOST_REPEATED = int(
+    os.environ.get("REP", 600)
+)  # operations that the packs at the ends of a row may add to the code
+_MOST_AT_END = 4  # packs
+
+
+class RowLoop(NamedTuple):
+    """One loop along a row, for all of a nest's work or a part."""
+
+    nest: Nest
+    vector: DType  # as many cells are in a vector as of this type
+    is_packed: bool  # whether its vectors are explicit
+    is_hoisted: bool  # whether it runs once for all the rows of a tile
+    # How far along the row it may read arrays in place. Other reads past an end need a copy.
+    in_place: range
+    first: int  # where a vector starts, counted from the start of the tile
 
 
 class LoopPlan(NamedTuple):
@@ -27,28 +49,51 @@ class LoopPlan(NamedTuple):
     leading: set[tuple[Reach, Read | Ring, Offset]]  # the reads that it prefetches
     step: int  # between the cells of a row that it takes in turn
     is_across: bool  # whether a recurrence runs along the rows, so that vectors must cross them
-    vectors: Mapping[Nest, Vectors]
+    overwrites: bool  # whether its outputs replace what it reads
+    rows: Mapping[Nest, Sequence[RowLoop]]
     # For a sweep, its nest without the tests on the level, and the levels where that is right.
     interior: tuple[Nest, Span] | None
 
 
-def plan_loops(stage: Stage, grid: Grid, cpu: Cpu, schedule: Schedule) -> LoopPlan:
+def plan_loops(
+    stage: Stage, kernel: KernelPlan, grid: Grid, cpu: Cpu, schedule: Schedule
+) -> LoopPlan:
     """For a stage on the grid, or one phase of a sweep."""
     inner, tile, interior = stage.axes[-1], scratch_tile(stage, cpu), None
     if stage.sweep is not None:
         nest, spans = away_from_ends(stage.nests[0], [stage.sweep])
         interior = (nest, spans[stage.sweep]) if spans else None
-    nests = (*stage.nests, interior[0]) if interior else stage.nests
+    is_across = stage.sweep == inner and bool(parallel_violation(stage, inner, grid))
+    nests = () if is_across else (*stage.nests, interior[0]) if interior else stage.nests
+    overwrites = not {*map(kernel.home, stage.reads)}.isdisjoint(map(kernel.home, stage.writes))
+
+    def row_loops(nest: Nest) -> Iterator[RowLoop]:
+        (once, rest), first = hoisted(nest, inner), first_vector(nest, inner)
+        for part in [once] * bool(once.steps) + split(rest, inner, overwrites):
+            is_packed = schedule.explicit_vectors and can_pack(part, inner)
+            vector = types(part, inner)[-is_packed]
+            in_place = _in_place(stage, nest, cpu.vector_bytes // vector.itemsize * is_packed)
+            yield RowLoop(part, vector, is_packed, part is once, in_place, first)
+
     return LoopPlan(
         tile,
         stream_axes(stage),
         ring_shapes(stage, tile),
         leading_reads(stage),
         _row_step(stage),
-        stage.sweep == inner and bool(parallel_violation(stage, inner, grid)),
-        {nest: vectorise(stage, nest, schedule.explicit_vectors) for nest in nests},
+        is_across,
+        overwrites,
+        {nest: tuple(row_loops(nest)) for nest in nests},
         interior,
     )
+
+
+def _in_place(stage: Stage, nest: Nest, lanes: int) -> range:
+    """Each pack that may read past an end has code of its own, so a long loop gets few or none."""
+    packs = min(_MOST_REPEATED // (2 * nest_operations(nest)), _MOST_AT_END)
+    inner, most = stage.axes[-1], packs * lanes
+    (low, high), (before, after) = nest.reach[inner], spans_of(stage.domain)[inner].overhang
+    return range(before - low - most, most - high - after + 1) if most else range(0)
 
 
 def _row_step(stage: Stage) -> int:

@@ -71,7 +71,7 @@ def plan_for_cpu(program: Program, grid: Grid, cpu: Cpu, schedule: Schedule, mat
         kernels[kernel] = planned = passes.result(trace)
         traces[planned], spares = trace, planned.spares
         for phase in (each for stage in planned.stages if stage.on_grid for each in stage.phases):
-            loops[phase] = plan_loops(phase, grid.in_loop_order, cpu, own)
+            loops[phase] = plan_loops(phase, planned, grid.in_loop_order, cpu, own)
     return CpuPlan(
         program=program,
         grid=grid.in_loop_order,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ...builder.ir.graph import Offset
@@ -21,7 +21,7 @@ class RingShape(NamedTuple):
     """Rows are numbered in the order in which they are made, and the newest `rows` are held."""
 
     rows: int
-    strides: dict[int, int]  # what a step along each axis adds to that number
+    strides: tuple[tuple[int, int], ...]  # an axis, and what a step along it adds to that number
 
 
 def scratch_tile(stage: Stage, cpu: Cpu) -> dict[int, int]:
@@ -36,12 +36,8 @@ def scratch_tile(stage: Stage, cpu: Cpu) -> dict[int, int]:
     if not across:
         return {inner: _power_of_two(min(longest, max(cells, 64)))}
     row = max(cells // 16 ** len(across), 64)
-    if (
-        len(across) == 1
-    ):  # each tile computes its overlap again, which costs more than a slower cache
-        side = _OVERLAPS * max(
-            high - low for low, high in (g.reach[across[0]] for g in stage.nests)
-        )
+    if len(across) == 1:  # computing the overlap again costs more than a slower cache
+        side = _OVERLAPS * warm_up(stage, across[0])
         room = min(cpu.shared_cache, _MOST_SCRATCH) // column
         cells = max(cells, min(_SHORTEST_ROW * side, room))
         row = max(cells // max(side, 16), _SHORTEST_ROW)
@@ -50,22 +46,25 @@ def scratch_tile(stage: Stage, cpu: Cpu) -> dict[int, int]:
 
 
 def ring_shapes(stage: Stage, tile: Mapping[int, int]) -> dict[Ring, RingShape]:
-    axes = stream_axes(stage)
-    return {ring: _shape(ring, reads, axes, tile) for ring, reads in ring_reads(stage).items()}
+    lengths = {axis: tile.get(axis, 0) + warm_up(stage, axis) for axis in stream_axes(stage)}
+    return {ring: _shape(ring, reads, lengths) for ring, reads in ring_reads(stage).items()}
 
 
-def _shape(
-    ring: Ring, reads: set[Offset], axes: Sequence[int], tile: Mapping[int, int]
-) -> RingShape:
+def warm_up(stage: Stage, axis: int) -> int:
+    """The steps that rings take before the first results."""
+    return max(high - low for low, high in (nest.reach[axis] for nest in stage.nests))
+
+
+def _shape(ring: Ring, reads: set[Offset], lengths: Mapping[int, int]) -> RingShape:
     ages = [[made - n for (_, made), n in zip(ring.reach, each, strict=True)] for each in reads]
     strides, stride = {}, 1
-    for axis in reversed(axes):
-        if not any(age[a] for age in ages for a in axes if a <= axis):
+    for axis in reversed([*lengths]):
+        if not any(age[a] for age in ages for a in lengths if a <= axis):
             break  # no read looks back along this axis, or along an outer one
         strides[axis] = stride
-        stride *= tile.get(axis, 0) + ring.reach[axis][1] - ring.reach[axis][0]
+        stride *= lengths[axis]
     oldest = max(sum(age[axis] * n for axis, n in strides.items()) for age in ages)
-    return RingShape(oldest + 1, dict(sorted(strides.items())))
+    return RingShape(oldest + 1, tuple(sorted(strides.items())))
 
 
 def _power_of_two(most: int) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import NamedTuple
 
 from ...builder.ir.dtypes import BOOL, DType, is_float
 from ...builder.ir.graph import Apply, Cast, Offset
@@ -11,64 +10,55 @@ from ...builder.ir.operations import COMPARISONS
 from ..boxes import Reach
 from ..hardware import LINE
 from ..ir.counts import nest_operations
-from ..ir.exprs import Carried, Expr, Read, ScatterRead
+from ..ir.exprs import Carried, Read, Ref, ScatterRead, literal
 from ..ir.stages import Nest, Ring, Stage
 from ..ir.windows import stream_axes
 
 _ON_MASKS = {"bitwise_and", "bitwise_or", "bitwise_xor", "invert"}
 _ON_PACKS = {"add", "subtract", "multiply", "divide", "negative", "absolute", "fabs", "sqrt"}
 _ON_PACKS |= {"where", "minimum", "maximum", "fmin", "fmax", "isnan", "exp", *COMPARISONS}
+_ON_PACKS |= _ON_MASKS
 
 
-class Vectors(NamedTuple):
-    lanes: int
-    pack: DType | None  # the type of its explicit vectors, or None if the compiler is to make them
-    first: int  # where one of them starts, counted from the start of the tile
-
-
-def vectorise(stage: Stage, nest: Nest, is_explicit: bool) -> Vectors:
-    pack = _pack_type(stage, nest) if is_explicit else None
-    return Vectors(lanes(stage, nest), pack, _first_vector(stage, nest))
-
-
-def _along_row(stage: Stage, nest: Nest) -> list[Expr]:
-    return [expr for expr, _ in nest.steps if stage.axes[-1] in expr.axes]
-
-
-def _types(stage: Stage, nest: Nest) -> set[DType]:
-    """The types that the loop holds in vectors. A bool counts only when it is in memory."""
-    types = {t.dtype for t in _along_row(stage, nest) if t.dtype != BOOL or t in nest.inputs}
-    types.update(ring.expr.dtype for ring in nest.rings)
-    return types.union(output.buffer.type.dtype for output in nest.outputs)
+def types(nest: Nest, inner: int) -> list[DType]:
+    """Those that its loop holds in vectors, narrowest first. A bool counts only in memory."""
+    along = (ref for ref in nest.steps if inner in ref.expr.axes)
+    found = {x.expr.dtype for x in along if x.expr.dtype != BOOL or not nest.operands(x)}
+    found.update(ring.expr.dtype for ring in nest.rings)
+    found.update(output.buffer.type.dtype for output in nest.outputs)
+    found.update(ref.expr.dtype for ref in nest.wanted)
+    return sorted(found, key=lambda dtype: (dtype.itemsize, is_float(dtype), dtype.name))
 
 
 def lanes(stage: Stage, nest: Nest) -> int:
     """The cells in one line of the narrowest type that the nest's loop handles."""
-    return LINE // min(dtype.itemsize for dtype in _types(stage, nest))
+    return LINE // types(nest, stage.axes[-1])[0].itemsize
 
 
-def _pack_type(stage: Stage, nest: Nest) -> DType | None:
-    """The float in which the loop can be written with explicit vectors, if there is one.
+def can_pack(nest: Nest, inner: int) -> bool:
+    """Whether its loop can be written with explicit vectors. Others are left to the compiler."""
+    along = (ref for ref in nest.steps if inner in ref.expr.axes)
+    computed = (ref for ref in along if ref.expr not in nest.inputs and ref not in nest.given)
+    return all(ref in nest.known or _has_packed_form(ref) for ref in computed)
 
-    Loops that mix types or call other functions are left to the compiler's vectoriser.
+
+def _has_packed_form(ref: Ref) -> bool:
+    match ref.expr.op:
+        case Apply("left_shift" | "right_shift"):
+            bits = literal(ref.expr.args[1])
+            return bits is not None and 0 <= bits < 8 * ref.expr.dtype.itemsize
+        case Apply(name):
+            return name in (_ON_MASKS if ref.expr.args[-1].expr.dtype == BOOL else _ON_PACKS)
+    return isinstance(ref.expr.op, Cast | ScatterRead | Carried)
+
+
+def first_vector(nest: Nest, inner: int) -> int:
+    """Where one starts, counted from the start of the tile.
+
+    Where loads set the pace, aligning them with the arrays repays one more vector a row.
     """
-    (dtype, *others) = _types(stage, nest)
-    if others or not is_float(dtype):
-        return None
-    computed = [expr for expr in _along_row(stage, nest) if expr not in nest.inputs]
-    return dtype if all(map(_has_packed_form, computed)) else None
-
-
-def _has_packed_form(expr: Expr) -> bool:
-    if isinstance(expr.op, Apply):
-        return expr.op.name in (_ON_MASKS if expr.args[-1].expr.dtype == BOOL else _ON_PACKS)
-    return isinstance(expr.op, Cast | ScatterRead | Carried)
-
-
-def _first_vector(stage: Stage, nest: Nest) -> int:
-    """Where loads set the pace, aligning them with the arrays repays one more vector a row."""
     loads_dominate = nest_operations(nest) < 3 * sum(1 for _ in nest.accesses())
-    return 0 if loads_dominate else nest.reach[stage.axes[-1]][0]
+    return 0 if loads_dominate else nest.reach[inner][0]
 
 
 def leading_reads(stage: Stage) -> set[tuple[Reach, Read | Ring, Offset]]:

@@ -18,7 +18,7 @@ from ..ir.plan import Trace
 from ..ir.stages import Stage
 from ..lowering.context import Context, KeepPolicy
 from ..lowering.form_stages import form_stages
-from ..lowering.lower import lower
+from ..lowering.renames import rename_copies
 from ..lowering.storage import assign_storage
 from ..semantics.grid import Grid
 from .cost_model import LAUNCH
@@ -61,7 +61,8 @@ class Drafter:
         if not (asked := schedule.steps_per_pass) and isinstance(schedule.in_place, tuple):
             return None  # a time tile needs a second buffer
         lowered = {
-            k: passes.verified(lower(k, context), context, "lower") for k in dict.fromkeys(calls)
+            kernel: passes.result(passes.run(passes.start(kernel), context, before=rename_copies))
+            for kernel in dict.fromkeys(calls)
         }
         sizes = {kernel: len(_array_exprs(each)) for kernel, each in lowered.items()}
         size, to_beat = sum(sizes[kernel] for kernel in calls), 0.9 * alone
@@ -79,7 +80,7 @@ class Drafter:
                 continue
             if any(n < needed for n, needed in zip(context.grid.extents, least, strict=True)):
                 continue
-            trace = {"lower": passes.verified(fused, context, "fuse_calls")}
+            trace = {"regroup_sums": passes.verified(fused, context, "fuse_calls")}
             draft = self._best(trace, context, bool(asked))._replace(steps=steps, least=least)
             if asked:
                 return draft

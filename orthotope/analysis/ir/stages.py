@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -39,6 +39,7 @@ class Nest:
     known: Mapping[Ref, bool] = field(default_factory=dict)  # tests whose outcome is settled
     same: Mapping[Expr, Ref] = field(default_factory=dict)  # values of its sweep, just made
     wanted: tuple[Ref, ...] = ()  # results that it stores nowhere
+    given: frozenset[Ref] = frozenset()  # steps that an earlier loop over the same cells has made
     reverse: bool = False  # whether it runs backwards along its stage's sweep
 
     @property
@@ -50,7 +51,7 @@ class Nest:
 
     def operands(self, ref: Ref) -> list[Ref]:
         """Those of a step. A choice whose condition is known has only the branch that it takes."""
-        if ref.expr in self.inputs or ref in self.known:
+        if ref.expr in self.inputs or ref in self.known or ref in self.given:
             return []
         if ref.expr in self.same:
             return [self.same[ref.expr]]
@@ -71,6 +72,15 @@ class Nest:
         inputs = {each: s for each, s in {**self.inputs, **user.inputs}.items() if each not in same}
         outputs = self.outputs + user.outputs
         return replace(self, inputs=inputs, outputs=outputs, same=same)._with_steps()
+
+    def making(self, results: Iterable[Ring | Output | Ref], given: Iterable[Ref] = ()) -> Nest:
+        """The part of it that has these results."""
+        results = list(results)
+        rings = tuple(each for each in results if isinstance(each, Ring))
+        outputs = tuple(each for each in results if isinstance(each, Output))
+        wanted = tuple(each for each in results if isinstance(each, Ref))
+        part = replace(self, rings=rings, outputs=outputs, wanted=wanted, given=frozenset(given))
+        return part._with_steps()
 
     def knowing(self, known: Mapping[Ref, bool]) -> Nest:
         return replace(self, known=known)._with_steps() if known else self

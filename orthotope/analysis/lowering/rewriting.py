@@ -15,13 +15,26 @@ def rewrite(
     kernel: LoweredKernel, context: Context, rule: Callable[[ExprBuilder, Ref], Ref]
 ) -> LoweredKernel:
     """`rule` gets each expression on its new operands, and gives what is to stand for it."""
+
+    def make(exprs: ExprBuilder, expr: Expr, new: Callable[[Ref], Ref]) -> Ref:
+        return rule(exprs, exprs.like(expr, [*map(new, expr.args)]))
+
+    return rebuild(kernel, context, make)
+
+
+def rebuild(
+    kernel: LoweredKernel,
+    context: Context,
+    make: Callable[[ExprBuilder, Expr, Callable[[Ref], Ref]], Ref],
+) -> LoweredKernel:
+    """`make` gets each expression as it was, and a function from what is under it to the new."""
     exprs, new = context.new_exprs(), dict[Expr, Ref]()
 
     def replaced(ref: Ref) -> Ref:
         return new[ref.expr].moved(ref.offset)
 
     for expr in kernel.exprs:
-        new[expr] = rule(exprs, exprs.like(expr, [*map(replaced, expr.args)]))
+        new[expr] = make(exprs, expr, replaced)
     hints = {new[expr].expr: keep for expr, keep in kernel.hints.items() if expr in new}
     effects = tuple(effect.rewritten(replaced) for effect in kernel.effects)
     return replace(kernel, effects=effects, hints=hints)

@@ -95,8 +95,9 @@ class Cells:
             named |= isinstance(expr.op, Solved)  # which every thread of a block must call
             if not trivial and (uses[ref] > 1 or named or widened or scope(ref) is self.scalars):
                 name = self.locals.fresh(_label(nest, ref))
-                type = "auto" if in_packs else c_type(expr.dtype)
-                scope(ref).append(cxx.Let(f"const {type}", name, value))
+                # GCC 12 leaves a struct in memory if it is const.
+                type = "auto" if in_packs else f"const {c_type(expr.dtype)}"
+                scope(ref).append(cxx.Let(type, name, value))
                 value, sizes[ref] = name, 1
             values[ref] = value
             if not expr.axes and self._hoists:
@@ -116,7 +117,7 @@ class Cells:
                 if is_number
                 else 0
             )
-        if source is not None:
+        if source is not None or ref in nest.given:
             return loaded(fetch(ref), expr.dtype)
         match expr.op:
             case Const(value):
@@ -148,21 +149,18 @@ def _on_packs(ref: Ref, value: cxx.Expr, varies: list[bool]) -> cxx.Expr:
     """Operators spread a number over a pack by themselves. A function needs that done for it."""
     if len(varies) < len(ref.expr.args) or isinstance(ref.expr.op, Carried):  # only passed on
         return value if varies[0] else cxx.call(cxx.Member(AT, "all"), value)
+    all_ = cxx.Member(AT, "all")
+    if isinstance(value, cxx.Infix) and is_bool(ref.expr.args[0].expr.dtype) and not varies[0]:
+        return cxx.Infix(value.operator, cxx.call(all_, value.left), value.right)
     if not isinstance(value, cxx.Call):
         return value
-    function, args = value.function, value.args
-    if isinstance(ref.expr.op, Cast):  # from a bool
-        numbers = (cxx.Constant(number, ref.expr.dtype) for number in (1, 0))
-        function, args, varies = "om::where", (*args, *numbers), [True, False, False]
-    elif function == "exp":
-        function = "om::exp"
+    function = "om::exp" if value.function == "exp" else value.function
+    if function == c_type(ref.expr.dtype):
+        function = f"om::cast<{function}>"
     elif function == "om::where":
         varies = [True, *varies[1:]]  # a plain bool chooses between packs too
-    spread = (
-        arg if is_pack else cxx.call(cxx.Member(AT, "all"), arg)
-        for arg, is_pack in zip(args, varies, strict=True)
-    )
-    return cxx.call(function, *spread)
+    args = zip(value.args, varies, strict=True)
+    return cxx.call(function, *(arg if is_pack else cxx.call(all_, arg) for arg, is_pack in args))
 
 
 def _label(nest: Nest, ref: Ref) -> str:

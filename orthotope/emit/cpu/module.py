@@ -59,10 +59,9 @@ def emit_cpp(plan: CpuPlan, skeleton: str = "cpu/machine.cpp.j2", **context: Any
             "common/grid.hpp",
             "common/boundaries.hpp.j2",
             "cpu/rows.hpp",
-            *["cpu/packs.hpp"] * module.packs,
+            *["cpu/packs.hpp", "cpu/loops.hpp"] * module.packs,
             "cpu/pipeline.hpp",
         ],
-        packs=module.packs,
         needs_library=needs_library(plan),
         library_calls=vector_forms(plan),
         flushes=plan.math == "fast",
@@ -191,7 +190,7 @@ class _Module:
     def _define_phase(self, name: str, stage: Stage, routine: Kernel) -> None:
         work = Workspace(stage, self.plan.loops[stage], self.plan.kernels[routine], self.names)
         body = lower_stage(work)
-        self.packs |= work.has_packs
+        self.packs |= any(loop.is_packed for loops in work.loops.rows.values() for loop in loops)
         if work.scratch:
             self.scratch[name] = work.scratch
             body.insert(0, cxx.Let("auto&", SCRATCH, cxx.Member(WORKER, name)))

@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import math
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from ...analysis.boxes import hull
 from ...analysis.cpu.loops import LoopPlan
+from ...analysis.cpu.scratch import RingShape
+from ...analysis.cpu.vectorise import lanes
 from ...analysis.hardware import LINE
+from ...analysis.ir.exprs import Read
 from ...analysis.ir.plan import KernelPlan
-from ...analysis.ir.stages import Ring, Stage
+from ...analysis.ir.stages import Stage
 from ...builder.ir.dtypes import DType
-from ...builder.ir.graph import Offset
-from ..common.addressing import Memory, index
+from ..common.addressing import Memory, Position, index
 from ..common.body import Cells
 from ..syntax import cxx
 from ..syntax.names import Globals, Locals
 from ..syntax.printer import stored_type
-from .strides import LoopStride
+from .strides import EVERY, LoopStride
 
 BOX, WORKER, SCRATCH = cxx.Name("box"), cxx.Name("worker"), cxx.Name("scratch")
+RUN = cxx.Name("run")  # neighbouring rows that all lie away from the ends, or a single one
+ONE_ROW = RingShape(1, ())
 
 
 class Scratch(NamedTuple):
@@ -51,6 +57,15 @@ def _in_lines(cells: int, dtype: DType) -> int:
     return -(-cells // per_line) * per_line
 
 
+class Slot(NamedTuple):
+    """The place of a row among those that share a bank, so that one pointer serves them all."""
+
+    dtype: DType
+    shape: RingShape
+    member: int
+    first: int  # the cell at which a vector starts, counted from the start of the tile
+
+
 class Workspace:
     def __init__(self, stage: Stage, loops: LoopPlan, kernel: KernelPlan, names: Globals) -> None:
         self.stage, self.loops, self.kernel, self.inner = stage, loops, kernel, stage.axes[-1]
@@ -58,47 +73,84 @@ class Workspace:
         self.memory = Memory(kernel, names, self.locals)
         self.cells = Cells(self.memory, self.locals)
         self.loop_stride = LoopStride.of(stage, loops.step)
-        self.has_packs = False
-        self.scratch: list[Scratch] = []
-        self.per_tile: list[cxx.Statement] = []
-        vectors = [(nest, loops.vectors[nest]) for nest in stage.nests]
-        self._vector = max(each.lanes for _, each in vectors)
-        self._starts = {ring: each.first for nest, each in vectors for ring in nest.rings}
-        self._rings = {ring: self._allocate_ring(ring) for ring in stage.rings}
+        # The variables of the loops around a row, from the outermost, and what runs once in each.
+        *outer, last = [BOX, *map(index, stage.axes[:-1])]
+        counters = [*outer, *[RUN] * bool(outer), last, *[EVERY] * self.loop_stride.has_phases]
+        self.hoisted: dict[cxx.Name, list[cxx.Statement]] = {name: [] for name in counters}
+        self._depths = {name: depth for depth, name in enumerate(counters)}
+        self.run_offsets: list[int] = []  # at which rows are found for a run at a time
+        self._names: dict[cxx.Expr, cxx.Name] = {}
+        self._arrays: list[Scratch] = []
+        self._banks: dict[tuple[DType, RingShape], str] = {}
+        self._members = Counter[tuple[DType, RingShape]]()
+        self._vector = max(lanes(stage, nest) for nest in stage.nests)
+        self._reach = hull(nest.reach for nest in stage.nests)
+        self.free: dict[DType, list[int]] = defaultdict(list)  # members that hold no value now
+        self.slots = {
+            ring: self.slot(ring.expr.dtype, loops.rows[nest][0].first, loops.rings[ring])
+            for nest in stage.nests
+            for ring in nest.rings
+        }
 
-    def allocate(self, label: str, dtype: DType, *shape: int) -> cxx.Expr:
-        """Scratch memory whose rows hold a whole number of cache lines."""
-        name, row = self.locals.fresh(label).text, _in_lines(shape[-1], dtype)
-        size = math.prod(shape[:-1]) * row * dtype.itemsize
-        self.scratch.append(Scratch(stored_type(dtype), name, (*shape[:-1], row), size))
+    def once(self, type: str, label: str, value: cxx.Expr) -> cxx.Name:
+        """A variable that is set outside all the loops on which its value does not depend."""
+        if value not in self._names:
+            self._names[value] = name = self.locals.fresh(label)
+            self._depths[name] = max([0, *(self._depths.get(x, 0) for x in cxx.names_in(value))])
+            [*self.hoisted.values()][self._depths[name]].append(cxx.Let(type, name, value))
+        return self._names[value]
+
+    def source_row(self, read: Read, axis: int, offset: int) -> cxx.Expr:
+        """The index of the row that a rule copies. In a run of rows, it only counts up."""
+        in_runs = (
+            axis == self.stage.axes[-2] and axis != self.stage.sweep and not self.stage.strides
+        )
+        start = lo(RUN) if in_runs else index(axis)
+        source = self.memory.source_index(read, axis, cxx.plus(start, offset))
+        if not in_runs:
+            return self.once("const Index", index(axis).text, source)
+        self.run_offsets.append(offset)
+        return cxx.plus(index(axis), self.once("const Index", "shift", cxx.minus(source, start)))
+
+    def allocate(self, label: str, dtype: DType, width: int = 0) -> cxx.Expr:
+        """Scratch memory for one row, and `width` more cells."""
+        name, cells = self.locals.fresh(label).text, _in_lines(self.pitch(dtype) + width, dtype)
+        self._arrays.append(Scratch(stored_type(dtype), name, (cells,), cells * dtype.itemsize))
         return cxx.Member(SCRATCH, name)
 
-    def row_capacity(self, reach: tuple[int, int]) -> int:
-        """The cells in a row that is grown by `reach`, and by what rounding to vectors adds."""
-        return self.loops.tile[self.inner] + reach[1] - reach[0] + 4 * self._vector
+    def pitch(self, dtype: DType) -> int:
+        """The cells in a row, with what rings and rounding to vectors add: an odd count of lines."""
+        low, high = self._reach[self.inner]
+        line = LINE // dtype.itemsize
+        return _in_lines(self.loops.tile[self.inner] + high - low + 5 * self._vector, dtype) | line
 
-    def pitch(self, ring: Ring) -> int:
-        """The distance from one of a ring's rows to the next."""
-        return _in_lines(self.row_capacity(ring.reach[self.inner]), ring.expr.dtype)
+    def slot(self, dtype: DType, first: int, shape: RingShape = ONE_ROW) -> Slot:
+        key = dtype, shape
+        if key not in self._banks:
+            self._banks[key] = self.locals.fresh("bank").text
+        self._members[key] += 1
+        return Slot(dtype, shape, self._members[key] - 1, first)
 
-    def _allocate_ring(self, ring: Ring) -> cxx.Expr:
-        label = ring.expr.origin.name or "kept"
-        return self.allocate(
-            f"{label}_ring", ring.expr.dtype, self.loops.rings[ring].rows, self.pitch(ring)
-        )
-
-    def ring_row(self, ring: Ring, offset: Offset) -> cxx.Expr:
-        """A pointer to a row of a ring, indexed like a row of the grid."""
-        rows, strides = self.loops.rings[ring]
+    def row_of(self, slot: Slot, at: Position) -> cxx.Expr:
+        """A pointer to a row of a bank, indexed like a row of the grid."""
         number: cxx.Expr = 0
-        for axis, stride in strides.items():
-            ahead = cxx.plus(
-                cxx.minus(index(axis), lo(tile(axis))), offset[axis] - ring.reach[axis][0]
-            )
+        for axis, stride in slot.shape.strides:
+            ahead = cxx.minus(cxx.minus(at[axis], self._reach[axis][0]), lo(tile(axis)))
             number = cxx.plus(number, cxx.times(ahead, stride))
-        slot = cxx.call(f"om::slot<{rows}>", number) if rows > 1 else 0
-        row = cxx.Subscript(self._rings[ring], slot)
+        turn = cxx.call(f"om::slot<{slot.shape.rows}>", number) if slot.shape.rows > 1 else 0
+        bank = cxx.Subscript(cxx.Member(SCRATCH, self._banks[slot[:2]]), turn)
         # A reader that starts on a whole vector may look up to one further back than it needs.
-        start = self._starts[ring]
-        first = start + ((ring.reach[self.inner][0] - start) // self._vector - 1) * self._vector
-        return cxx.call("om::from", row, cxx.plus(lo(tile(self.inner)), first))
+        start = (self._reach[self.inner][0] // self._vector - 1) * self._vector
+        rows = cxx.call("om::base", bank, cxx.plus(lo(tile(self.inner)), start))
+        place = slot.member * self.pitch(slot.dtype) + -slot.first % self._vector
+        return cxx.plus(self.once("auto", "rows", rows), place)
+
+    @property
+    def scratch(self) -> list[Scratch]:
+        banks = []
+        for (dtype, shape), name in self._banks.items():
+            sizes = shape.rows, self._members[dtype, shape] * self.pitch(dtype)
+            banks.append(
+                Scratch(stored_type(dtype), name, sizes, math.prod(sizes) * dtype.itemsize)
+            )
+        return banks + self._arrays

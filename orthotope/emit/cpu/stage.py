@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
+from ...analysis.boxes import Span
+from ...analysis.cpu.scratch import warm_up
 from ...analysis.ir.stages import Nest
-from ..common.addressing import STATE, bound, contains, extent, index
+from ..common.addressing import STATE, bound, cells, contains, extent, index
 from ..common.body import heading
 from ..syntax import cxx
 from .inner_loop import lower_row
 from .scans import lower_across
-from .scratch import BOX, WORKER, Workspace, hi, lo, tile
-
-
-def _front(axis: int) -> cxx.Name:
-    """The row of results that is made next. Rings run ahead of it."""
-    return cxx.Name(f"front{axis}")
+from .scratch import BOX, RUN, WORKER, Workspace, hi, lo, tile
+from .strides import EVERY
 
 
 def extents(ndim: int) -> list[cxx.Statement]:
@@ -45,40 +43,38 @@ def lower_stage(work: Workspace) -> list[cxx.Statement]:
 
 
 def _rows(work: Workspace) -> list[cxx.Statement]:
-    stage = work.stage
+    """The loops count the row of results that is made next. Rings run ahead of it."""
+    stage, stride = work.stage, work.loop_stride
     body = [each for nest in stage.nests for each in _nest(work, nest)]
+    body = stride.around(work.hoisted.get(EVERY, []) + body)
     for axis in reversed(stage.axes[:-1]):
-        counter = _front(axis) if axis in work.loops.stream_axes else index(axis)
-        start = cxx.plus(lo(tile(axis)), -_warm_up(work, axis))
+        start = cxx.plus(lo(tile(axis)), -warm_up(stage, axis))
         reverse = axis == stage.sweep and stage.nests[0].reverse
-        step, stride = 1, stage.strides and stage.strides[axis]
-        if stride and stride.step > 1:
-            every = cxx.braces(f"om::Every<{stride.step}>", bound(stride.anchor, axis))
-            start, step = cxx.call(cxx.Member(every, "next"), start), stride.step
-        body = [cxx.For(counter, start, hi(tile(axis)), body, step, reverse=reverse)]
-    return work.per_tile + body
-
-
-def _warm_up(work: Workspace, axis: int) -> int:
-    """The steps that rings take before the first results."""
-    return max(high - low for low, high in (nest.reach[axis] for nest in work.stage.nests))
+        step, skips = 1, stage.strides and stage.strides[axis]
+        if skips and skips.step > 1:
+            every = cxx.braces(f"om::Every<{skips.step}>", bound(skips.anchor, axis))
+            start, step = cxx.call(cxx.Member(every, "next"), start), skips.step
+        body = [*work.hoisted[index(axis)], *body]
+        if axis == stage.axes[-2] and (offsets := work.run_offsets):
+            inside = cells(Span.inset(-min(offsets), max(offsets)), axis)
+            runs = cxx.braces("om::Runs", cxx.braces("", start, hi(tile(axis))), inside)
+            body = [*work.hoisted[RUN], cxx.For(index(axis), lo(RUN), hi(RUN), body)]
+            body = [cxx.Each("const Range", RUN, runs, body)]
+        else:
+            body = [cxx.For(index(axis), start, hi(tile(axis)), body, step, reverse=reverse)]
+    return [stride.numbering] * (not stride.has_phases) + work.hoisted[BOX] + body
 
 
 def _nest(work: Workspace, nest: Nest) -> list[cxx.Statement]:
-    def row(nest: Nest) -> list[cxx.Statement]:
-        return work.loop_stride.around(lower_row(work, nest))
-
-    body, sweep = row(nest), work.stage.sweep
+    body, sweep = lower_row(work, nest), work.stage.sweep
     if work.loops.interior and sweep is not None and sweep != work.inner:
         inner, levels = work.loops.interior
-        body = [cxx.If(contains(levels, sweep, index(sweep)), row(inner), body)]
+        body = [cxx.If(contains(levels, sweep, index(sweep)), lower_row(work, inner), body)]
     if len(work.stage.nests) == 1:
         return body
-    indices, begun = [], []
-    for axis in work.loops.stream_axes:
-        low, high = nest.reach[axis]
-        indices.append(cxx.Let("const Index", index(axis), cxx.plus(_front(axis), high)))
-        if high - low < _warm_up(work, axis):
-            begun.append(cxx.Infix(">=", _front(axis), cxx.plus(lo(tile(axis)), low - high)))
-    body = [*indices, *body]
+    begun = [
+        cxx.Infix(">=", index(axis), cxx.plus(lo(tile(axis)), low - high))
+        for axis, (low, high) in enumerate(nest.reach)
+        if axis in work.loops.stream_axes and high - low < warm_up(work.stage, axis)
+    ]
     return [heading(nest), cxx.If(cxx.all_of(begun), body) if begun else cxx.Block(body)]

@@ -9,7 +9,7 @@ from ...analysis.ir.stages import Stage
 from ..common.addressing import bound, cells
 from ..syntax import cxx
 
-_EVERY, _PHASE = cxx.Name("every"), cxx.Name("phase")
+EVERY, _PHASE = cxx.Name("every"), cxx.Name("phase")
 
 
 class LoopStride(NamedTuple):
@@ -24,24 +24,26 @@ class LoopStride(NamedTuple):
         stride = stage.strides[inner] if stage.strides else None
         return cls(inner, step, bound(stride.anchor, inner) if stride else _PHASE)
 
+    @property
+    def has_phases(self) -> bool:
+        return self.step > 1 and self.origin == _PHASE
+
+    @property
+    def numbering(self) -> cxx.Statement:
+        return cxx.Let(f"const om::Every<{self.step}>", EVERY, cxx.braces("", self.origin))
+
     def around(self, body: list[cxx.Statement]) -> list[cxx.Statement]:
         """The work on a row."""
-        if self.step == 1:
-            return body
-        body = [
-            cxx.Let(f"const om::Every<{self.step}>", _EVERY, cxx.braces("", self.origin)),
-            *body,
-        ]
-        return [cxx.For(_PHASE, 0, self.step, body)] if self.origin == _PHASE else body
+        return [cxx.For(_PHASE, 0, self.step, [self.numbering, *body])] if self.has_phases else body
 
     def cell(self, number: cxx.Expr, offset: int = 0) -> cxx.Expr:
-        return cxx.plus(number if self.step == 1 else cxx.call(_EVERY, number), offset)
+        return cxx.plus(number if self.step == 1 else cxx.call(EVERY, number), offset)
 
     def numbers(self, range_: cxx.Expr, offset: int = 0) -> cxx.Expr:
         """Those whose cells, moved by `offset`, lie in a range."""
         if self.step == 1:
             return range_
-        return cxx.call(cxx.Member(_EVERY, "within"), range_, *[offset] * bool(offset))
+        return cxx.call(cxx.Member(EVERY, "within"), range_, *[offset] * bool(offset))
 
     def within(self, span: Span, offset: int = 0) -> cxx.Expr:
         return self.numbers(cells(span, self.axis), offset)

@@ -138,7 +138,7 @@ class Each:
 class Visit:
     """A loop that `function` runs, by calling the body with each `item`, which may vary in type."""
 
-    function: str
+    function: Expr
     item: Name
     items: Expr
     body: Sequence[Statement]
@@ -261,7 +261,8 @@ def pruned(body: Sequence[Statement]) -> tuple[list[Statement], set[Name]]:
                 inner.discard(index)
             case Each(_, item, items, nested) | Visit(_, item, items, nested):
                 nested, inner = pruned(nested)
-                statement, reads = replace(statement, body=nested), [items]
+                reads = [items, statement.function] if isinstance(statement, Visit) else [items]
+                statement = replace(statement, body=nested)
                 inner.discard(item)
             case If(condition, nested, otherwise):
                 (nested, inner), (otherwise, other) = pruned(nested), pruned(otherwise)

@@ -45,7 +45,7 @@ class Probe(NamedTuple):
 def this_cpu(threads: int | None) -> Cpu:
     """The processor, as the system describes it."""
     threads = capped(threads or requested_threads() or usable_threads())
-    return Cpu.with_caches(probe().name, threads, _cache_shares())
+    return Cpu.with_caches(probe().name, threads, _cache_shares(), probe().vector_bytes)
 
 
 def capped(threads: int) -> int:

@@ -1,7 +1,11 @@
 // Arithmetic with NumPy's meaning, for C++ and CUDA. A file gets only the paragraphs that it uses.
 
+// A pack of integers is not one. Its own operators wrap around.
 template <class T>
-OM_INLINE constexpr bool is_integer() { return T(0.5f) == T(0); }
+OM_INLINE constexpr bool is_integer() {
+  if constexpr (__is_class(T)) return false;
+  else return T(0.5f) == T(0);
+}
 
 template <class T>
 OM_INLINE constexpr bool is_signed() { return T(-1) < T(0); }

@@ -1,118 +1,179 @@
-// Explicit vectors, for loops over one type of float. A file gets only the paragraphs that it uses.
+// Explicit vectors, with NumPy's arithmetic. A file gets only the paragraphs that it uses.
 
-// The outcome of a comparison in each lane of a pack.
-template <class T, int... k>
-struct Mask {
-  static constexpr int bytes = 64 / sizeof...(k);
-  typedef T Floats __attribute__((vector_size(bytes)));
-  using Vector = decltype(Floats{} < Floats{});
-  Vector v[sizeof...(k)];
+template <class T, int n>
+struct Lanes {
+  typedef T Vector __attribute__((vector_size(n * sizeof(T))));
+  typedef T Unaligned __attribute__((vector_size(n * sizeof(T)), aligned(sizeof(T))));
 
-  OM_INLINE Mask(bool all) : v{((void)k, Vector{} - all)...} {}
-  template <class... Rest>
-  OM_INLINE Mask(Vector first, Rest... rest) : v{first, rest...} {}
-  OM_INLINE friend Mask operator!(Mask a) { return {~a.v[k]...}; }
-  OM_INLINE friend Mask operator&(Mask a, Mask b) { return {a.v[k] & b.v[k]...}; }
-  OM_INLINE friend Mask operator|(Mask a, Mask b) { return {a.v[k] | b.v[k]...}; }
-  OM_INLINE friend Mask operator!=(Mask a, Mask b) { return {a.v[k] ^ b.v[k]...}; }
-};
-
-template <class Vector>
-OM_INLINE void store_past_caches(Vector* to, Vector value) {
-#ifdef __AVX__
-  asm("vmovntps %1, %0" : "=m"(*to) : "v"(value));
-#else
-  *to = value;
-#endif
-}
-
-// A cache line of floats, in as many of the processor's vectors as it takes. Their instructions
-// interleave, so that one vector's work hides the latency of another's.
-template <class T, int... k>
-struct Pack {
-  using Test = Mask<T, k...>;
-  using Vector = typename Test::Floats;
-  using Bits = typename Test::Vector;
-  typedef T Unaligned __attribute__((vector_size(sizeof(Vector)), aligned(sizeof(T))));
-  Vector v[sizeof...(k)];
-
-  OM_INLINE Pack(T all) : v{((void)k, all - Vector{})...} {}
-  template <class... Rest>
-  OM_INLINE Pack(Vector first, Rest... rest) : v{first, rest...} {}
-  OM_INLINE static Pack load(const T* p) { return {Vector(((const Unaligned*)p)[k])...}; }
-  OM_INLINE void store(T* p) const { ((((Unaligned*)p)[k] = v[k]), ...); }
-  OM_INLINE void stream(T* p) const { (store_past_caches((Vector*)p + k, v[k]), ...); }
-
-  OM_INLINE friend Pack operator-(Pack a) { return {-a.v[k]...}; }
-  OM_INLINE friend Pack operator+(Pack a, Pack b) { return {a.v[k] + b.v[k]...}; }
-  OM_INLINE friend Pack operator-(Pack a, Pack b) { return {a.v[k] - b.v[k]...}; }
-  OM_INLINE friend Pack operator*(Pack a, Pack b) { return {a.v[k] * b.v[k]...}; }
-  OM_INLINE friend Pack operator/(Pack a, Pack b) { return {a.v[k] / b.v[k]...}; }
-  OM_INLINE friend Test operator<(Pack a, Pack b) { return {a.v[k] < b.v[k]...}; }
-  OM_INLINE friend Test operator>(Pack a, Pack b) { return {a.v[k] > b.v[k]...}; }
-  OM_INLINE friend Test operator<=(Pack a, Pack b) { return {a.v[k] <= b.v[k]...}; }
-  OM_INLINE friend Test operator>=(Pack a, Pack b) { return {a.v[k] >= b.v[k]...}; }
-  OM_INLINE friend Test operator==(Pack a, Pack b) { return {a.v[k] == b.v[k]...}; }
-  OM_INLINE friend Test operator!=(Pack a, Pack b) { return {a.v[k] != b.v[k]...}; }
-  OM_INLINE friend Pack fabs(Pack a) { return {Vector(Bits(a.v[k]) & ~Bits(-Vector{}))...}; }
-  OM_INLINE friend Pack sqrt(Pack a) { return {roots(a.v[k])...}; }
-
-  OM_INLINE static Vector roots(Vector a) {
-    Vector root{};
-    #pragma GCC unroll 16
-    for (size_t n = 0; n < sizeof(a) / sizeof(T); ++n) {
-      root[n] = sizeof(T) == 4 ? T(__builtin_sqrtf(float(a[n]))) : T(__builtin_sqrt(a[n]));
-    }
-    return root;
+  // Compilers make one instruction of this, where there is one.
+  template <class Function>
+  OM_INLINE static Vector of(Function lane) {
+    Vector all{};
+    #pragma GCC unroll 64
+    for (int k = 0; k < n; ++k) all[k] = T(lane(k));
+    return all;
   }
 };
 
-template <class T, int... k>
-OM_INLINE Pack<T, k...> where(Mask<T, k...> condition, Pack<T, k...> a, Pack<T, k...> b) {
-  return {condition.v[k] ? a.v[k] : b.v[k]...};
+// The type in which T's arithmetic has no overflow.
+template <class T>
+OM_INLINE auto modular() {
+  if constexpr (!is_integer<T>()) return T();
+  else if constexpr (sizeof(T) == 1) return u8();
+  else if constexpr (sizeof(T) == 2) return u16();
+  else return wrapping(T());
 }
 
-// GCC does not find the one instruction for this.
-template <bool up, class Vector>
-OM_INLINE Vector further_lanes(Vector a, Vector b) {
-#if defined(__AVX__) && !defined(__clang__)
-  constexpr bool single = sizeof(a[0]) == 4;
-  if constexpr (up && single) asm("vmaxps %2, %1, %0" : "=v"(a) : "v"(b), "v"(a));
-  else if constexpr (up) asm("vmaxpd %2, %1, %0" : "=v"(a) : "v"(b), "v"(a));
-  else if constexpr (single) asm("vminps %2, %1, %0" : "=v"(a) : "v"(b), "v"(a));
-  else asm("vminpd %2, %1, %0" : "=v"(a) : "v"(b), "v"(a));
-  return a;
-#else
-  return further<up>(a, b);
+// GCC goes lane by lane unless it is led through the types in between.
+template <class To, int n, class Vector>
+OM_INLINE auto converted(Vector a) {
+  using From = decltype(+a[0]);
+  if constexpr (sizeof(a[0]) < 4 && !is_integer<To>()) {
+    return converted<To, n>(converted<i32, n>(a));
+  } else if constexpr (sizeof(a[0]) > 2 * sizeof(To) || (!is_integer<From>() && sizeof(To) < 4)) {
+    if constexpr (sizeof(a[0]) == 4 && is_integer<From>()) return converted<To, n>(converted<i16, n>(a));
+    else return converted<To, n>(converted<i32, n>(a));
+  } else {
+    return Lanes<To, n>::of([&](int k) OM_INLINE_BODY { return a[k]; });
+  }
+}
+
+// Bools, each as wide as a T, and with all its bits set or none.
+template <class T, int n>
+struct Mask {
+  using Vector = decltype(typename Lanes<T, n>::Vector{} < typename Lanes<T, n>::Vector{});
+  Vector v;
+
+  OM_INLINE Mask(Vector lanes) : v(lanes) {}
+  OM_INLINE Mask(bool all) : v(all ? ~Vector{} : Vector{}) {}
+  template <class U>
+  OM_INLINE Mask(Mask<U, n> other) : v(Vector(resized(other.v))) {}
+  OM_INLINE Mask operator!() const { return ~v; }
+  OM_INLINE Mask operator&(Mask b) const { return v & b.v; }
+  OM_INLINE Mask operator|(Mask b) const { return v | b.v; }
+  OM_INLINE Mask operator!=(Mask b) const { return v ^ b.v; }
+
+  template <class Other>
+  OM_INLINE static auto resized(Other a) {
+    if constexpr (sizeof(a) == sizeof(v)) return a;
+    else if constexpr (sizeof(T) == 8) return converted<i64, n>(a);
+    else if constexpr (sizeof(T) == 4) return converted<i32, n>(a);
+    else return converted<decltype(modular<T>()), n>(a);
+  }
+};
+
+// n neighbouring cells in one register.
+template <class T, int n>
+struct Pack {
+  using Vector = typename Lanes<T, n>::Vector;
+  using Modular = typename Lanes<decltype(modular<T>()), n>::Vector;
+  using Test = Mask<T, n>;
+  using Bits = typename Test::Vector;
+  Vector v;
+
+  OM_INLINE Pack(Vector lanes) : v(lanes) {}
+  OM_INLINE Pack(T all) : v(all - Vector{}) {}
+  OM_INLINE static Pack load(const T* p) {
+    return Vector(*(const typename Lanes<T, n>::Unaligned*)p);
+  }
+  OM_INLINE void store(T* p) const { *(typename Lanes<T, n>::Unaligned*)p = v; }
+
+  OM_INLINE friend Pack operator-(Pack a) { return Vector(-Modular(a.v)); }
+  OM_INLINE friend Pack operator+(Pack a, Pack b) { return Vector(Modular(a.v) + Modular(b.v)); }
+  OM_INLINE friend Pack operator-(Pack a, Pack b) { return Vector(Modular(a.v) - Modular(b.v)); }
+  OM_INLINE friend Pack operator*(Pack a, Pack b) { return Vector(Modular(a.v) * Modular(b.v)); }
+  OM_INLINE friend Pack operator/(Pack a, Pack b) { return a.v / b.v; }
+  OM_INLINE friend Pack operator~(Pack a) { return Vector(~Bits(a.v)); }
+  OM_INLINE friend Pack operator&(Pack a, Pack b) { return Vector(Bits(a.v) & Bits(b.v)); }
+  OM_INLINE friend Pack operator|(Pack a, Pack b) { return Vector(Bits(a.v) | Bits(b.v)); }
+  OM_INLINE friend Pack operator^(Pack a, Pack b) { return Vector(Bits(a.v) ^ Bits(b.v)); }
+  OM_INLINE friend Test operator<(Pack a, Pack b) { return a.v < b.v; }
+  OM_INLINE friend Test operator>(Pack a, Pack b) { return a.v > b.v; }
+  OM_INLINE friend Test operator<=(Pack a, Pack b) { return a.v <= b.v; }
+  OM_INLINE friend Test operator>=(Pack a, Pack b) { return a.v >= b.v; }
+  OM_INLINE friend Test operator==(Pack a, Pack b) { return a.v == b.v; }
+  OM_INLINE friend Test operator!=(Pack a, Pack b) { return a.v != b.v; }
+  OM_INLINE friend Pack fabs(Pack a) { return a & ~Pack(T(-0.0)); }
+  OM_INLINE friend Pack sqrt(Pack a) {
+    return Lanes<T, n>::of([&](int k) OM_INLINE_BODY {
+      return sizeof(T) == 4 ? T(__builtin_sqrtf(float(a.v[k]))) : T(__builtin_sqrt(a.v[k]));
+    });
+  }
+};
+
+template <class U, class T, int n>
+OM_INLINE Pack<T, n> where(Mask<U, n> condition, Pack<T, n> a, Pack<T, n> b) {
+  return Mask<T, n>(condition).v ? a.v : b.v;
+}
+
+template <class To, class T>
+OM_INLINE To cast(T a) { return To(a); }
+
+template <class To, class T, int n>
+OM_INLINE Pack<To, n> cast(Pack<T, n> a) { return converted<To, n>(a.v); }
+
+template <class To, class T, int n>
+OM_INLINE Pack<To, n> cast(Mask<T, n> a) {
+  using Cells = Pack<To, n>;
+  return Cells(To(1)) & typename Cells::Vector(Mask<To, n>(a).v);
+}
+
+template <class To, class T, int n>
+OM_INLINE Pack<To, n> saturate(Pack<T, n> x) {
+  constexpr To most = To(~u64(0) >> (64 - 8 * sizeof(To) + is_signed<To>())), least = To(~most);
+  auto low = x <= T(least), high = x >= T(most);
+  auto inside = cast<To>(where(low | high | isnan(x), Pack<T, n>(T(0)), x));
+  return where(low, Pack<To, n>(least), where(high, Pack<To, n>(most), inside));
+}
+
+template <class T, int n>
+OM_INLINE Pack<T, n> absolute(Pack<T, n> a) { return is_signed<T>() ? where(a < T(0), -a, a) : a; }
+
+// For the same number of bits in all lanes, and fewer than a T has.
+template <class T, int n>
+OM_INLINE Pack<T, n> left_shift(Pack<T, n> a, Pack<T, n> bits) {
+  return typename Pack<T, n>::Vector(typename Pack<T, n>::Modular(a.v) << int(bits.v[0]));
+}
+
+template <class T, int n>
+OM_INLINE Pack<T, n> right_shift(Pack<T, n> a, Pack<T, n> bits) { return a.v >> int(bits.v[0]); }
+
+template <bool up, class T, int n>
+OM_INLINE Pack<T, n> further(Pack<T, n> a, Pack<T, n> b) {
+#if defined(__AVX__) && !defined(__clang__)  // GCC does not find the one instruction for floats
+  if constexpr (!is_integer<T>() && sizeof(a) >= 16) {
+    constexpr bool single = sizeof(T) == 4;
+    auto best = a.v;
+    if constexpr (up && single) asm("vmaxps %2, %1, %0" : "=v"(best) : "v"(b.v), "v"(a.v));
+    else if constexpr (up) asm("vmaxpd %2, %1, %0" : "=v"(best) : "v"(b.v), "v"(a.v));
+    else if constexpr (single) asm("vminps %2, %1, %0" : "=v"(best) : "v"(b.v), "v"(a.v));
+    else asm("vminpd %2, %1, %0" : "=v"(best) : "v"(b.v), "v"(a.v));
+    return best;
+  }
 #endif
-}
-
-template <bool up, class T, int... k>
-OM_INLINE Pack<T, k...> further(Pack<T, k...> a, Pack<T, k...> b) {
-  return {further_lanes<up>(a.v[k], b.v[k])...};
+  return (up ? b.v > a.v : b.v < a.v) ? b.v : a.v;
 }
 
 // A lane with every bit set is a NaN, and an `or` is cheaper than a choice.
-template <class T, int... k>
-OM_INLINE Pack<T, k...> unless_nan(Pack<T, k...> test, Pack<T, k...> a) {
-  using Cells = Pack<T, k...>;
-  return {typename Cells::Vector(typename Cells::Bits(a.v[k]) | (test.v[k] != test.v[k]))...};
+template <class T, int n>
+OM_INLINE Pack<T, n> unless_nan(Pack<T, n> test, Pack<T, n> a) {
+  return a | typename Pack<T, n>::Vector(isnan(test).v);
 }
 
 // Adding this to a number rounds it to a whole one, which it leaves in the lowest bits.
 template <class T>
 OM_INLINE T shifter() { return T(sizeof(T) == 4 ? 0x1.8p23 : 0x1.8p52); }
 
-template <class T, int... k>
-OM_INLINE Pack<T, k...> two_to(Pack<T, k...> shifted) {
-  using Vector = typename Pack<T, k...>::Vector;
-  typedef decltype(wrapping(T{})) Words __attribute__((vector_size(sizeof(Vector))));
-  return {Vector((Words(shifted.v[k]) << (sizeof(T) == 4 ? 23 : 52)) + Words(Vector{} + 1))...};
+template <class T, int n>
+OM_INLINE Pack<T, n> two_to(Pack<T, n> shifted) {
+  using Vector = typename Pack<T, n>::Vector;
+  using Words = typename Lanes<decltype(wrapping(T{})), n>::Vector;
+  return Vector((Words(shifted.v) << (sizeof(T) == 4 ? 23 : 52)) + Words(Vector{} + 1));
 }
 
 // Every other term of exp's series, so that two short chains of instructions run side by side.
-template <int term, int last, class T, int... k>
-OM_INLINE Pack<T, k...> series(Pack<T, k...> square, double factor) {
+template <int term, int last, class T, int n>
+OM_INLINE Pack<T, n> series(Pack<T, n> square, double factor) {
   [[maybe_unused]] const double next = factor / (term + 1) / (term + 2);
   if constexpr (term == last) return T(factor);
   else return T(factor) + square * series<term + 2, last>(square, next);
@@ -121,91 +182,18 @@ OM_INLINE Pack<T, k...> series(Pack<T, k...> square, double factor) {
 template <class T>
 OM_INLINE T exp(T x) { return ::exp(x); }
 
-// exp(x) is 2^n exp(r), with |r| below ln(2) / 2, where Taylor's series is short.
-template <class T, int... k>
-OM_INLINE Pack<T, k...> exp(Pack<T, k...> x) {
-  using Cells = Pack<T, k...>;
+// exp(x) is 2^k exp(r), with |r| below ln(2) / 2, where Taylor's series is short.
+template <class T, int n>
+OM_INLINE Pack<T, n> exp(Pack<T, n> x) {
+  using Cells = Pack<T, n>;
   constexpr bool single = sizeof(T) == 4;
   const T shift = shifter<T>();
-  x = further<false>(further<true>(x, Cells(single ? -104 : -746)), Cells(single ? 89 : 710));
-  const Cells n = x * T(1.4426950408889634) + shift - shift;
-  const Cells r = x - n * T(0.693359375) + n * T(2.1219444005469057e-4), square = r * r;
-  const Cells half = n * T(0.5) + shift;  // two factors reach the subnormals and infinity
-  const Cells first = two_to(half), second = two_to(n - (half - shift) + shift);
-  const Cells even = series<2, single ? 6 : 12>(square, 1. / 2);
-  const Cells odd = series<3, single ? 7 : 13>(square, 1. / 6);
+  x = further<false>(further<true>(x, Cells(T(single ? -104 : -746))), Cells(T(single ? 89 : 710)));
+  Cells k = x * T(1.4426950408889634) + shift - shift;
+  Cells r = x - k * T(0.693359375) + k * T(2.1219444005469057e-4), square = r * r;
+  Cells half = k * T(0.5) + shift;  // two factors reach the subnormals and infinity
+  Cells first = two_to(half), second = two_to(k - (half - shift) + shift);
+  Cells even = series<2, single ? 6 : 12>(square, 1. / 2);
+  Cells odd = series<3, single ? 7 : 13>(square, 1. / 6);
   return (first + (r + square * (even + r * odd)) * first) * second;
-}
-
-struct Bypass {
-  bool wanted, possible;
-  Index row_length;
-};
-
-// Where a loop's body works: on one cell of each row, or on a pack of them.
-template <class T>
-struct AtCell {
-  Index i;
-
-  OM_INLINE T operator()(const T* row, Index offset = 0) const { return row[i + offset]; }
-  OM_INLINE T all(T value) const { return value; }
-  OM_INLINE void prefetch(const T*, Index = 0) const {}
-  OM_INLINE void store(T* row, T value) const { row[i] = value; }
-  OM_INLINE void update(T* row, T value) const { row[i] = value; }
-  OM_INLINE void stream(T* row, T value, Bypass) const { row[i] = value; }
-};
-
-template <class T>
-struct AtPack {
-  using Cells = Pack<T, OM_VECTORS_IN_A_LINE>;
-  static constexpr Index lanes = 64 / sizeof(T);
-  Index i, fresh;  // the cells before `fresh` have been done already
-
-  OM_INLINE Cells operator()(const T* row, Index offset = 0) const {
-    return Cells::load(row + i + offset);
-  }
-  OM_INLINE Cells all(T value) const { return value; }
-  OM_INLINE void prefetch(const T* row, Index ahead = 10 * lanes) const {
-    __builtin_prefetch(row + i + ahead);
-  }
-  OM_INLINE void store(T* row, Cells value) const { value.store(row + i); }
-
-  // For a body that overwrites its input, where a cell that is done twice would come out wrong.
-  OM_INLINE void update(T* row, Cells value) const {
-    static constexpr T lane[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    if (OM_LIKELY(i >= fresh)) return store(row, value);
-    store(row, where(Cells::load(lane) < T(fresh - i), (*this)(row), value));
-  }
-
-  // A store that may bypass the caches, which saves reading the line that it replaces.
-  OM_INLINE void stream(T* row, Cells value, Bypass bypass) const {
-    if (bypass.wanted & bypass.possible) return value.stream(row + i);
-    // The lines just ahead may be about to bypass the caches, but not those of the next row's edge.
-    prefetch(row, bypass.wanted ? bypass.row_length : 10 * lanes);
-    store(row, value);
-  }
-};
-
-// Only whole lines may bypass the caches, and only those that nothing writes again.
-template <class T>
-OM_INLINE bool fills_lines(const T* row, Range cells) {
-  return (uintptr_t(row + cells.lo) | uintptr_t(row + cells.hi)) % 64 == 0;
-}
-
-template <class T, class Body>
-OM_INLINE void in_whole_packs(Range cells, Body body) {
-  for (Index i = cells.lo; i < cells.hi; i += AtPack<T>::lanes) body(AtPack<T>{i, i});
-}
-
-// The last pack ends with the cells, so it may overlap the one before.
-template <class T, class Body>
-OM_INLINE void in_packs(Range cells, Body body) {
-  const Index last = cells.hi - AtPack<T>::lanes;
-  if (OM_LIKELY(last >= cells.lo)) {
-    for (Index fresh = cells.lo, i; fresh < cells.hi; fresh = i) {
-      for (i = minimum(fresh, last); i <= last; i += AtPack<T>::lanes) body(AtPack<T>{i, fresh});
-    }
-  } else {
-    for (Index i = cells.lo; i < cells.hi; ++i) body(AtCell<T>{i});
-  }
 }

@@ -26,37 +26,31 @@ struct Tiles {
   Index end() const { return whole.hi; }
 };
 
+// Cuts a range into the part that lies in `inside`, and single cells on either side of that.
+struct Runs {
+  Range whole, inside;
+
+  OM_INLINE Index end_of(Index i) const {
+    return inside.contains(i) ? minimum(inside.hi, whole.hi) : i + 1;
+  }
+  OM_INLINE Cursor<Runs> begin() const { return {*this, {whole.lo, end_of(whole.lo)}}; }
+  OM_INLINE Index end() const { return whole.hi; }
+};
+
+// The cells of a type in one of the processor's vectors.
+template <class T>
+OM_INLINE constexpr int lanes() { return OM_VECTOR_BYTES / sizeof(T); }
+
 // The whole vectors that cover `cells`, when one of them starts at `origin`.
-template <int lanes>
+template <class T>
 OM_INLINE Range in_vectors(Range cells, Index origin) {
-  return {origin + ((cells.lo - origin) & -lanes), origin - ((origin - cells.hi) & -lanes)};
+  constexpr Index n = lanes<T>();
+  return {origin + ((cells.lo - origin) & -n), origin - ((origin - cells.hi) & -n)};
 }
 
 // An index at which a row starts a cache line.
 template <class T>
 OM_INLINE Index line_start(const T* row) { return Index(-uintptr_t(row) % 64 / sizeof(T)); }
-
-// Cuts a row into the whole vectors that lie within `direct`, and an edge on either side of them.
-// One of those vectors starts at `start`.
-template <int lanes>
-struct Spans {
-  Range row, middle;
-
-  OM_INLINE Spans(Range whole, Range direct, Index start) : row(whole), middle(whole & direct) {
-    const bool skewed = (start - row.lo) & (lanes - 1);  // an edge gets a whole vector, or more
-    if (skewed) middle.lo = maximum(middle.lo, row.lo + lanes);
-    middle.lo = start - ((start - middle.lo) & -lanes);
-    if (skewed || middle.hi < row.hi) {
-      middle.hi = start + ((minimum(middle.hi, row.hi - lanes) - start) & -lanes);
-    }
-    if (middle.size() < 4 * lanes) middle = row;  // too short to repay a loop of its own
-  }
-  OM_INLINE Index end_of(Index i) const {
-    return i < middle.lo ? middle.lo : i < middle.hi ? middle.hi : row.hi;
-  }
-  OM_INLINE Cursor<Spans> begin() const { return {*this, {row.lo, end_of(row.lo)}}; }
-  OM_INLINE Index end() const { return row.hi; }
-};
 
 // Every step-th cell of a row. The one at `origin` has the number 0.
 template <Index step>
@@ -76,6 +70,14 @@ struct Every {
 // A pointer whose index `start` is the first element of `memory`.
 template <class T>
 OM_INLINE T* from(T* memory, Index start) { return memory - start; }
+
+// The same, with its origin hidden. Rows at constant distances from it then share its register.
+template <class T>
+OM_INLINE T* base(T* memory, Index start) {
+  memory -= start;
+  asm("" : "+r"(memory));
+  return memory;
+}
 
 template <class T, class Value>
 inline const T* gather(T* memory, Range cells, Value value) {
@@ -128,54 +130,84 @@ inline const T* gather(T* memory, Range cells, Range has, Together together, Val
   return copy;
 }
 
-// For the few cells of an edge, a call of memcpy would take longer than the copy.
+struct Cycle {
+  template <class T>
+  OM_INLINE T at(const T* cells, Index n, Index i) const { return cells[wrap(i, n)]; }
+};
+
+template <class Lower, class Upper>
+struct Walls {
+  Lower lower;
+  Upper upper;
+
+  template <class T>
+  OM_COLD T at(const T* cells, Index n, Index i) const {
+    return pad(i, n, lower, upper, [&](Index j) { return cells[j]; });
+  }
+
+  // The cell d places beyond an end, in a row that is longer than that.
+  template <bool is_upper, class T>
+  OM_INLINE T near(const T* cells, Index n, Index d) const {
+    if (is_upper) return apply(upper, cells[n - 1 - image<Upper>(-d, d + 1)], d);
+    return apply(lower, cells[image<Lower>(-d, d + 1)], d);
+  }
+};
+
+// A row of n cells, with what lies beyond its ends.
+template <class T, class Ends>
+struct Row {
+  const T* cells;
+  Index n;
+  Ends ends;
+  bool is_padded;  // then the cells beyond them are in memory too
+
+  OM_INLINE T operator[](Index i) const {
+    return OM_LIKELY(u64(i) < u64(n)) || is_padded ? cells[i] : Ends(ends).at(cells, n, i);
+  }
+};
+
+template <class T>
+OM_INLINE Row<T, Cycle> row(const T* cells, Index n, bool is_padded) {
+  return {cells, n, {}, is_padded};
+}
+
+template <class T, class Lower, class Upper>
+OM_INLINE auto row(const T* cells, Index n, bool is_padded, Lower lower, Upper upper) {
+  return Row<T, Walls<Lower, Upper>>{cells, n, {lower, upper}, is_padded};
+}
+
 template <class T>
 OM_INLINE void copy_cells(T* to, const T* from, Range cells) {
-  typedef T Block __attribute__((vector_size(32), aligned(sizeof(T))));
-  constexpr Index block = sizeof(Block) / sizeof(T);
-  const Index last = cells.hi - block;
-  // The empty asm keeps the compiler from making that call of either loop.
-  if (last < cells.lo) {
-    for (Index i = cells.lo; i < cells.hi; ++i) {
-      to[i] = from[i];
-      asm("");
-    }
-    return;
-  }
-  for (Index i = cells.lo; i < last; i += block) {
-    *(Block*)(to + i) = *(const Block*)(from + i);
-    asm("");
-  }
-  *(Block*)(to + last) = *(const Block*)(from + last);
+  #pragma omp simd
+  for (Index i = cells.lo; i < cells.hi; ++i) to[i] = from[i];
 }
 
-// Copies `cells` of a row of n cells that repeats without end.
 template <class T>
-inline void copy_padded(T* copy, Range cells, const T* row, Index n) {
-  if (cells.lo < -n || cells.hi > 2 * n) {
-    for (Index i = cells.lo; i < cells.hi; ++i) copy[i] = row[wrap(i, n)];
-    return;
+OM_INLINE void copy_ghosts(T* copy, const Row<T, Cycle>& row, Range cells) {
+  for (Index i = cells.lo, start; i < cells.hi; i = start + row.n) {
+    start = i - wrap(i, row.n);
+    copy_cells(copy, from(row.cells, start), {i, minimum(cells.hi, start + row.n)});
   }
-  copy_cells(copy, row + n, cells & Range{-n, 0});
-  copy_cells(copy, row, cells & Range{0, n});
-  copy_cells(copy, row - n, cells & Range{n, 2 * n});
 }
 
-// Copies `cells` of a row of n cells that has a rule at each end.
-template <class T, class Lower, class Upper>
-inline void copy_padded(T* copy, Range cells, const T* row, Index n, Lower lower, Upper upper) {
-  const auto at = [&](Index j) { return row[j]; };
-  copy_cells(copy, row, cells & Range{0, n});
-  for (Index i = cells.lo; i < cells.hi && i < 0; ++i) copy[i] = pad(i, n, lower, upper, at);
-  for (Index i = maximum(cells.lo, n); i < cells.hi; ++i) copy[i] = pad(i, n, lower, upper, at);
+template <class T, class Ends>
+OM_INLINE void copy_ghosts(T* copy, const Row<T, Ends>& row, Range cells) {
+  for (Index i = cells.lo; i < cells.hi; ++i) {
+    const Index d = i < 0 ? -i : i - row.n + 1;
+    if (d >= row.n) copy[i] = row[i];
+    else if (i < 0) copy[i] = row.ends.template near<false>(row.cells, row.n, d);
+    else copy[i] = row.ends.template near<true>(row.cells, row.n, d);
+  }
 }
 
-// The row itself if it has all of `cells`, or else a padded copy of those. No rules mean a cycle.
-template <class T, class... Rules>
-OM_INLINE const T* window(const T* row, Range has, Range cells, T* memory, Rules... rules) {
-  if (has.contains(cells)) return row;
+// The row itself if it has all of `cells`, or else a padded copy of those.
+template <class T, class Ends>
+__attribute__((noinline)) const T* window(Row<T, Ends> row, Range cells, T* memory) {
+  if (row.is_padded || Range{0, row.n}.contains(cells)) return row.cells;
   T* copy = from(memory, cells.lo & -Index(64 / sizeof(T)));  // as well aligned as the row
-  copy_padded(copy + has.lo, cells.grown(-has.lo, -has.lo), row + has.lo, has.size(), rules...);
+  copy_ghosts(copy, row, {cells.lo, minimum(cells.hi, Index(0))});
+  copy_cells(copy, row.cells, cells & Range{0, row.n});
+  copy_ghosts(copy, row, {maximum(cells.lo, row.n), cells.hi});
   return copy;
 }
 

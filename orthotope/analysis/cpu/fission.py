@@ -1,0 +1,89 @@
+"""Splits the work of a nest on a row into several loops, which hand values on in short rows.
+
+A core overlaps the iterations of a short loop, and so hides the latency of divisions and roots. A
+short loop also has registers for all its values and rows, and it compiles quickly.
+"""
+
+from __future__ import annotations
+
+import os
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import accumulate
+
+from ..ir.counts import operation_cost
+from ..ir.effects import Output
+from ..ir.exprs import Coordinate, Ref, is_elementwise
+from ..ir.stages import Nest, Ring
+
+_LOOP = int(os.environ.get("LOOP", 90))  # operations
+_STREAMS = 4  # a core combines the stores to only a few rows at a time
+
+
+def hoisted(nest: Nest, inner: int) -> tuple[Nest, Nest]:
+    """What is the same in every row, being made of the coordinate along it; and then the rest."""
+    fixed: set[Ref] = set()
+    needed: dict[Ref, None] = {}
+    for ref in nest.steps:
+        args = [arg for arg in nest.operands(ref) if arg.expr.axes]
+        is_pure = isinstance(ref.expr.op, Coordinate) or (args and is_elementwise(ref.expr))
+        if is_pure and ref.expr.axes == {inner} and fixed.issuperset(args):
+            fixed.add(ref)
+        else:
+            needed |= dict.fromkeys(fixed.intersection(args))
+    needed |= dict.fromkeys(ref for ref in nest.results if ref in fixed)
+    made = [ref for ref in nest.steps if ref in needed]
+    return nest.making(made), nest.making([*nest.rings, *nest.outputs], made) if made else nest
+
+
+def split(nest: Nest, inner: int, overwrites: bool) -> list[Nest]:
+    """If it `overwrites` what it reads, its outputs wait for the last loop."""
+    operands = {ref: nest.operands(ref) for ref in nest.steps if inner in ref.expr.axes}
+    steps = [ref for ref, args in operands.items() if any(arg in operands for arg in args)]
+    place = {ref: number for number, ref in enumerate(steps)}
+    results: dict[int, list[Ring | Output]] = defaultdict(list)
+    last_use = list(range(len(steps)))
+    for ring in nest.rings:
+        results[place.get(Ref(ring.expr, (0,) * len(nest.reach)), 0)].append(ring)
+    for output in nest.outputs:
+        number = len(steps) - 1 if overwrites else place.get(output.value, 0)
+        results[number].append(output)
+        if output.value in place:
+            last_use[place[output.value]] = number
+    for number, ref in enumerate(steps):
+        for made in (place[arg] for arg in operands[ref] if arg in place):
+            last_use[made] = max(last_use[made], number)
+
+    def cost(number: int, ref: Ref) -> int:
+        streams = sum(isinstance(each, Output) and not overwrites for each in results[number])
+        loads = sum(arg.expr in nest.inputs for arg in operands[ref])
+        return operation_cost(ref.expr) + streams * _LOOP // _STREAMS // 2 + loads * 0
+
+    cuts = _cuts([cost(*each) for each in enumerate(steps)], last_use)
+    if len(cuts) <= 2:
+        return [nest]
+    loops, given = [], list(nest.given)
+    for start, stop in zip(cuts, cuts[1:], strict=False):
+        handed_on = [steps[k] for k in range(start, stop) if last_use[k] >= stop]
+        own = [each for k in range(start, stop) for each in results[k]]
+        loops.append(nest.making([*own, *handed_on], given))
+        given += handed_on
+    return loops
+
+
+def _cuts(costs: Sequence[int], last_use: Sequence[int]) -> list[int]:
+    """Loops of about the same cost, each ending where fewest values are still needed."""
+    before = [0, *accumulate(costs)]
+    changes = [0] * (len(costs) + 1)
+    for made, used in enumerate(last_use):
+        changes[made + 1] += 1
+        changes[used + 1] -= 1
+    live, cuts = list(accumulate(changes)), [0]
+    while (count := round((before[-1] - before[cuts[-1]]) / _LOOP)) > 1:
+        share = (before[-1] - before[cuts[-1]]) / count
+        first, last = (bisect(before, before[cuts[-1]] + part * share) for part in (0.65, 1.35))
+        if first >= len(costs):
+            break
+        cuts.append(min(range(first, min(last + 1, len(costs))), key=live.__getitem__))
+    return [*cuts, len(costs)]

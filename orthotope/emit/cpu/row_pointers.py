@@ -1,0 +1,250 @@
+"""Finds the rows that one loop reads and writes.
+
+A row beyond an end of an outer axis is another row, or is built in scratch memory. Along the row,
+the loop either reads an `om::Row`, which knows its ends, or a padded copy.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from ...analysis.boxes import WHOLE, spans_of
+from ...analysis.cpu.loops import RowLoop
+from ...analysis.ir.buffers import Buffer, Part
+from ...analysis.ir.exprs import Read, Ref, ScatterRead
+from ...analysis.ir.stages import Ring
+from ...builder.ir.dtypes import DType
+from ...builder.ir.graph import Offset
+from ..common.addressing import (
+    STRETCH,
+    Position,
+    bound,
+    cells,
+    contains,
+    extent,
+    index,
+    listed_cell,
+    only_moves,
+    position,
+    stays_inside,
+)
+from ..syntax import cxx
+from ..syntax.printer import stored_type
+from .scratch import Slot, Workspace, grown, lo, tile
+
+_NEAR = 32  # offsets along a row that lie this close share one pointer
+
+
+class Rows:
+    def __init__(self, work: Workspace, loop: RowLoop) -> None:
+        self.work, self.loop, self.nest = work, loop, loop.nest
+        self.inner, self.memory, self.stride = work.inner, work.memory, work.loop_stride
+        self.statements: list[cxx.Statement] = []
+        self.prefetches: list[tuple[cxx.Expr, ...]] = []  # a row, and how far to look
+        self.past_ends: list[int] = []  # the offsets at which it reads an `om::Row`
+        self.reads: dict[tuple[Read | Ring, Offset], cxx.Name] = {}
+        found = self._by_row()
+        arrays = ((x, along) for x, _, along, _ in found if isinstance(x, Read))
+        # Scratch memory has room to spare, so a loop that touches nothing else takes whole vectors.
+        self.is_whole = not self.nest.outputs and all(self._is_copied(*each) for each in arrays)
+        self.cells: cxx.Expr = self.stride.numbers(tile(self.inner))
+        origin = cxx.plus(lo(self.cells), loop.first)
+        self.cells = grown(self.cells, self.nest.reach[self.inner])
+        if self.is_whole:
+            rounded = f"om::in_vectors<{stored_type(loop.vector)}>"
+            self.cells = cxx.call(rounded, self.cells, origin)
+        self.cells = work.once("const Range", "cells", self.cells)
+        for source, row, along, offsets in found:
+            if isinstance(source, Ring):
+                name = self.in_bank(work.slots[source], source.expr.origin.name, row)
+            else:
+                is_plain = self.stride.step == 1 and self.is_direct(source.buffer)
+                name = (self._plain if is_plain else self._collected)(source, row, along)
+                if any((self.nest.reach, source, each) in work.loops.leading for each in offsets):
+                    self._prefetch(source.buffer, name)
+            self.reads |= {(source, offset): name for offset in offsets}
+
+    def _by_row(self) -> list[tuple[Read | Ring, Offset, tuple[int, int], list[Offset]]]:
+        """Each row that it reads, with the least and greatest offset along that, and all of them."""
+        inner, found = self.inner, []
+        rows: dict[tuple[Read | Ring, Offset], list[Offset]] = defaultdict(list)
+        for source, offset in self.nest.accesses():
+            if isinstance(source, Ring) or inner in source.buffer.axes:
+                phase = offset[inner] % self.stride.step
+                rows[source, (*offset[:inner], phase, *offset[inner + 1 :])].append(offset)
+        for (source, row), offsets in rows.items():
+            while offsets:
+                first = min(offset[inner] for offset in offsets)
+                near = [offset for offset in offsets if offset[inner] <= first + _NEAR]
+                offsets = [offset for offset in offsets if offset[inner] > first + _NEAR]
+                found.append((source, row, (first, max(x[inner] for x in near)), near))
+        return found
+
+    def position(self, offset: Offset = (), number: cxx.Expr | None = None) -> Position:
+        """A ring's loop is ahead of the results. Along the row, it has come to `number`."""
+        offset = offset or (0,) * len(self.nest.reach)
+        at = position([n + high for n, (_, high) in zip(offset, self.nest.reach, strict=True)])
+        number = index(self.inner) if number is None else number
+        at[self.inner] = self.stride.cell(number, offset[self.inner])
+        return at
+
+    def pointer(
+        self, label: str, dtype: DType, address: cxx.Expr, writes: bool = False
+    ) -> cxx.Name:
+        name = self.work.locals.fresh(label)
+        type = f"{'const ' * (not writes)}{stored_type(dtype)}*"
+        self.statements.append(cxx.Let(type, name, address))
+        return name
+
+    def in_bank(
+        self, slot: Slot, name: str | None, offset: Offset = (), writes: bool = False
+    ) -> cxx.Name:
+        address = self.work.row_of(slot, self.position(offset))
+        label = f"{name or 'kept'}_{'out' if writes else 'row'}"
+        return self.pointer(label, slot.dtype, address, writes)
+
+    def in_scratch(self, label: str, dtype: DType) -> cxx.Name:
+        address = cxx.call("om::from", self.work.allocate(label, dtype), lo(self.cells))
+        return self.pointer(label, dtype, address, writes=True)
+
+    def written(self, buffer: Buffer, part: Part) -> cxx.Name:
+        """The row itself, or if it is not direct, one that must be spread over it."""
+        if not self.is_direct(buffer):
+            return self.in_scratch(f"{buffer.name}_made", buffer.type.dtype)
+        address = self._address(buffer, part, (0,) * len(self.nest.reach), {})
+        return self.pointer(f"{buffer.name}_out", buffer.type.dtype, address, writes=True)
+
+    def is_direct(self, buffer: Buffer) -> bool:
+        """Whether the cells that the loop visits in turn are neighbours in memory."""
+        return buffer.row_step(self.inner) == self.stride.step
+
+    def leaves(self, buffer: Buffer, offset: Offset) -> list[int]:
+        """The axes, other than the row's own, along which a read may fall outside."""
+        outer = (axis for axis in buffer.axes if axis != self.inner)
+        return [axis for axis in outer if self._may_leave(buffer, axis, (offset[axis],) * 2)]
+
+    def _may_leave(self, buffer: Buffer, axis: int, along: tuple[int, int]) -> bool:
+        low, high = self.nest.reach[axis]
+        reach = low + along[0], high + along[1]
+        # A buffer on any other span was given all the cells that are read.
+        is_whole = buffer.type.box[axis] == WHOLE
+        return is_whole and not stays_inside(buffer, self.work.stage.domain, axis, reach)
+
+    def _is_copied(self, read: Read, along: tuple[int, int]) -> bool:
+        if self.stride.step > 1 or not self.is_direct(read.buffer):
+            return False  # or only at times
+        is_near = all(offset in self.loop.in_place for offset in along)
+        return self._may_leave(read.buffer, self.inner, along) and not is_near
+
+    def _outer_rules(
+        self, read: Read, offset: Offset
+    ) -> tuple[dict[int, cxx.Expr], list[cxx.Expr]]:
+        """The indices of the row that is read instead, and the tests that no rule changes it."""
+        at, leaves = self.position(offset), self.leaves(read.buffer, offset)
+        moves = {
+            axis: self.work.source_row(read, axis, offset[axis] + self.nest.reach[axis][1])
+            for axis in leaves
+            if only_moves(read.rules[axis])
+        }
+        return moves, [contains(WHOLE, a, at[a]) for a in leaves if a not in moves]
+
+    def element(
+        self, buffer: Buffer, part: Part, at: Position, moved: dict[int, cxx.Expr]
+    ) -> cxx.Expr:
+        return self.memory.element(buffer, part, _indices(buffer, at, moved))
+
+    def _address(
+        self, buffer: Buffer, part: Part, offset: Offset, moved: dict[int, cxx.Expr]
+    ) -> cxx.Expr:
+        """A direct row, as a pointer for the loop's numbers."""
+        if self.stride.step == 1:
+            outer = _indices(buffer, self.position(offset), moved)[:-1]
+            return self.memory.row(buffer, part, outer)
+        first = lo(self._numbers_in(buffer, offset))
+        start = self.element(buffer, part, self.position(offset, first), moved)
+        return cxx.call("om::from", cxx.Prefix("&", start), first)
+
+    def _numbers_in(self, buffer: Buffer, offset: Offset) -> cxx.Expr:
+        """Those of the loop at which a read finds a cell of the buffer's row."""
+        span = spans_of(buffer.type.box)[self.inner]
+        return self.work.once("const Range", "inside", self.stride.within(span, offset[self.inner]))
+
+    def _plain(self, read: Read, offset: Offset, along: tuple[int, int]) -> cxx.Name:
+        buffer, at, width = read.buffer, self.position(offset), along[1] - along[0]
+        dtype, label, needed = buffer.type.dtype, buffer.name, grown(self.cells, along)
+        moves, real = self._outer_rules(read, offset)
+        address = self._address(buffer, read.part, offset, moves)
+        if real:
+            room = self.work.allocate(f"{label}_ghosts", dtype, width)
+            address = cxx.Choice(cxx.all_of(real), address, self._ghosts(read, at, needed, room))
+        if not self._may_leave(buffer, self.inner, along):
+            return self.pointer(f"{label}_row", dtype, address)
+        # A row of ghosts is built with its ends.
+        is_padded = cxx.Prefix("!", cxx.all_of(real)) if real else cxx.Symbol("false")
+        rules = self.memory.row_rules(read, at, moves)
+        row = cxx.call("om::row", address, extent(self.inner), is_padded, *rules)
+        if self._is_copied(read, along):
+            room = self.work.allocate(f"{label}_copy", dtype, width)
+            return self.pointer(f"{label}_row", dtype, cxx.call("om::window", row, needed, room))
+        self.past_ends += along
+        name = self.work.locals.fresh(f"{label}_row")
+        self.statements.append(cxx.Let("auto", name, row))
+        return name
+
+    def _ghosts(self, read: Read, at: Position, needed: cxx.Expr, room: cxx.Expr) -> cxx.Expr:
+        """Builds a row that lies beyond an end whose rule changes values."""
+        singly = cxx.Lambda((index(self.inner),), self.memory.padded(read, at))
+        if any(self.inner in profile.axes for profile in read.amounts):
+            return cxx.call("om::gather", room, needed, singly)
+        together = cxx.Lambda((STRETCH,), self.memory.padded_stretch(read, at), "auto")
+        has = cells(spans_of(read.buffer.type.box)[self.inner], self.inner)
+        return cxx.call("om::gather", room, needed, has, together, singly)
+
+    def _collected(self, read: Read, offset: Offset, reach: tuple[int, int]) -> cxx.Name:
+        """A row that is not plain, or that the loop takes at a stride. It may need a copy."""
+        buffer, step, dtype = read.buffer, self.stride.step, read.buffer.type.dtype
+        along, at = (reach[0] // step, reach[1] // step), self.position(offset)
+        (moves, real), has = self._outer_rules(read, offset), self._numbers_in(buffer, offset)
+        needed = grown(self.cells, along)
+        room = self.work.allocate(f"{buffer.name}_copy", dtype, along[1] - along[0])
+        cell = self.element(buffer, read.part, at, moves), self.memory.padded(read, at)
+        sources = (cxx.Lambda((index(self.inner),), each) for each in cell)
+        inside = cxx.Choice(cxx.all_of(real), has, cxx.braces("Range")) if real else has
+        address: cxx.Expr = cxx.call("om::collect", room, needed, inside, *sources)
+        if self.is_direct(buffer):
+            if self._may_leave(buffer, self.inner, reach):
+                real.append(cxx.call(cxx.Member(has, "contains"), needed))
+            direct = self._address(buffer, read.part, offset, moves)
+            address = cxx.Choice(cxx.all_of(real), direct, address) if real else direct
+        return self.pointer(f"{buffer.name}_row", dtype, address)
+
+    def _prefetch(self, buffer: Buffer, row: cxx.Name) -> None:
+        """Further along the row, or in a sweep, the row that is read next."""
+        sweep = self.work.stage.sweep
+        if buffer in self.work.local or not self.is_direct(buffer):
+            return
+        ahead: list[cxx.Expr] = []
+        if sweep not in (None, self.inner):
+            strides = cxx.Member(cxx.Name(self.memory.name(buffer)), "stride")
+            stride = cxx.Subscript(strides, buffer.has_planes + buffer.stored_axes.index(sweep))
+            ahead = [cxx.Prefix("-", stride) if self.nest.reverse else stride]
+        self.prefetches.append((row, *ahead))
+
+    def scattered(self, ref: Ref, op: ScatterRead) -> tuple[cxx.Name, int]:
+        """The row of scattered amounts, and the offset at which to read it."""
+        inner, dtype, at = self.inner, ref.expr.dtype, self.position(ref.offset)
+        room, offset = self.work.allocate("scattered", dtype), ref.offset[inner]
+        if self.stride.step > 1:
+            amount = cxx.Lambda((index(inner),), self.memory.scattered(self.nest, ref, at))
+            found, offset = cxx.call("om::gather", room, self.cells, amount), 0
+        else:
+            row = cxx.Member(self.memory.listing(self.nest, ref.expr), "row")
+            needed, period = grown(self.cells, (offset, offset)), extent(inner)
+            cell = listed_cell(ref.expr, at[:inner])
+            found = cxx.call(row, cell, needed, period if inner in op.cyclic else 0, room)
+        return self.pointer("scattered", dtype, found), offset
+
+
+def _indices(buffer: Buffer, at: Position, moved: dict[int, cxx.Expr]) -> list[cxx.Expr]:
+    spans = spans_of(buffer.type.box).items()
+    return [moved.get(a, cxx.minus(at[a], bound(span.lower, a))) for a, span in spans]
