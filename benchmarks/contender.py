@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 
-from workloads import WORKLOADS
+from workloads import named
 from workloads.base import Fields, Peers, Runner, Shape, Workload, check, tiled
 from workloads.gpu_peers import GPU_PEERS
 from workloads.peers import repeated
@@ -84,7 +84,7 @@ def serve(pipe: Connection, workload: str, name: str, setup: Setup) -> None:
         os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # a daemon may not start a pool
     else:
         os.environ["JAX_PLATFORMS"] = "cpu"  # even where there is a GPU
-    work = WORKLOADS[workload]
+    work = named(workload)
     best, cells = prepare(work, name, setup), math.prod(setup.shape(work))
     pipe.send(best.label)
     try:

@@ -14,7 +14,7 @@ from pathlib import Path
 import gpu
 import report
 from contender import CPU_PEERS, Contender, ContenderError, Setup
-from workloads import WORKLOADS
+from workloads import WORKLOADS, generated, named
 from workloads.base import TOLERANCE
 from workloads.gpu_peers import GPU_PEERS
 
@@ -23,7 +23,7 @@ from orthotope.runtime.toolchain.device import import_cupy
 
 
 def measure(workload: str, peers: list[str], setup: Setup, rounds: int) -> report.Result:
-    work = WORKLOADS[workload]
+    work = named(workload)
     result = report.Result(setup.shape(work))
     contenders = {}
     for name in [*setup.ours(work), *(peer for peer in peers if peer in setup.peers(work))]:
@@ -48,6 +48,9 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--gpu", action="store_true", help="time the CUDA back end, on larger grids"
     )
+    parser.add_argument(
+        "--generated", type=int, metavar="SEED", help="24 stencils that are drawn at random"
+    )
     choices = f"{', '.join(CPU_PEERS)}; with --gpu, {', '.join(GPU_PEERS)}; all by default"
     parser.add_argument("--peers", nargs="*", metavar="PEER", help=choices)
     parser.add_argument("--small", action="store_true", help="small grids, as a quick check")
@@ -55,7 +58,8 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the ratios")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save every measurement")
     args = parser.parse_args(argv)
-    if unknown := [name for name in args.workloads if name not in WORKLOADS]:
+    args.workloads += [] if args.generated is None else generated.draw(args.generated)
+    if unknown := [x for x in args.workloads if x not in WORKLOADS and not generated.workload(x)]:
         parser.error(f"there is no workload {unknown[0]!r}; choose from {', '.join(WORKLOADS)}")
     known, place = (list(GPU_PEERS), "a GPU") if args.gpu else (list(CPU_PEERS), "the CPU")
     args.peers = known if args.peers is None else args.peers
@@ -99,7 +103,7 @@ def main(argv: list[str] | None = None) -> None:
     print(report.table(results, peers))
     if device:
         for name, result in results.items():
-            result.copy_bound = device.copy_bound(WORKLOADS[name])
+            result.copy_bound = device.copy_bound(named(name))
         print(f"\n{report.bounds_table(results, peers)}\n\n{device.summary()}")
     if args.json:
         workloads = {name: asdict(result) for name, result in results.items()}

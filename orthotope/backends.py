@@ -19,6 +19,7 @@ from .errors import BackendError, warn
 from .runtime.engines.base import Engine
 from .runtime.engines.cpp import CppEngine
 from .runtime.engines.cuda import CudaEngine
+from .runtime.engines.request import Request
 from .runtime.toolchain.compiler import INSTALL_OPENMP, Compiler
 
 AnyTarget = TypeVar("AnyTarget")
@@ -36,8 +37,8 @@ class Backend(Protocol[AnyTarget, AnyPlan]):
         self, program: Program, grid: Grid, target: AnyTarget, schedule: Schedule, math: str, /
     ) -> AnyPlan: ...
 
-    def load(self, plan: AnyPlan) -> Engine:
-        """Emits and compiles the code, and allocates the state."""
+    def load(self, request: Request[AnyPlan]) -> Engine:
+        """Emits and compiles the code for its plan, and allocates the state."""
 
     def export(self, plan: AnyPlan, library: Interface, threads: int | None) -> dict[str, str]:
         """The files of a class, by name."""
@@ -59,8 +60,8 @@ class Cpp:
             return replace(cpu, threads=1)
         return cpu
 
-    def load(self, plan: CpuPlan) -> Engine:
-        return CppEngine(plan, Compiler.find())
+    def load(self, request: Request[CpuPlan]) -> Engine:
+        return CppEngine(request, Compiler.find())
 
     def export(self, plan: CpuPlan, library: Interface, threads: int | None) -> dict[str, str]:
         return class_files(library, "cpp", cpp_class(plan, library, threads))
@@ -79,8 +80,8 @@ class Cuda:
                 raise
             return knowledge.gpu_target("H100")
 
-    def load(self, plan: GpuPlan) -> Engine:
-        return CudaEngine(plan)
+    def load(self, request: Request[GpuPlan]) -> Engine:
+        return CudaEngine(request)
 
     def export(self, plan: GpuPlan, library: Interface, threads: int | None) -> dict[str, str]:
         return class_files(library, "cu", cuda_class(plan, library))

@@ -6,30 +6,28 @@ import math
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import knowledge, limits
-from .analysis.ir.plan import Plan
-from .analysis.legality.user_schedule import check_schedule
+from .analysis.hardware import Target
 from .analysis.lowering.choose_layouts import with_layouts
-from .analysis.report.explain import in_bytes
 from .analysis.schedule import Schedule
 from .analysis.semantics.grid import Grid
-from .backends import BACKENDS
+from .backends import BACKENDS, Backend
 from .builder.ir.program import Program
 from .emit.export.bindings import binding_files
 from .emit.export.interface import describe
 from .errors import OutOfMemoryError, WrongValueError, warn
 from .knowledge.history import Case
 from .runtime.debug.checked import CheckedEngine
+from .runtime.engines.allocation import check_room, no_room
 from .runtime.engines.base import Engine
 from .runtime.engines.numpy.interpreter import NumPyEngine
+from .runtime.engines.request import Request
 from .runtime.files.export_folder import write_folder
-from .runtime.toolchain import host
+from .runtime.progress import waiting
 from .runtime.toolchain.compiler import Compiler, NoCompilerError
 from .simulation import Simulation
-
-_ALWAYS_FITS = 2**24  # bytes
 
 
 class Options(NamedTuple):
@@ -49,7 +47,7 @@ def simulate(program: Program, grid: Grid, options: Options, check: bool = False
     except MemoryError as error:
         if isinstance(error, OutOfMemoryError):
             raise
-        raise _no_room(grid, _bytes(program, grid), str(error)) from None
+        raise no_room(grid, _bytes(program, grid), str(error)) from None
     return Simulation(
         program, grid, CheckedEngine(program, grid, engine) if check else engine, again
     )
@@ -57,19 +55,18 @@ def simulate(program: Program, grid: Grid, options: Options, check: bool = False
 
 def _start(program: Program, grid: Grid, options: Options) -> tuple[Grid, Engine]:
     if (name := _usable(options.backend)) == "numpy":
-        _check_room(grid, _bytes(program, grid))
+        check_room(grid, _bytes(program, grid))
         grid = with_layouts(program, grid, options.layout, options.schedule or Schedule(), ())
         return grid, NumPyEngine(program, grid)
     backend = BACKENDS[name]
-    _check_room(grid, _bytes(program, grid) * backend.is_on_host)
+    check_room(grid, _bytes(program, grid) * backend.is_on_host)
     target = backend.target(options.target, options.threads, runs_here=True)
     schedule = (
         options.schedule or Case(program, grid, name, options.math, target, options.layout).tuned()
     )
     grid = with_layouts(program, grid, options.layout, schedule, backend.layout_choices)
-    plan = _checked(backend.plan(program, grid, target, schedule, options.math))
-    _check_room(grid, sum(plan.sizes.values()) * backend.is_on_host)
-    return grid, backend.load(plan)
+    with waiting(f"Compiling {program.owner.name!r}"):
+        return grid, backend.load(_request(program, grid, backend, target, schedule, options.math))
 
 
 def _usable(name: str) -> str:
@@ -85,9 +82,16 @@ def _usable(name: str) -> str:
     return name.replace("auto", "cpp")
 
 
-def _checked(plan: Plan) -> Plan:
-    check_schedule(plan)
-    return replace(plan, may_alias=knowledge.may_alias(plan.program.owner.name))
+def _request(
+    program: Program,
+    grid: Grid,
+    backend: Backend[Any, Any],
+    target: Target,
+    schedule: Schedule,
+    math: str,
+) -> Request[Any]:
+    aliases = knowledge.may_alias(program.owner.name)
+    return Request(backend.plan, program, grid, target, schedule, math, aliases)
 
 
 def _bytes(program: Program, grid: Grid) -> int:
@@ -96,25 +100,11 @@ def _bytes(program: Program, grid: Grid) -> int:
 
 def _check_size(program: Program, grid: Grid) -> None:
     if _most_cells(program, grid) > limits.CELLS:
-        raise _no_room(grid, _bytes(program, grid), "no address space is that large")
+        raise no_room(grid, _bytes(program, grid), "no address space is that large")
 
 
 def _most_cells(program: Program, grid: Grid) -> int:
     return max((math.prod(grid.allocation(each)) for each in program.statics), default=0)
-
-
-def _check_room(grid: Grid, needed: int) -> None:
-    """The system grants memory that it lacks, and kills the process when it comes to use it."""
-    if needed > _ALWAYS_FITS and needed > (available := host.available_memory()):
-        raise _no_room(grid, needed, f"{in_bytes(available)} is available")
-
-
-def _no_room(grid: Grid, needed: int, reason: str) -> OutOfMemoryError:
-    return OutOfMemoryError(
-        f"the state on {grid.shape} cells does not fit in memory. It needs at least "
-        f"{in_bytes(needed)}: {reason.rstrip('.')}.",
-        "use a smaller grid, narrower types, or more ranks on more computers.",
-    )
 
 
 def export(program: Program, grid: Grid, options: Options, directory: object) -> Path:
@@ -128,7 +118,7 @@ def export(program: Program, grid: Grid, options: Options, directory: object) ->
     backend, schedule = BACKENDS[options.backend], options.schedule or Schedule()
     grid = with_layouts(program, replace(grid, resizable=True), options.layout, schedule, ())
     target = backend.target(options.target, options.threads, runs_here=False)
-    plan = _checked(backend.plan(program, grid, target, schedule, options.math))
+    plan = _request(program, grid, backend, target, schedule, options.math).plan
     library = describe(plan, options.backend)
     files = backend.export(plan, library, options.threads) | binding_files(library)
     return write_folder(directory, files)

@@ -1,6 +1,6 @@
 """The workloads, by name."""
 
-from . import elastic3d, euler, hdiff, heat3d, lbm3d, life, reaction2d, wave3d
+from . import elastic3d, euler, generated, hdiff, heat3d, lbm3d, life, reaction2d, wave3d
 from .base import Workload
 
 WORKLOADS: dict[str, Workload] = {
@@ -14,3 +14,10 @@ WORKLOADS: dict[str, Workload] = {
     "life": life.WORKLOAD,
     "reaction2d": reaction2d.WORKLOAD,
 }
+
+
+def named(name: str) -> Workload:
+    """One of those, or a generated one."""
+    if found := WORKLOADS.get(name) or generated.workload(name):
+        return found
+    raise KeyError(name)

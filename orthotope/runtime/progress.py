@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
 _DRAW_SECONDS = 0.1
+_PATIENCE = 2.0  # seconds
 
 
 class Bar:
@@ -87,3 +89,25 @@ def counting_steps(name: str, total: int | None) -> Iterator[Callable[[int], Non
     with Bar(f"{name}: 0{out_of} steps", total) as bar:
         began = time.monotonic()
         yield update
+
+
+@contextmanager
+def waiting(text: str) -> Iterator[None]:
+    """Shows whoever is watching that work goes on, if it takes long. A log gets nothing."""
+    if not (sys.stderr and sys.stderr.isatty()) and "ipykernel" not in sys.modules:
+        yield
+        return
+    began, is_done = time.monotonic(), threading.Event()
+
+    def show() -> None:
+        if not is_done.wait(_PATIENCE):
+            with Bar(text, None) as bar:
+                while not is_done.wait(_DRAW_SECONDS):
+                    bar.update(0, f"{text}: {time.monotonic() - began:.0f} s")
+
+    (watcher := threading.Thread(target=show, daemon=True)).start()
+    try:
+        yield
+    finally:
+        is_done.set()
+        watcher.join()

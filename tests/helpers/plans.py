@@ -73,9 +73,13 @@ def spares_of(plan):
     return [buffer for buffer in plan.buffers if buffer.role == "spare"]
 
 
+def row_loops(plan):
+    return [loop for stage in plan.loops.values() for row in stage.rows.values() for loop in row]
+
+
 def packs(plan):
     """The types of a CPU's explicit vectors, and None if a loop has none."""
-    return {each.pack for loops in plan.loops.values() for each in loops.vectors.values()}
+    return {loop.vector if loop.is_packed else None for loop in row_loops(plan)}
 
 
 def sweeps(stages):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -76,10 +76,11 @@ class Roofline:
         )
         self.state_bytes = self._held * self._cells
 
-    def cycles(self, depth: int, tiles: Array) -> Array:
+    def cycles(self, depth: int, tiles: Array, uncut: Collection[int]) -> Array:
         """For each row of `tiles`, when `depth` stages share a time tile."""
         skew = self.radius.copy()
         skew[-1] = -(-skew[-1] // self.lanes) * self.lanes
+        skew[sorted(uncut)] = 0
         lean = skew * (depth - 1)
         cpu = self._cpu
         shared = max(cpu.private_cache, min(cpu.shared_cache, _MOST_SHARED))
@@ -93,7 +94,7 @@ class Roofline:
         cycles: Array = np.hypot(arithmetic, from_cache + depth * from_memory) / depth
         cycles += np.hypot(arithmetic, from_cache) * (depth - 1) / depth
         cycles += _BARRIER * (cpu.threads - 1) * self._count / depth / self._cells
-        return cycles * self._idling(depth, skew)
+        return cycles * self._idling(depth, skew, uncut)
 
     def bypasses(self, depth: int) -> bool:
         """Whether results are better written past the caches, which they would only leave again."""
@@ -144,11 +145,11 @@ class Roofline:
             missed -= np.maximum(missed - once, 0) * (1 - overflow(self._held * swept.prod(axis=1)))
         return missed * overflow(self.state_bytes / self._cpu.threads)
 
-    def _idling(self, depth: int, skew: Array) -> int:
+    def _idling(self, depth: int, skew: Array, uncut: Collection[int]) -> int:
         """The factor lost where chunks that hold so deep a time tile are fewer than threads."""
         threads = self._cpu.threads
-        for axis in range(max(len(self.extents) - 1, 1)):  # cutting rows is a last resort
-            least = 2 * depth * skew[axis] if depth > 1 else 0
+        for axis in range(max(len(self.extents) - 1, 1 + len(uncut))):  # rows are a last resort
+            least = self.extents[axis] if axis in uncut else 2 * depth * skew[axis] * (depth > 1)
             most = min(threads, self.extents[axis] // max(least, 1))
             threads //= next((n for n in range(most, 0, -1) if threads % n == 0), 1)
         return threads

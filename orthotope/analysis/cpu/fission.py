@@ -6,18 +6,17 @@ short loop also has registers for all its values and rows, and it compiles quick
 
 from __future__ import annotations
 
-import os
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from ..ir.counts import operation_cost
 from ..ir.effects import Output
 from ..ir.exprs import Coordinate, Ref, is_elementwise
 from ..ir.stages import Nest, Ring
 
-_LOOP = int(os.environ.get("LOOP", 90))  # operations
+_LOOP = 100  # operations
 _STREAMS = 4  # a core combines the stores to only a few rows at a time
 
 
@@ -57,14 +56,13 @@ def split(nest: Nest, inner: int, overwrites: bool) -> list[Nest]:
 
     def cost(number: int, ref: Ref) -> int:
         streams = sum(isinstance(each, Output) and not overwrites for each in results[number])
-        loads = sum(arg.expr in nest.inputs for arg in operands[ref])
-        return operation_cost(ref.expr) + streams * _LOOP // _STREAMS // 2 + loads * 0
+        return operation_cost(ref.expr) + streams * _LOOP // _STREAMS // 2
 
     cuts = _cuts([cost(*each) for each in enumerate(steps)], last_use)
     if len(cuts) <= 2:
         return [nest]
     loops, given = [], list(nest.given)
-    for start, stop in zip(cuts, cuts[1:], strict=False):
+    for start, stop in pairwise(cuts):
         handed_on = [steps[k] for k in range(start, stop) if last_use[k] >= stop]
         own = [each for k in range(start, stop) for each in results[k]]
         loops.append(nest.making([*own, *handed_on], given))

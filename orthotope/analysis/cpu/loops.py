@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -24,10 +23,9 @@ from .fission import hoisted, split
 from .scratch import RingShape, ring_shapes, scratch_tile
 from .vectorise import can_pack, first_vector, leading_reads, types
 
-_MOST_REPEATED = int(
-    os.environ.get("REP", 600)
-)  # operations that the packs at the ends of a row may add to the code
+_MOST_REPEATED = 600  # operations that the packs at the ends of a row may add to the code
 _MOST_AT_END = 4  # packs
+_LONG = 2000  # operations in a stage, beside which a copy of a row costs nothing
 
 
 class RowLoop(NamedTuple):
@@ -66,13 +64,17 @@ def plan_loops(
     is_across = stage.sweep == inner and bool(parallel_violation(stage, inner, grid))
     nests = () if is_across else (*stage.nests, interior[0]) if interior else stage.nests
     overwrites = not {*map(kernel.home, stage.reads)}.isdisjoint(map(kernel.home, stage.writes))
+    is_short = sum(map(nest_operations, nests)) < _LONG
 
     def row_loops(nest: Nest) -> Iterator[RowLoop]:
         (once, rest), first = hoisted(nest, inner), first_vector(nest, inner)
+        # Each pack that may read past an end has code of its own, so long code gets few or none.
+        packs = min(_MOST_REPEATED // (2 * nest_operations(nest)), _MOST_AT_END) * is_short
         for part in [once] * bool(once.steps) + split(rest, inner, overwrites):
             is_packed = schedule.explicit_vectors and can_pack(part, inner)
             vector = types(part, inner)[-is_packed]
-            in_place = _in_place(stage, nest, cpu.vector_bytes // vector.itemsize * is_packed)
+            cells = packs * cpu.vector_bytes // vector.itemsize * is_packed
+            in_place = _in_place(stage, nest, cells)
             yield RowLoop(part, vector, is_packed, part is once, in_place, first)
 
     return LoopPlan(
@@ -88,10 +90,9 @@ def plan_loops(
     )
 
 
-def _in_place(stage: Stage, nest: Nest, lanes: int) -> range:
-    """Each pack that may read past an end has code of its own, so a long loop gets few or none."""
-    packs = min(_MOST_REPEATED // (2 * nest_operations(nest)), _MOST_AT_END)
-    inner, most = stage.axes[-1], packs * lanes
+def _in_place(stage: Stage, nest: Nest, most: int) -> range:
+    """The offsets at which it reads at most so many cells past an end."""
+    inner = stage.axes[-1]
     (low, high), (before, after) = nest.reach[inner], spans_of(stage.domain)[inner].overhang
     return range(before - low - most, most - high - after + 1) if most else range(0)
 

@@ -9,15 +9,17 @@ from functools import cached_property
 from ...builder.ir.program import Kernel, Program, Routine
 from .. import passes
 from ..hardware import LINE, Cpu
+from ..ir.barriers import Barrier, barrier
 from ..ir.buffers import Buffer
 from ..ir.plan import KernelPlan, Plan
 from ..ir.stages import Stage
 from ..lowering.context import Context
 from ..schedule import Schedule
 from ..semantics.grid import Grid
+from .deferral import Deferral
 from .loops import LoopPlan, plan_loops
 from .points import Overtaking, rides_along
-from .time_tiling import Tiling, choose_tilings
+from .time_tiling import Tiling, choose_tilings, runs_alone
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,13 +32,26 @@ class CpuPlan(Plan):
     @cached_property
     def tilings(self) -> dict[Routine, tuple[Tiling, Tiling]]:
         """For a single call, and for a run of many. The code reads them at run time."""
-        return {each: choose_tilings(self, self.cpu, each) for each in self.program.routines}
+        return {
+            each: choose_tilings(self, self.cpu, self.deferral, each)
+            for each in self.program.routines
+        }
 
     @cached_property
     def waiting(self) -> set[Stage]:
         """The stages off the grid that must wait for the time tile to end."""
         overtaking, stages = Overtaking(self), (s for k in self.kernels.values() for s in k.stages)
         return {stage for stage in stages if not stage.on_grid and not overtaking.allows(stage)}
+
+    @cached_property
+    def deferral(self) -> Deferral:
+        return Deferral(self.kernels.values())
+
+    def barriers(self, routine: Routine) -> list[Barrier]:
+        stages, uncut = self.stages_of(routine), self.tilings[routine][1].uncut
+        alone = (stage for _, stage in stages if stage.on_grid and runs_alone(stage, uncut))
+        found = [*filter(None, map(barrier, alone)), *(x for _, x in self.deferral.waits(stages))]
+        return list(dict.fromkeys(found))
 
     @cached_property
     def riding(self) -> set[Stage]:
@@ -46,7 +61,7 @@ class CpuPlan(Plan):
 
     def tilings_on(self, grid: Grid, routine: Routine) -> tuple[Tiling, Tiling]:
         """Those for another size."""
-        return choose_tilings(replace(self, grid=grid), self.cpu, routine)
+        return choose_tilings(replace(self, grid=grid), self.cpu, self.deferral, routine)
 
     def skew(self, stage: Stage, kernel: Kernel) -> tuple[int, ...]:
         """The least that keeps its dependences, or what the schedule asks for."""

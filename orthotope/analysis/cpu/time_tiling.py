@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from ...builder.ir.dtypes import is_float
 from ...builder.ir.program import Routine, loops_in
 from ..hardware import Cpu
-from ..ir.barriers import barrier
 from ..ir.exprs import DEEPEST
 from ..ir.plan import Plan
 from ..ir.stages import Stage
 from .cost_model import Roofline
+from .deferral import Deferral
 
 _GRAIN = 200_000  # the operations that repay waking a thread
 _STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
@@ -33,6 +34,8 @@ class Tiling(NamedTuple):
     depth: int  # stages that share a time tile
     align: int  # rows are cut at multiples of this
     bypass: bool  # whether a time tile of one stage writes past the caches
+    uncut: int  # a bit for each axis that a time tile of several stages spans
+    period: int  # calls after which a time tile always ends, or 0
     tile: tuple[int, ...]
 
     def __str__(self) -> str:
@@ -42,44 +45,76 @@ class Tiling(NamedTuple):
         )
 
 
-def choose_tilings(plan: Plan, cpu: Cpu, routine: Routine) -> tuple[Tiling, Tiling]:
+def bits(numbers: Iterable[int]) -> int:
+    return sum(1 << number for number in set(numbers))
+
+
+def runs_alone(stage: Stage, uncut: int) -> bool:
+    """One that may fail does, so that no later stage goes on from there."""
+    return bool(bits(stage.uncut) & ~uncut) or any(output.failure for output in stage.outputs)
+
+
+def choose_tilings(
+    plan: Plan, cpu: Cpu, deferral: Deferral, routine: Routine
+) -> tuple[Tiling, Tiling]:
     """The fastest that the schedule allows: for a single call, and for a run of many."""
     schedule, extents = plan.schedule.of_routine(routine), plan.grid.extents
-    stages = [(kernel, stage) for kernel, stage in plan.stages_of(routine) if stage.on_grid]
-    model, count = Roofline(stages, extents, cpu), max(len(stages), 1)
+    stages, waiting = plan.stages_of(routine), dict(deferral.waits(plan.stages_of(routine)))
+    on_grid = [(kernel, stage) for kernel, stage in stages if stage.on_grid]
+    model, count = Roofline(on_grid, extents, cpu), max(len(on_grid), 1)
     cached = model.state_bytes <= cpu.private_cache // 2
     candidates = [schedule.tile or extents] if schedule.tile or cached else [*_tiles(model)]
-    tiles = np.array([*dict.fromkeys(tuple(map(min, tile, extents)) for tile in candidates)])
+    totals = (total for _, stage in stages for total in stage.scalar_totals)
+    # The order of a float sum follows the time tiles, which must not vary with a run's batches.
+    sums = any(x.combine == "add" and is_float(x.buffer.type.dtype) for x in totals)
 
     @cache
-    def fastest(depth: int) -> tuple[float, Tiling]:
-        times = np.zeros(1) if cached else model.cycles(depth, tiles)
+    def fastest(depth: int, uncut: frozenset[int]) -> tuple[float, Tiling]:
+        tiles = np.minimum(candidates, extents)
+        tiles[:, sorted(uncut)] = np.array(extents)[sorted(uncut)]
+        times = np.zeros(1) if cached else model.cycles(depth, tiles, uncut)
+        steps = max(depth // count, 1)
         tiling = Tiling(
             cpu.threads,
             1 if schedule.tile else _GRAIN,
-            max(depth // count, 1),
+            steps,
             depth,
             math.gcd(model.lanes, schedule.tile[-1] if schedule.tile else 0),
             model.bypasses(depth),
+            bits(uncut),
+            (1 if loops_in(routine) else steps) * sums,
             tuple(map(int, tiles[times.argmin()])),
         )
         # The model is not exact, so a deeper time tile must be clearly better.
         return times.min() * (1 + 0.04 * (depth > 1) + 0.002 * math.log2(depth)), tiling
 
     def choose(many_steps: bool) -> Tiling:
-        depths = _depths([stage for _, stage in stages], schedule.steps_per_pass, many_steps)
-        return min(map(fastest, depths), key=lambda choice: choice[0])[1]
+        asked, spanned = schedule.steps_per_pass, [frozenset[int]()]
+        if 0 < len(odd := frozenset().union(*(x.uncut for _, x in on_grid))) < len(extents):
+            spanned = [odd] if (asked or 0) > 1 else [*spanned, odd]
+        choices = (
+            fastest(depth, uncut)
+            for uncut in spanned
+            for depth in _depths(_runs([x for _, x in stages], waiting, uncut), asked, many_steps)
+            if depth > 1 or uncut == spanned[0]
+        )
+        return min(choices, key=lambda choice: choice[0])[1]
 
     return choose(any(loop.until is None for loop in loops_in(routine))), choose(True)
 
 
-def _depths(stages: list[Stage], asked: int | None, many_steps: bool) -> list[int]:
-    """How many stages a time tile may hold."""
+def _runs(stages: Sequence[Stage], waiting: Collection[Stage], uncut: Iterable[int]) -> list[int]:
+    """The numbers of stages between one barrier and the next."""
     runs = [0]
     for stage in stages:
-        runs[-1] += stage.is_tileable
-        if barrier(stage):
-            runs.append(0)
+        is_alone = stage.on_grid and runs_alone(stage, bits(uncut))
+        runs += [0] * (is_alone or stage in waiting)
+        runs[-1] += stage.on_grid and not is_alone
+    return runs
+
+
+def _depths(runs: Sequence[int], asked: int | None, many_steps: bool) -> list[int]:
+    """How many stages a time tile may hold."""
     longest, repeats = max(*runs, 1), many_steps and len(runs) == 1
     if asked is not None:
         return [longest * (min(asked, max(DEEPEST // longest, 1)) if repeats else 1)]

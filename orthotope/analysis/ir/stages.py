@@ -184,10 +184,15 @@ class Stage:
         return tuple(dict.fromkeys(o.buffer for o in self.outputs if not o.failure))
 
     @cached_property
+    def uncut(self) -> frozenset[int]:
+        """The axes that a time tile must span to hold it: also those that it lacks or outgrows."""
+        odd = (a for a, span in enumerate(self.domain) if span is None or span.overhang != (0, 0))
+        return self.undivided.union(odd)
+
+    @property
     def is_tileable(self) -> bool:
-        """Whether it writes only cells of the grid, each from its neighbours, as tiling needs."""
-        within = all(span is not None and span.overhang == (0, 0) for span in self.domain)
-        return within and not self.undivided
+        """Whether it writes only cells of the grid, each from its neighbours."""
+        return not self.uncut
 
     @cached_property
     def radius(self) -> tuple[int, ...]:

@@ -11,6 +11,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -158,7 +159,7 @@ class _Builder:
                 yield from self._by_weight(self.unsigned(partial, "partial_sum"), factors)
                 places = {offset[axis] for offset in factors}
                 rest = {offset: each for offset, each in rest.items() if offset[axis] not in places}
-        yield from self._by_weight(self.new(Ref(source, (0,) * len([*stencil][0]))), rest)
+        yield from self._by_weight(self.new(Ref(source, (0,) * len(min(stencil)))), rest)
 
     def _by_weight(self, value: Ref, stencil: Stencil) -> Iterator[Term]:
         """The smallest first. Opposite cells meet first, so that a difference is taken at once."""
@@ -178,7 +179,7 @@ class _Builder:
         if (count := -(-len(terms) // _CHAIN)) == 1:
             return self.chain(terms)
         ends = [len(terms) * k // count for k in range(count + 1)]
-        return self.total([self.chain(terms[a:b]) for a, b in zip(ends, ends[1:], strict=False)])
+        return self.total([self.chain(terms[a:b]) for a, b in pairwise(ends)])
 
     def chain(self, terms: Sequence[Term]) -> Term:
         (sign, total), *others = terms
@@ -207,7 +208,7 @@ def _alike_slices(stencil: Stencil, axis: int, epsilon: float) -> list[tuple[Ste
         along = tuple(n * (a == axis) for a, n in enumerate(offset))
         slices[along][(*offset[:axis], 0, *offset[axis + 1 :])] = weight
     classes: list[tuple[Stencil, Stencil]] = []
-    for along, each in sorted(slices.items(), key=lambda x: -abs([*x[1].values()][0].number)):
+    for along, each in sorted(slices.items(), key=lambda x: -abs(x[1][min(x[1])].number)):
         known = (pair for pair in classes if _ratio(each, pair[0], epsilon))
         if (match := next(known, None)) is None:
             classes.append(match := (_in_lowest_terms(each), {}))

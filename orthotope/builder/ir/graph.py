@@ -7,8 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, TypeVar
 
-import networkx as nx
-
 from ...arguments import axis_number, axis_numbers
 from ...errors import Location, WrongValueError
 from .boundaries import AxisRule, Boundary
@@ -274,17 +272,22 @@ def operands_first(
     results: Iterable[Vertex], operands: Callable[[Vertex], Iterable[Vertex]]
 ) -> tuple[Vertex, ...]:
     """All that `results` need and nothing else, each after its operands."""
-    needs: nx.DiGraph[Any] = nx.DiGraph()
-    root = object()
-    needs.add_node(root)
-    pending: list[Any] = [root]
+    seen: set[Vertex] = set()
+    done: list[Vertex] = []
+    path: list[Vertex] = []
+    pending = [iter(results)]  # networkx would take most of the time of a large build
     while pending:
-        user = pending.pop()
-        for operand in results if user is root else operands(user):
-            if operand not in needs:
-                pending.append(operand)
-            needs.add_edge(user, operand)
-    return tuple(nx.dfs_postorder_nodes(needs, root))[:-1]
+        for each in pending[-1]:
+            if each not in seen:
+                seen.add(each)
+                path.append(each)
+                pending.append(iter(operands(each)))
+                break
+        else:
+            pending.pop()
+            done += path[-1:]
+            del path[-1:]
+    return tuple(done)
 
 
 def rebuilt(nodes: Iterable[Node], rewrite: Callable[[Node, Node], Node]) -> dict[Node, Node]:

@@ -16,7 +16,7 @@ from ..common.body import AT
 from ..syntax import cxx
 from ..syntax.printer import c_type, stored_type
 from .row_pointers import Rows
-from .scratch import BOX, ONE_ROW, WORKER, Slot, Workspace, hi, lo, tile
+from .scratch import BOX, ONE_ROW, WORKER, Slot, Workspace, hi, lo, own_total, tile
 
 
 def lower_row(work: Workspace, nest: Nest) -> list[cxx.Statement]:
@@ -69,7 +69,12 @@ class _Loop:
             body = cxx.hoisted(body, stores) + outputs
         else:
             body = cxx.hoisted(body, stores + outputs)
-        return [*rows.statements, *per_row, self._around(body), *self.after]
+        return [
+            *rows.statements,
+            *per_row,
+            self._around([*rows.inside.values(), *body]),
+            *self.after,
+        ]
 
     def _around(self, body: list[cxx.Statement]) -> cxx.Statement:
         rows, widest = self.rows, stored_type(self.loop.vector)
@@ -86,7 +91,7 @@ class _Loop:
             shape += map(str, (min(rows.past_ends), max(rows.past_ends), *ends))
             ranges.append(cells(WHOLE, self.inner))
         cover = self.work.once("auto", "cover", cxx.call(f"om::Cover<{', '.join(shape)}>", *ranges))
-        return cxx.Visit(cover, AT, self.written[0], body)
+        return cxx.Visit(cover, AT, rows.outside(self.written[0]), body)
 
     def _store(self, row: cxx.Name, value: cxx.Expr) -> cxx.Statement:
         self.written.append(row)
@@ -111,7 +116,7 @@ class _Loop:
             return self._cell_of(rows.reads[source, ref.offset], numbers)
         if isinstance(source, Ring):  # whose row then has one value, in all the cells it must have
             first = cxx.plus(lo(tile(self.inner)), source.reach[self.inner][0])
-            return cxx.Subscript(rows.reads[source, ref.offset], first)
+            return cxx.Subscript(rows.outside(rows.reads[source, ref.offset]), first)
         if rows.leaves(source.buffer, ref.offset):
             return self.memory.padded(source, at)
         return self.memory.cell(source.buffer, source.part, at)
@@ -170,7 +175,7 @@ class _Loop:
         else:
             assert output.combine is not None
             total = self.memory.cell(buffer, None, self.rows.position())
-            total = total if buffer.axes else cxx.Member(WORKER, self.memory.name(buffer))
+            total = total if buffer.axes else own_total(self.memory.name(buffer))
             nothing = cxx.Constant(identity(output.combine, dtype), dtype)
             fold = f"om::reduce<om::{output.combine}<{c_type(dtype)}>>"
             action = cxx.Do(cxx.call(fold, total, nothing, row, self._within(counted)))

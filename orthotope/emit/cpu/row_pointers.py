@@ -40,6 +40,7 @@ class Rows:
         self.work, self.loop, self.nest = work, loop, loop.nest
         self.inner, self.memory, self.stride = work.inner, work.memory, work.loop_stride
         self.statements: list[cxx.Statement] = []
+        self.inside: dict[cxx.Name, cxx.Let] = {}
         self.prefetches: list[tuple[cxx.Expr, ...]] = []  # a row, and how far to look
         self.past_ends: list[int] = []  # the offsets at which it reads an `om::Row`
         self.reads: dict[tuple[Read | Ring, Offset], cxx.Name] = {}
@@ -65,7 +66,7 @@ class Rows:
             self.reads |= {(source, offset): name for offset in offsets}
 
     def _by_row(self) -> list[tuple[Read | Ring, Offset, tuple[int, int], list[Offset]]]:
-        """Each row that it reads, with the least and greatest offset along that, and all of them."""
+        """Each row that it reads, with the range of the offsets along that, and those offsets."""
         inner, found = self.inner, []
         rows: dict[tuple[Read | Ring, Offset], list[Offset]] = defaultdict(list)
         for source, offset in self.nest.accesses():
@@ -99,9 +100,14 @@ class Rows:
     def in_bank(
         self, slot: Slot, name: str | None, offset: Offset = (), writes: bool = False
     ) -> cxx.Name:
-        address = self.work.row_of(slot, self.position(offset))
-        label = f"{name or 'kept'}_{'out' if writes else 'row'}"
-        return self.pointer(label, slot.dtype, address, writes)
+        """A name that holds inside the loop, where a compiler sees that rows share a pointer."""
+        row = self.work.locals.fresh(f"{name or 'kept'}_{'out' if writes else 'row'}")
+        type = f"{'const ' * (not writes)}{stored_type(slot.dtype)}*"
+        self.inside[row] = cxx.Let(type, row, self.work.row_of(slot, self.position(offset)))
+        return row
+
+    def outside(self, row: cxx.Name) -> cxx.Expr:
+        return self.inside[row].value if row in self.inside else row
 
     def in_scratch(self, label: str, dtype: DType) -> cxx.Name:
         address = cxx.call("om::from", self.work.allocate(label, dtype), lo(self.cells))

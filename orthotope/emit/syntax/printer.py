@@ -156,7 +156,7 @@ def _statements(body: Sequence[cxx.Statement], indent: str) -> Iterator[str]:
             case cxx.Each(type, item, items, inner):
                 yield from nested(f"for ({type} {item.text} : {expression(items)})", inner)
             case cxx.Visit(function, item, items, inner):
-                body_of = f"[&](auto {item.text}) OM_INLINE_BODY"
+                body_of = f"[=](auto {item.text}) OM_INLINE_BODY"
                 head = f"{expression(function)}({expression(items)}, {body_of}"
                 yield from [*nested(head, inner)[:-1], indent + "});"]
             case cxx.If(condition, inner, otherwise):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...analysis.ir.plan import Plan
 from ...analysis.semantics.grid import Grid
 from ...builder.ir.graph import Node
 from ...builder.ir.operations import Array
@@ -70,8 +71,12 @@ class CheckedEngine(Engine):
         self._engine, self._statics = engine, program.statics
         self._inspectors = {kernel: _Inspector(kernel.graph, grid) for kernel in program.kernels}
         self.name, self.source, self.xp = engine.name, engine.source, engine.xp
-        self.plan, self.steps_at_once = engine.plan, engine.steps_at_once
+        self.steps_at_once = engine.steps_at_once
         self._calls: Counter[Routine] = Counter()
+
+    @property
+    def plan(self) -> Plan | None:
+        return self._engine.plan
 
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:
         for done in range(steps):

@@ -32,10 +32,14 @@ class PendingExchange(Protocol):
 class Engine(ABC):
     name: str
     source: str
-    plan: Plan | None = None  # of one that compiles
     long: frozenset[Routine] = frozenset()  # a call of these could keep Ctrl-C waiting
     steps_at_once = False  # whether Python sees only whole steps, even from a signal handler
     xp: Any = np  # the library that its arrays belong to
+
+    @property
+    def plan(self) -> Plan | None:
+        """That of one that compiles."""
+        return None
 
     @abstractmethod
     def storage(self, static: Static) -> Any:

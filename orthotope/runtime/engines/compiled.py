@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic
 
 from ...analysis.ir.buffers import Buffer
-from ...analysis.ir.plan import Plan
 from ...builder.ir.statics import Static
 from .base import Engine
 from .layout_views import as_memory, view_of
+from .request import AnyPlan, Request
 
 
-class CompiledEngine(Engine):
-    plan: Plan
-
-    def __init__(self) -> None:
+class CompiledEngine(Engine, Generic[AnyPlan]):
+    def __init__(self, request: Request[AnyPlan], buffers: Sequence[Buffer]) -> None:
+        self._request, self._grid, self._buffers = request, request.grid.in_loop_order, buffers
         self._borrowed: dict[Buffer, Any] = {}  # the caller's arrays
         self._pinned: dict[Buffer, Any] = {}  # ours, which the caller views
+
+    @property
+    def plan(self) -> AnyPlan:
+        return self._request.plan
 
     @abstractmethod
     def _memory(self, buffer: Buffer) -> Any:
@@ -36,12 +39,12 @@ class CompiledEngine(Engine):
         """Whether the kernels can work in one that has the right layout."""
 
     def storage(self, static: Static) -> Any:
-        return view_of(self._memory(Buffer.on(self.plan.grid, static)), static, self.plan.grid)
+        return view_of(self._memory(Buffer.on(self._grid, static)), static, self._grid)
 
     def borrow(self, static: Static, array: Any) -> bool:
-        buffer, array = Buffer.on(self.plan.grid, static), as_memory(array, static, self.plan.grid)
+        buffer, array = Buffer.on(self._grid, static), as_memory(array, static, self._grid)
         if usable := array is not None and self._can_use(array):
-            self._borrowed[buffer] = array.reshape(buffer.shape(self.plan.grid.extents))
+            self._borrowed[buffer] = array.reshape(buffer.shape(self._grid.extents))
             self._give({buffer: self._borrowed[buffer]})
         elif buffer in self._borrowed:
             self._give({buffer: self._zeros(buffer)})
@@ -49,17 +52,17 @@ class CompiledEngine(Engine):
         return usable
 
     def pin(self, static: Static, is_pinned: bool) -> None:
-        self._pinned.pop(buffer := Buffer.on(self.plan.grid, static), None)
+        self._pinned.pop(buffer := Buffer.on(self._grid, static), None)
         if is_pinned:
             self._pinned[buffer] = self._memory(buffer)
 
     def spares(self) -> list[Any]:
-        return [self._memory(buffer) for buffer in self.plan.arrays if buffer.role == "spare"]
+        return [self._memory(buffer) for buffer in self._buffers if buffer.role == "spare"]
 
     def settle(self) -> None:
         for buffer, held in (self._borrowed | self._pinned).items():
             if (present := self._memory(buffer)) is not held:
-                holder = next(each for each in self.plan.arrays if self._memory(each) is held)
+                holder = next(each for each in self._buffers if self._memory(each) is held)
                 _copy(held, present, and_back=holder.role != "spare")
                 self._give({buffer: held, holder: present})
 

@@ -13,83 +13,79 @@ import numpy as np
 
 from ...analysis.cpu.plan import CpuPlan
 from ...analysis.cpu.time_tiling import Tiling
+from ...analysis.hardware import Cpu
 from ...analysis.ir.buffers import Buffer
-from ...analysis.ir.counts import long_routines, most_work
 from ...analysis.ir.stages import Stage
 from ...analysis.report.explain import explain, in_bytes
 from ...builder.ir.failures import RECORD
 from ...builder.ir.operations import Array
-from ...builder.ir.program import Kernel, Routine, loops_in
+from ...builder.ir.program import Kernel, Routine
 from ...builder.ir.statics import Static
-from ...emit.cpu.module import emit_cpp
 from ...errors import OrthotopeError, OutOfMemoryError
 from ..interrupts import interrupts_deferred
 from ..toolchain.compiler import Compiler
-from .allocation import padded_zeros
+from .allocation import check_room, padded_zeros
 from .base import PendingExchange
 from .compiled import CompiledEngine
+from .cpp_module import Entry, module_of
+from .request import Request
 
-# Operations in a first batch, and in a call that is cut up. Slow numbers can cost 100 times more.
-_BATCH_WORK, _LONG_WORK = 10**8, 10**9
 _SOFT_PAUSE = 1
 _PAUSED_RUNTIMES: set[int | None] = set()
 _Lap = ctypes.CFUNCTYPE(None)
 _Receive = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int64)
 
 
-class _Entry(NamedTuple):
+class _Loaded(NamedTuple):
+    entry: Entry
     function: Callable[[ctypes.c_void_p, int, int | None], int]
     run: Array  # the generated `Run`
     address: ctypes.c_void_p
-    single: Tiling
-    many: Tiling
-    batch: int
-    stages: int  # on the grid, in a call; 0 if some work at points, which may lie anywhere
 
 
-class CppEngine(CompiledEngine):
+class CppEngine(CompiledEngine[CpuPlan]):
     name, steps_at_once = "cpp", True
-    plan: CpuPlan
 
-    def __init__(self, plan: CpuPlan, compiler: Compiler) -> None:
-        super().__init__()
-        self.plan, code = plan, emit_cpp(plan)
-        self.source, self._scratch = code.text, code.scratch_bytes
-        self._fields = {buffer: f"f{n}" for n, buffer in enumerate(plan.arrays + plan.scalars)}
+    def __init__(self, request: Request[CpuPlan], compiler: Compiler) -> None:
+        module, cpu = request.remembered(module_of), request.target
+        assert isinstance(cpu, Cpu)
+        super().__init__(request, module.arrays)
+        check_room(request.grid, module.state_bytes)
+        self.source, self._scratch = module.source, module.scratch_bytes
+        self._fields = {buffer: f"f{n}" for n, buffer in enumerate(module.arrays + module.scalars)}
         arrays = {
-            buffer: padded_zeros(buffer.shape(plan.grid.extents), buffer.type.dtype, number)
-            for number, buffer in enumerate(plan.arrays)
+            buffer: padded_zeros(buffer.shape(self._grid.extents), buffer.type.dtype, number)
+            for number, buffer in enumerate(module.arrays)
         }
         # Kernels exchange pointers, so an address tells which array a static has now.
         self._arrays = {array.ctypes.data: array for array in arrays.values()}
         self._record = (ctypes.c_int64 * RECORD)()
-        self._state = self._initial_state(arrays, plan.scalars)
+        self._state = self._initial_state(arrays, module.scalars)
 
-        library = compiler.library(code.text, plan.math)
+        library = compiler.library(module.source, request.math)
         is_kept = _survive_forks(library)
         footprint = _typed(library.om_touch, None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
         for buffer, array in arrays.items():
             for part in array if buffer.has_planes and buffer.axes else [array]:
-                if plan.cpu.threads > 1 and part.nbytes > plan.cpu.private_cache:
-                    footprint(part.ctypes.data, len(part) * part.strides[0], plan.cpu.threads)
+                if cpu.threads > 1 and part.nbytes > cpu.private_cache:
+                    footprint(part.ctypes.data, len(part) * part.strides[0], cpu.threads)
         create = _typed(library.om_create, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
-        self._pipeline = create(plan.cpu.threads, self._state.ctypes.data)
+        self._pipeline = create(cpu.threads, self._state.ctypes.data)
         if self._pipeline is None:
             raise OutOfMemoryError("the threads' tiles do not fit in memory.", "use fewer threads.")
         destroy = _typed(library.om_destroy, None, ctypes.c_void_p)
         unloaded = None if is_kept else library
         weakref.finalize(self, _release, destroy, self._pipeline, unloaded).atexit = False
-        self._entries = {
-            routine: self._entry(routine, library[name]) for routine, name in code.entries.items()
-        }
+        entries = {request.program.named[name]: each for name, each in module.entries.items()}
+        self._entries = {routine: self._load(each, library) for routine, each in entries.items()}
         self._expect = _typed(library.om_expect, None, ctypes.c_void_p, ctypes.c_void_p)
         self._set_lap = _typed(library.om_set_lap, None, ctypes.c_void_p, ctypes.c_void_p)
-        self.long = long_routines(plan, _LONG_WORK)
+        self.long = frozenset(routine for routine, each in entries.items() if each.is_long)
 
     def _initial_state(self, arrays: dict[Buffer, Array], scalars: list[Buffer]) -> Array:
         """The generated `State`."""
-        fields, grid = self._fields, self.plan.grid
-        layout: list[Any] = [("extent", np.int64, (grid.ndim,)), ("listings", np.int64)]
+        fields, grid = self._fields, self._grid
+        layout: list[Any] = [("extent", np.int64, (grid.ndim,)), ("calls", np.int64)]
         layout += [("failure", np.int64)]
         layout += [(fields[buffer], np.int64, (1 + buffer.rank,)) for buffer in arrays]
         layout += [(fields[buffer], buffer.type.dtype) for buffer in scalars]
@@ -97,20 +93,19 @@ class CppEngine(CompiledEngine):
         state["extent"], state["failure"] = grid.extents, ctypes.addressof(self._record)
         for buffer, array in arrays.items():
             state[fields[buffer]] = _described(array)
-        for static in self.plan.program.statics:
+        for static in self._request.program.statics:
             if static.is_scalar:
                 state[fields[Buffer.scalar(static)]] = static.initial
         return state
 
-    def _entry(self, routine: Routine, function: Any) -> _Entry:
-        single, many = self.plan.tilings[routine]
-        run = self._run_record(single, many)
-        typed = _typed(function, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
-        per_pass = 1 if loops_in(routine) else many.steps
-        batch = per_pass * -(-_BATCH_WORK // (most_work(self.plan, routine) * per_pass))
-        stages = [stage for _, stage in self.plan.stages_of(routine) if stage.axes]
-        count = 0 if any(stage.entries for stage in stages) else len(stages)
-        return _Entry(typed, run, ctypes.c_void_p(run.ctypes.data), single, many, batch, count)
+    def _load(self, entry: Entry, library: ctypes.CDLL) -> _Loaded:
+        run, pointer, number = (
+            self._run_record(entry.single, entry.many),
+            ctypes.c_void_p,
+            ctypes.c_int64,
+        )
+        function = _typed(library[entry.symbol], number, pointer, number, pointer)
+        return _Loaded(entry, function, run, pointer(run.ctypes.data))
 
     def _run_record(self, single: Tiling, many: Tiling) -> Array:
         tilings = [n for *numbers, tile in (single, many) for n in (*numbers, *tile)]
@@ -128,21 +123,21 @@ class CppEngine(CompiledEngine):
             self._state[self._fields[buffer]] = _described(array)
 
     def _zeros(self, buffer: Buffer) -> Any:
-        return padded_zeros(buffer.shape(self.plan.grid.extents), buffer.type.dtype, 0)
+        return padded_zeros(buffer.shape(self._grid.extents), buffer.type.dtype, 0)
 
     def _can_use(self, array: Any) -> bool:
         return bool(array.flags.aligned)
 
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:
-        entry = self._entries[routine]
+        loaded = self._entries[routine]
         flag = None if until is None else self.storage(until).ctypes.data
-        calls = entry.function(entry.address, steps, flag)
+        calls = loaded.function(loaded.address, steps, flag)
         if self._record[0]:
             raise self._failure()
         return calls
 
     def _failure(self) -> OrthotopeError:
-        error = self.plan.program.error(self._record)
+        error = self._request.program.error(self._record)
         self._record[0] = 0
         return error
 
@@ -160,9 +155,9 @@ class CppEngine(CompiledEngine):
                 errors.append(error)
             return True
 
-        callback, present = _Receive(receive), (pending.present[a] for a in self.plan.grid.numbers)
+        callback, present = _Receive(receive), (pending.present[a] for a in self._grid.numbers)
         ends = [n for cells in present for n in (cells.start, cells.stop)]
-        stages = steps * self._entries[routine].stages
+        stages = steps * self._entries[routine].entry.stages
         due = np.array([ctypes.cast(callback, ctypes.c_void_p).value, stages, *ends], np.int64)
         with interrupts_deferred():
             self._expect(self._pipeline, due.ctypes.data)
@@ -172,16 +167,16 @@ class CppEngine(CompiledEngine):
         return calls
 
     def batch(self, routine: Routine) -> int:
-        return self._entries[routine].batch
+        return self._entries[routine].entry.batch
 
     def time_stages(self, kernel: Kernel) -> dict[Stage, float]:
-        entry, times = self._entries[kernel], []
-        run = self._run_record(*[entry.single._replace(steps=1, depth=1)] * 2)
+        loaded, times = self._entries[kernel], []
+        run = self._run_record(*[loaded.entry.single._replace(steps=1, depth=1)] * 2)
         lap = _Lap(lambda: times.append(time.perf_counter()))
         with interrupts_deferred():
             self._set_lap(self._pipeline, lap)
             lap()
-            entry.function(ctypes.c_void_p(run.ctypes.data), 1, None)
+            loaded.function(ctypes.c_void_p(run.ctypes.data), 1, None)
             self._set_lap(self._pipeline, None)
         if self._record[0]:
             raise self._failure()

@@ -28,6 +28,7 @@ from ..interrupts import interrupts_deferred
 from ..toolchain import device
 from .base import PendingExchange, call_in_parts
 from .compiled import CompiledEngine
+from .request import Request
 
 _HEADER = 2 + RECORD  # words of the generated `Scalars`: the calls, a stop, and any failure
 _DLPACK_ON_DEVICE = (2, 13)  # plain and managed CUDA memory
@@ -45,15 +46,15 @@ class _Work(NamedTuple):
     may_fail: bool
 
 
-class CudaEngine(CompiledEngine):
+class CudaEngine(CompiledEngine[GpuPlan]):
     name = "cuda"
-    plan: GpuPlan
 
-    def __init__(self, plan: GpuPlan) -> None:
-        super().__init__()
+    def __init__(self, request: Request[GpuPlan]) -> None:
+        plan = request.plan
+        super().__init__(request, plan.arrays)
         self._cupy = self.xp = cupy = device.import_cupy()
         self._device = cupy.cuda.Device()
-        self.plan, self._code = plan, emit_cuda(plan)
+        self._code = emit_cuda(plan)
         self.source = self._code.text
         self._module = device.load(cupy, self.source, plan.math)
         code = self._code

@@ -196,8 +196,9 @@ class Cover {
   bool starts_, ends_, has_rest_, aligns_;
 };
 
+// As a function of its own, a loop compiles faster and has all the registers.
 template <class W, class Body>
-OM_INLINE void in_whole_packs(Range cells, Body body) {
+__attribute__((noinline)) void in_whole_packs(Range cells, Body body) {
   for (Index i = cells.lo; i < cells.hi; i += lanes<W>()) body(AtPack<W>{i, i});
 }
 

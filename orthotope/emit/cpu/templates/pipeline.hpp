@@ -44,6 +44,8 @@ struct Tiling {
   Index steps, depth;  // calls and stages that share a pass
   Index align;  // rows are cut at multiples of this
   Index bypass;  // whether a pass of one stage writes past the caches
+  Index uncut;  // a bit for each axis that a pass of several stages does not cut
+  Index period;  // calls after which a pass always ends, or 0
   Index tile[D];
 };
 
@@ -99,6 +101,7 @@ class Pipeline {
     Index radius[D];
     Index cost;  // per cell
     bool has_totals;  // then each thread must get the same cells every time, for the same bits
+    unsigned undivided, uncut;  // a bit for each axis that threads must not share, or tiles cut
   };
 
   // No standard container is used, because their headers would double the time to compile.
@@ -110,6 +113,10 @@ class Pipeline {
     Worker* end() const { return first + count; }
     ~Workers() { delete[] first; }
   };
+
+  // Work on scalars, which gets the state of the moment when it was deferred, and the present one.
+  using Task = void (*)(State& then, State& now, const Workers&);
+  static constexpr u64 grid = 1;  // among the bits for what tasks read and write: any stage's result
 
   Tiling<D> tiling{};
   Delivery<D> delivery{};
@@ -127,7 +134,8 @@ class Pipeline {
   ~Pipeline() { delete[] columns_; }
 
   OM_INLINE void submit(const Stage& stage, const State& state) {
-    if (tiling.depth == 1 && !delivery.receive) return run_alone(stage, state, 0);
+    const bool fits = !(stage.uncut & ~tiling.uncut);
+    if (!fits || (tiling.depth == 1 && !delivery.receive)) return run_alone(stage, state);
     jobs_[count_++] = {stage, state, depth_++};
     if (depth_ >= tiling.depth || count_ == deepest) finish();
   }
@@ -140,8 +148,7 @@ class Pipeline {
     jobs_[count_++] = {stage, state, rides ? depth_ : depth_++};
   }
 
-  // `undivided` has a bit for each axis that threads must not share.
-  OM_INLINE void run_alone(const Stage& stage, const State& state, unsigned undivided) {
+  OM_INLINE void run_alone(const Stage& stage, const State& state) {
     const AtEnd timed{lap};
     finish();
     const Index amount = work(stage);
@@ -151,11 +158,27 @@ class Pipeline {
       return stage.run(state, stage.domain, *workers.first);
     }
     jobs_[count_++] = {stage, state, depth_++};
-    pass(undivided);
+    pass(true);
+  }
+
+  // Runs a task once the pass has ended, unless nothing stands in its way.
+  OM_INLINE void defer(Task task, State& state, u64 reads, u64 writes) {
+    if (task_count_ == deepest) finish();
+    if (count_ == 0 || !((reads & (written_ | grid)) | (writes & (read_ | written_)))) {
+      return task(state, state, workers);
+    }
+    tasks_[task_count_++] = {task, state};
+    live_ = &state;
+    read_ |= reads;
+    written_ |= writes;
+  }
+
+  OM_INLINE void await(u64 reads) {
+    if (reads & written_) finish();
   }
 
   OM_INLINE void finish() {
-    if (count_ > 0) pass(0);
+    if (count_ > 0) pass(false);
     if (delivery.receive) receive();
   }
 
@@ -164,6 +187,11 @@ class Pipeline {
     Stage stage;
     State state;  // the pointers and scalars of the moment when it was submitted
     Index level;  // how many times its tiles lean back
+  };
+
+  struct Deferred {
+    Task task;
+    State state;
   };
 
   struct AtEnd {
@@ -178,6 +206,11 @@ class Pipeline {
   Line* columns_;
   Job jobs_[deepest];
   Index count_ = 0, depth_ = 0;  // jobs, and levels
+  Deferred tasks_[deepest];
+  Index task_count_ = 0;
+  State* live_;
+  u64 read_ = 0, written_ = 0;  // by those tasks
+  unsigned uncut_;
   bool in_turn_, polling_;
   Index next_piece_[D + 1];  // for each phase
   Slicing axes_[D];
@@ -195,19 +228,21 @@ class Pipeline {
     polling_ = false;
   }
 
-  OM_COLD void pass(unsigned undivided) {
+  OM_COLD void pass(bool is_alone) {
     Index amount = 0;
     in_turn_ = false;
+    uncut_ = 0;
     depth_ = jobs_[count_ - 1].level + 1;
     for (Index k = 0; k < count_; ++k) {
       amount += work(jobs_[k].stage);
       in_turn_ |= jobs_[k].stage.has_totals;
+      uncut_ |= is_alone ? jobs_[k].stage.undivided : jobs_[k].stage.uncut;
     }
     const int threads = int(maximum(Index(1), minimum(tiling.threads, amount / tiling.grain)));
     const bool long_pass = threads > 1 && amount / tiling.grain >= 256 * threads;
-    if (!slice(threads, undivided, long_pass && !in_turn_)) {
+    if (!slice(threads, long_pass && !in_turn_)) {
       receive();
-      slice(threads, undivided, long_pass && !in_turn_);
+      slice(threads, long_pass && !in_turn_);
     }
     const bool overlaps = polling_ = delivery.receive;
     for (Index& next : next_piece_) next = threads;
@@ -223,7 +258,11 @@ class Pipeline {
       #pragma omp for schedule(static, 1)
       for (int thread = 0; thread < threads; ++thread) do_share(phase, thread, threads);
     }
-    count_ = depth_ = 0;
+    for (Deferred* each = tasks_; each < tasks_ + task_count_; ++each) {
+      each->task(each->state, *live_, workers);
+    }
+    count_ = depth_ = task_count_ = 0;
+    read_ = written_ = 0;
   }
 
   // A phase has the pieces that are triangles along so many axes. They are dealt out in turn,
@@ -252,13 +291,14 @@ class Pipeline {
 
   // Extra chunks let a fast core take work from a slow one, where their cuts cost little.
   // It fails if the pass should not start before the delivery.
-  OM_COLD bool slice(Index threads, unsigned undivided, bool extra_chunks) {
+  OM_COLD bool slice(Index threads, bool extra_chunks) {
     const Index depth = depth_;
     int fast = 0, slow = D;
     for (int a = 0; a < D; ++a) {
       Slicing& axis = axes_[a];
       Index& radius = axis.radius = 0;
       for (Index k = 0; k < count_; ++k) radius = maximum(radius, jobs_[k].stage.radius[a]);
+      const bool is_uncut = uncut_ >> a & 1;
       order_[radius > 0 ? fast++ : --slow] = a;
       const Range all{0, jobs_[0].state.extent[a]};
       const bool waits = delivery.receive && !delivery.present[a].contains(all);
@@ -270,7 +310,7 @@ class Pipeline {
         const Range clear = delivery.present[a].grown(radius, -radius);
         axis.inner = {-(-clear.lo & -axis.align), clear.hi & -axis.align};
         const bool breaks_rows = a + 1 == D && axis.tile >= all.hi;  // worse than waiting
-        if (breaks_rows || axis.inner.size() <= 2 * depth * axis.skew) return false;
+        if (is_uncut || breaks_rows || axis.inner.size() <= 2 * depth * axis.skew) return false;
         const Range needed = delivery.present[a].grown((1 - depth) * radius, (depth - 1) * radius);
         const bool wraps = State::cyclic[a] && !all.contains(needed);
         if (count_ == delivery.stages && !wraps) axis.wanted = delivery.present[a];
@@ -278,7 +318,7 @@ class Pipeline {
 
       // A chunk must hold the triangles at both its ends, and be a fair share.
       const Index n = axis.inner.size(), most = n / maximum(Index(1), 2 * depth * axis.skew);
-      const bool is_shared = State::threaded[a] && !(undivided >> a & 1);
+      const bool is_shared = State::threaded[a] && !is_uncut;
       axis.chunks = is_shared ? maximum(Index(1), minimum(threads, most)) : 1;
       while (threads % axis.chunks || (n % axis.chunks && n < 8 * axis.chunks && a + 1 < D)) {
         --axis.chunks;
@@ -289,7 +329,7 @@ class Pipeline {
         axis.chunks *= maximum(Index(1), minimum(Index(8), n / (least * axis.chunks)));
         extra_chunks = false;
       }
-      const bool whole = axis.tile >= jobs_[0].state.extent[a] || most == 0 || undivided >> a & 1;
+      const bool whole = axis.tile >= jobs_[0].state.extent[a] || most == 0 || is_uncut;
       if (axis.chunks == 1 && whole && !waits) {
         axis.skew = 0;
         axis.tile = maximum(n, Index(1));
@@ -331,7 +371,7 @@ class Pipeline {
     const Range cells = box[a];
     const Index n = axes_[a].cells.hi, reach = (depth_ - 1 - job.level) * axes_[a].radius;
     const Range domain = job.stage.domain[a] & axes_[a].wanted.grown(-reach, reach);
-    box[a] = cells & domain;
+    box[a] = uncut_ >> a & 1 ? job.stage.domain[a] : cells & domain;
     if (box[a].size() > 0) run(job, box, a + 1, worker);
     box[a] = cells.grown(n, n) & domain;
     if (axes_[a].ring && box[a].size() > 0) run(job, box, a + 1, worker);

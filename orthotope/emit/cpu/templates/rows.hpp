@@ -281,9 +281,9 @@ struct Columns {
   }
 };
 
-// Each call lists its points in memory of its own, since earlier ones may still wait for a pass.
+// Each call has its own points and totals, since earlier calls may still wait for a pass.
 template <Index copies, class State>
-OM_INLINE Index copy_number(const State& state) { return state.listings % copies; }
+OM_INLINE Index copy_number(const State& state) { return state.calls % copies; }
 
 // Scattered amounts. The points of a row share a chain.
 template <class T, int D, Index cells, Index buckets>

@@ -1,0 +1,126 @@
+"""Time tiles go on through reductions, profiles, scans and fills, and change no result."""
+
+import numpy as np
+import pytest
+from helpers.plans import cpu_plan, plan_of
+
+import orthotope as om
+from orthotope.runtime import pacing
+
+
+def smooth(u):
+    return (u[1, 0] + u[-1, 0] + u[0, 1] + u[0, -1]) / 4
+
+
+def diagnosed():
+    m = om.Machine("Diagnosed", 2)
+    u, history = m.array("u"), m.table("history", 40)
+    peak, highest, total, time = map(m.scalar, ["peak", "highest", "total", "time"])
+    n = m.scalar("n", "int64")
+
+    @m.kernel
+    def step(b):
+        new = smooth(b.load(u)) + b.load(time)
+        top = om.reduce(new, "max")
+        b.store(u, new)
+        b.store(time, b.load(time) + 0.125)
+        b.store(n, b.load(n) + 1)
+        b.store(peak, top)
+        b.store(highest, om.maximum(b.load(highest), b.load(peak) - b.load(time)))
+        b.store(total, om.reduce(new, "sum"))
+        b.store(history, top, at=b.load(n))
+
+    @m.kernel
+    def rescale(b):
+        b.store(u, b.load(u) / b.load(peak))
+
+    m.sequence("both", "step", "step", "rescale")
+    return m
+
+
+def with_profile():
+    m = om.Machine("Profile", 2)
+    u, forcing, top = m.array("u"), m.array("forcing", axes=(0,)), m.array("top", axes=(0,))
+
+    @m.kernel
+    def step(b):
+        b.store(u, smooth(b.load(u)) + b.load(forcing)[1, 0] - b.load(top) / 8)
+        b.store(forcing, b.load(forcing)[-1, 0] / 2 + 1)
+        b.store(top, om.reduce(b.load(u)[1, 0], "max", axis=1))
+
+    return m
+
+
+def of_one_array(update):
+    m = om.Machine("One", 2)
+    u = m.array("u")
+    m.kernel(lambda b: b.store(u, update(b.load(u))), name="step")
+    return m
+
+
+MACHINES = {
+    "reductions": diagnosed,
+    "profiles": with_profile,
+    "a scan": lambda: of_one_array(lambda u: om.scan(om.maximum, smooth(u), 0, axis=1) / 2 + u),
+    "a fill": lambda: of_one_array(lambda u: smooth(om.fill(smooth(u) + 1, om.Dirichlet(1)))),
+    "a far value": lambda: of_one_array(lambda u: (x := om.buffered(smooth(u)))[0, 20] - x / 2),
+}
+
+
+def states(m, routine, steps, boundary, **options):
+    for backend in ("numpy", "cpp"):
+        sim = m.build((150, 70), boundary, backend=backend, math="strict", **options)
+        sim["u"] = np.random.default_rng(0).random(sim.shape)
+        sim.run(routine, steps)
+        yield sim
+
+
+def assert_same(expected, got):
+    for name in expected:
+        np.testing.assert_allclose(got[name], expected[name], 1e-13 * (name == "total"), 0)
+
+
+@pytest.mark.parametrize("name", MACHINES)
+def test_steps_share_a_time_tile_and_keep_their_results(name):
+    m, walls = MACHINES[name](), om.Mirror("face")
+    for boundary, depth, threads in [(walls, 5, 2), (["cyclic", walls], 16, 3), (walls, 2, 1)]:
+        schedule = om.Schedule(tile=(7, 32), steps_per_pass=depth)
+        expected, got = states(m, "step", 23, boundary, schedule=schedule, threads=threads)
+        assert_same(expected, got)
+        plan, step = plan_of(got), got._routine("step")
+        assert (plan.tilings[step][1].steps, plan.barriers(step)) == (depth, [])
+
+
+@pytest.mark.parametrize("name", MACHINES)
+def test_the_cost_model_takes_such_time_tiles_on_a_large_grid(name):
+    plan = cpu_plan(MACHINES[name](), (16384, 1024), om.Mirror("face"))
+    assert plan.tilings[plan.program.named["step"]][1].steps > 1
+
+
+def test_work_on_the_grid_waits_for_a_total_that_it_reads():
+    schedule = om.Schedule(tile=(7, 32), steps_per_pass=4)
+    expected, got = states(diagnosed(), "both", 9, om.Clamp(), schedule=schedule)
+    assert_same(expected, got)
+    assert [each.what for each in plan_of(got).barriers(got._routine("both"))] == ["a reduction"]
+
+
+def test_a_failure_leaves_the_totals_of_the_last_whole_step():
+    schedule, found = om.Schedule(tile=(7, 32), steps_per_pass=16), []
+    for sim in states(diagnosed(), "step", 0, om.Clamp(), schedule=schedule):
+        with pytest.raises(IndexError):
+            sim.run("step", 50)
+        found.append(sim)
+    assert_same(*found)
+
+
+@pytest.mark.parametrize("steps", [33, 38])
+def test_a_float_sum_does_not_depend_on_how_a_run_is_cut_into_batches(monkeypatch, steps):
+    schedule, totals = om.Schedule(tile=(7, 32), steps_per_pass=4), set()
+    for batch, seconds in [(4, 1e-9), (4, 1e9), (8, 1e-9), (400, 1)]:
+        monkeypatch.setattr(pacing, "_BATCH_SECONDS", seconds)
+        sim = diagnosed().build((150, 70), om.Clamp(), schedule=schedule, threads=2)
+        monkeypatch.setattr(sim._engine, "batch", lambda _, batch=batch: batch)
+        sim["u"] = np.random.default_rng(0).standard_cauchy(sim.shape)
+        sim.run("step", steps)
+        totals.add(float(sim["total"]))
+    assert len(totals) == 1
