@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,21 +21,51 @@ from ..ir.buffers import Buffer
 from ..ir.counts import Stream, cell_count, nest_operations, other_phases, size_of, streams
 from ..ir.plan import KernelPlan
 from ..ir.stages import Stage
+from .loops import LoopPlan, RowLoop
 from .vectorise import lanes
 
 # Cycles, on a core of about 2020.
-_OPERATION = 0.9  # on a whole cache line
-_ROW, _ROW_ACCESS = 40, 4  # to start a loop, and to find each row that it reads
+_LOOP, _ACCESS, _OPERATION = 1, 0.35, 0.25  # on one vector; a load or a store is both of the last
+_ROW, _ROW_ACCESS = 8, 0.5  # to start a loop, and to find each row that it reads
+_USUAL_SIDE, _USUAL_ROW = 24, 256  # cells
 _TILE, _BARRIER = 300, 4000
-_SHARED_BYTE, _MEMORY_BYTE = 1 / 18, 1 / 8
+_SHARED_BYTE, _MEMORY_BYTE = 1 / 18, 1 / 6.5
 _RESTART = 3000  # bytes that could have arrived while the hardware notices a new run of them
 _MOST_SHARED = 2**24  # bytes of the last cache that a core can count on, whatever its share
 
 
+def in_cache(stages: Iterable[Stage], loops: Mapping[Stage, LoopPlan], cpu: Cpu) -> float:
+    """The cycles in each cell of a usual tile, whatever the grid."""
+    cycles = 0.0
+    for stage in (stage for stage in stages if stage.on_grid):
+        for loop in _row_loops(stage, loops):
+            *outer, along = (high - low for low, high in loop.nest.reach)
+            rows = math.prod(1 + overlap / _USUAL_SIDE for overlap in outer) / loop.height
+            cycles += stage.batches * rows * _row_cycles(loop, _USUAL_ROW + along, cpu) / _USUAL_ROW
+    return cycles
+
+
+def _row_loops(stage: Stage, loops: Mapping[Stage, LoopPlan]) -> Iterator[RowLoop]:
+    rows = (loops[phase].rows[nest] for phase in stage.phases for nest in phase.nests)
+    return (loop for row in rows for loop in row if not loop.is_hoisted)
+
+
+def _row_cycles(loop: RowLoop, cells: Any, cpu: Cpu) -> Any:
+    accesses = sum(1 for _ in loop.nest.accesses()) + len(loop.nest.results)
+    vector = _LOOP + _ACCESS * accesses + _OPERATION * nest_operations(loop.nest)
+    vectors = np.ceil(cells * loop.vector.itemsize / cpu.vector_bytes)
+    return _ROW + _ROW_ACCESS * accesses + vector * vectors
+
+
 class Roofline:
     def __init__(
-        self, stages: Sequence[tuple[KernelPlan, Stage]], extents: tuple[int, ...], cpu: Cpu
+        self,
+        stages: Sequence[tuple[KernelPlan, Stage]],
+        loops: Mapping[Stage, LoopPlan],
+        extents: tuple[int, ...],
+        cpu: Cpu,
     ) -> None:
+        self._loops = loops
         self.extents, self._cpu, self._count = extents, cpu, len(stages)
         self._cells = math.prod(extents)
         kernels = {stage: kernel for kernel, stage in stages}
@@ -110,19 +141,11 @@ class Roofline:
         cycles = np.zeros(len(tiles))
         for stage, weight in self._sweeps.items():
             cycles += _TILE / tiles.prod(axis=1, dtype=float)
-            for nest in stage.nests:
-                width = lanes(stage, nest)
-                grown = tiles + [high - low for low, high in nest.reach]
-                start = _ROW + _ROW_ACCESS * sum(1 for _ in nest.accesses())
-                lines = grown[:, -1] / width + bool(nest.rings)
-                row = start + _OPERATION * nest_operations(nest) * lines
-                cycles += (
-                    weight
-                    * stage.batches
-                    * row
-                    * (grown / tiles)[:, :-1].prod(axis=1)
-                    / tiles[:, -1]
-                )
+            for loop in _row_loops(stage, self._loops):
+                grown = tiles + [high - low for low, high in loop.nest.reach]
+                rows = -(-grown[:, :-1].prod(axis=1, dtype=float) // loop.height)
+                row = _row_cycles(loop, grown[:, -1], self._cpu)
+                cycles += weight * stage.batches * rows * row / tiles.prod(axis=1, dtype=float)
         return cycles
 
     def _missed(self, capacity: int, depth: int, tiles: Array, lean: Array) -> Array:

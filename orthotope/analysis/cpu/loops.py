@@ -20,6 +20,7 @@ from ..legality.checks import parallel_violation
 from ..schedule import Schedule
 from ..semantics.grid import Grid
 from .fission import hoisted, split
+from .register_tiles import jammed
 from .scratch import RingShape, ring_shapes, scratch_tile
 from .vectorise import can_pack, first_vector, leading_reads, types
 
@@ -39,6 +40,11 @@ class RowLoop(NamedTuple):
     in_place: range
     first: int  # where a vector starts, counted from the start of the tile
 
+    @property
+    def height(self) -> int:
+        """The rows that it makes at once."""
+        return len(self.nest.points) or 1
+
 
 class LoopPlan(NamedTuple):
     tile: Mapping[int, int]  # the most cells at once, along the axes that scratch memory limits
@@ -52,6 +58,10 @@ class LoopPlan(NamedTuple):
     # For a sweep, its nest without the tests on the level, and the levels where that is right.
     interior: tuple[Nest, Span] | None
 
+    @property
+    def height(self) -> int:
+        return max(loop.height for row in self.rows.values() for loop in row)
+
 
 def plan_loops(
     stage: Stage, kernel: KernelPlan, grid: Grid, cpu: Cpu, schedule: Schedule
@@ -62,20 +72,25 @@ def plan_loops(
         nest, spans = away_from_ends(stage.nests[0], [stage.sweep])
         interior = (nest, spans[stage.sweep]) if spans else None
     is_across = stage.sweep == inner and bool(parallel_violation(stage, inner, grid))
-    nests = () if is_across else (*stage.nests, interior[0]) if interior else stage.nests
+    nests = (*stage.nests, interior[0]) if interior else stage.nests
     overwrites = not {*map(kernel.home, stage.reads)}.isdisjoint(map(kernel.home, stage.writes))
     is_short = sum(map(nest_operations, nests)) < _LONG
+
+    def is_packed(nest: Nest) -> bool:
+        return schedule.explicit_vectors and can_pack(nest, inner)
 
     def row_loops(nest: Nest) -> Iterator[RowLoop]:
         (once, rest), first = hoisted(nest, inner), first_vector(nest, inner)
         # Each pack that may read past an end has code of its own, so long code gets few or none.
         packs = min(_MOST_REPEATED // (2 * nest_operations(nest)), _MOST_AT_END) * is_short
-        for part in [once] * bool(once.steps) + split(rest, inner, overwrites):
-            is_packed = schedule.explicit_vectors and can_pack(part, inner)
-            vector = types(part, inner)[-is_packed]
-            cells = packs * cpu.vector_bytes // vector.itemsize * is_packed
-            in_place = _in_place(stage, nest, cells)
-            yield RowLoop(part, vector, is_packed, part is once, in_place, first)
+        parts = [once] * bool(once.steps) + split(rest, inner, overwrites)
+        if len(nests) == len(parts) == 1 and not overwrites and is_packed(rest):
+            parts = [jammed(stage, rest)]
+        for part in parts:
+            packed = is_packed(part)
+            vector = types(part, inner)[-1 if packed else 0]
+            in_place = _in_place(stage, nest, packed * packs * cpu.vector_bytes // vector.itemsize)
+            yield RowLoop(part, vector, packed, part is once, in_place, first)
 
     return LoopPlan(
         tile,

@@ -17,7 +17,8 @@ from ..lowering.context import Context
 from ..schedule import Schedule
 from ..semantics.grid import Grid
 from .deferral import Deferral
-from .loops import LoopPlan, plan_loops
+from .drafts import fastest_draft
+from .loops import LoopPlan
 from .points import Overtaking, rides_along
 from .time_tiling import Tiling, choose_tilings, runs_alone
 
@@ -32,10 +33,7 @@ class CpuPlan(Plan):
     @cached_property
     def tilings(self) -> dict[Routine, tuple[Tiling, Tiling]]:
         """For a single call, and for a run of many. The code reads them at run time."""
-        return {
-            each: choose_tilings(self, self.cpu, self.deferral, each)
-            for each in self.program.routines
-        }
+        return {routine: self.tilings_on(self.grid, routine) for routine in self.program.routines}
 
     @cached_property
     def waiting(self) -> set[Stage]:
@@ -60,8 +58,10 @@ class CpuPlan(Plan):
         return {stage for stage, kernel in stages if stage.entries and rides_along(stage, kernel)}
 
     def tilings_on(self, grid: Grid, routine: Routine) -> tuple[Tiling, Tiling]:
-        """Those for another size."""
-        return choose_tilings(replace(self, grid=grid), self.cpu, self.deferral, routine)
+        """Those for any size."""
+        return choose_tilings(
+            replace(self, grid=grid), self.cpu, self.loops, self.deferral, routine
+        )
 
     def skew(self, stage: Stage, kernel: Kernel) -> tuple[int, ...]:
         """The least that keeps its dependences, or what the schedule asks for."""
@@ -78,15 +78,14 @@ class CpuPlan(Plan):
 
 def plan_for_cpu(program: Program, grid: Grid, cpu: Cpu, schedule: Schedule, math: str) -> CpuPlan:
     kernels: dict[Kernel, KernelPlan] = {}
-    traces, loops, spares = {}, {}, tuple[Buffer, ...]()
+    traces, loops, spares = {}, dict[Stage, LoopPlan](), tuple[Buffer, ...]()
     for kernel in program.kernels:
         own = schedule.of_routine(kernel)
         context = Context(grid=grid, schedule=own, math=math, spares=spares)
-        trace = passes.run(passes.start(kernel), context)
+        trace, own_loops = fastest_draft(kernel, context, cpu)
         kernels[kernel] = planned = passes.result(trace)
         traces[planned], spares = trace, planned.spares
-        for phase in (each for stage in planned.stages if stage.on_grid for each in stage.phases):
-            loops[phase] = plan_loops(phase, planned, grid.in_loop_order, cpu, own)
+        loops |= own_loops
     return CpuPlan(
         program=program,
         grid=grid.in_loop_order,

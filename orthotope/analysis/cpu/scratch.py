@@ -40,7 +40,7 @@ def scratch_tile(stage: Stage, cpu: Cpu) -> dict[int, int]:
         side = _OVERLAPS * warm_up(stage, across[0])
         room = min(cpu.shared_cache, _MOST_SCRATCH) // column
         cells = max(cells, min(_SHORTEST_ROW * side, room))
-        row = max(cells // max(side, 16), _SHORTEST_ROW)
+        row = max(cells // max(side, 32), _SHORTEST_ROW)
     row = _power_of_two(min(longest, row))
     return dict.fromkeys(across, max(4, int((cells / row) ** (1 / len(across))))) | {inner: row}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from ..ir.plan import Plan
 from ..ir.stages import Stage
 from .cost_model import Roofline
 from .deferral import Deferral
+from .loops import LoopPlan
 
 _GRAIN = 200_000  # the operations that repay waking a thread
 _STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
@@ -55,13 +56,13 @@ def runs_alone(stage: Stage, uncut: int) -> bool:
 
 
 def choose_tilings(
-    plan: Plan, cpu: Cpu, deferral: Deferral, routine: Routine
+    plan: Plan, cpu: Cpu, loops: Mapping[Stage, LoopPlan], deferral: Deferral, routine: Routine
 ) -> tuple[Tiling, Tiling]:
     """The fastest that the schedule allows: for a single call, and for a run of many."""
     schedule, extents = plan.schedule.of_routine(routine), plan.grid.extents
     stages, waiting = plan.stages_of(routine), dict(deferral.waits(plan.stages_of(routine)))
     on_grid = [(kernel, stage) for kernel, stage in stages if stage.on_grid]
-    model, count = Roofline(on_grid, extents, cpu), max(len(on_grid), 1)
+    model, count = Roofline(on_grid, loops, extents, cpu), max(len(on_grid), 1)
     cached = model.state_bytes <= cpu.private_cache // 2
     candidates = [schedule.tile or extents] if schedule.tile or cached else [*_tiles(model)]
     totals = (total for _, stage in stages for total in stage.scalar_totals)
@@ -86,7 +87,7 @@ def choose_tilings(
             tuple(map(int, tiles[times.argmin()])),
         )
         # The model is not exact, so a deeper time tile must be clearly better.
-        return times.min() * (1 + 0.04 * (depth > 1) + 0.002 * math.log2(depth)), tiling
+        return times.min() * (1 + 0.02 * (depth > 1) + 0.002 * math.log2(depth)), tiling
 
     def choose(many_steps: bool) -> Tiling:
         asked, spanned = schedule.steps_per_pass, [frozenset[int]()]

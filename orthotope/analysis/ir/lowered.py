@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from .buffers import Buffer
@@ -16,6 +16,7 @@ class LoweredKernel:
     effects: tuple[Effect, ...]  # in the order in which they take place
     hints: Mapping[Expr, bool]  # whether to keep a value, where the cost model is not to decide
     renames: Mapping[Buffer, Buffer] = field(default_factory=dict)  # to take another's memory
+    siblings: tuple[tuple[Expr, ...], ...] = ()  # values with the same reads, to be made together
 
     @classmethod
     def of(cls, effects: Iterable[Effect], hints: Mapping[Expr, bool]) -> LoweredKernel:
@@ -23,6 +24,12 @@ class LoweredKernel:
 
     def outputs(self, *turns: Turn) -> list[Output]:
         return [effect.output for effect in self.effects if effect.turn in turns]
+
+    def with_exprs(self, new: Mapping[Expr, Expr]) -> LoweredKernel:
+        """With what it says of some expressions said of others."""
+        hints = {new[expr]: keep for expr, keep in self.hints.items() if expr in new}
+        siblings = tuple(tuple(new[x] for x in each if x in new) for each in self.siblings)
+        return replace(self, hints=hints, siblings=siblings)
 
     @cached_property
     def exprs(self) -> tuple[Expr, ...]:

@@ -64,6 +64,11 @@ class Nest:
         """The work for several cells, which share what they have in common."""
         return replace(self, points=tuple(points))._with_steps()
 
+    def interleaved(self, points: Sequence[Offset]) -> Nest:
+        """The same, with each step made for all the cells before the next."""
+        steps = dict.fromkeys(ref.moved(point) for ref in self.steps for point in points)
+        return replace(self, points=tuple(points), steps=tuple(steps))
+
     def followed_by(self, user: Nest) -> Nest:
         """One loop for a sweep and for what reads it at the same level."""
         made = {output.buffer: output.value for output in self.outputs}

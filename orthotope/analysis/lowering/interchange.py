@@ -47,10 +47,10 @@ class _Interchange:
     def kernel(self, lowered: LoweredKernel) -> LoweredKernel:
         for expr in lowered.exprs:
             self.exprs[expr] = self.expr(expr)
-        return LoweredKernel(
-            tuple(map(self.effect, lowered.effects)),
-            {self.exprs[expr]: keep for expr, keep in lowered.hints.items() if expr in self.exprs},
-            {self.buffer(array): self.buffer(source) for array, source in lowered.renames.items()},
+        return replace(
+            lowered.with_exprs(self.exprs),
+            effects=tuple(map(self.effect, lowered.effects)),
+            renames={self.buffer(a): self.buffer(b) for a, b in lowered.renames.items()},
         )
 
     def each(self, by_axis: Sequence[T]) -> tuple[T, ...]:

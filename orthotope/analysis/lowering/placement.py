@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 
+from ...builder.ir.graph import operands_first
 from ..boxes import whole
 from ..ir.counts import operation_cost
 from ..ir.effects import PointDomain, Turn
@@ -26,7 +28,6 @@ from ..ir.exprs import (
     Saved,
     ScatterIndex,
     Solved,
-    exprs_under,
     is_elementwise,
 )
 from ..ir.lowered import LoweredKernel
@@ -56,7 +57,14 @@ class _Placer:
             generation = generations.get((turn, round_), int(turn == Turn.GUARDS))
             key = StageKey(generation, domain, batches=output.batches, entries=entries)
             materialiser.add(key._replace(strides=strides), output)
-        exprs = exprs_under(Ref(expr, materialiser.zero) for expr in list(self.by_stage))
+        self.siblings = {expr: each for each in lowered.siblings for expr in each}
+        self.together: dict[tuple[Expr, ...], dict[StageKey, ComputeLevel]] = {}
+
+        def operands(expr: Expr) -> Iterator[Expr]:
+            """With their siblings, so that the uses of all are known when one is placed."""
+            return (x for arg, _ in expr.args for x in self.siblings.get(arg, [arg]))
+
+        exprs = operands_first(list(self.by_stage), operands)
         self.costs = self._recomputing_costs(exprs)
         for expr in reversed(exprs):
             self._place(expr, self.by_stage.pop(expr))
@@ -118,11 +126,7 @@ class _Placer:
     def _where_made(self, expr: Expr, by_stage: UsesByStage) -> UsesByStage:
         """In its readers' own loops, in rings, or in an earlier stage."""
         on_grid = {key: uses for key, uses in by_stage.items() if not key.entries}
-        levels = {
-            key: level_for(uses)
-            for key, uses in on_grid.items()
-            if self._worth_keeping(expr, self.costs[expr], len(uses))
-        }
+        levels = self._levels(expr, on_grid)
         if (
             any(p.sweep or p.strides or self._outgrows_tiles(level) for p, level in levels.items())
             or self._costly_in_several(expr, len(on_grid))
@@ -133,6 +137,19 @@ class _Placer:
         for key, level in levels.items():
             self.placement.rings[key][expr] = level
         return by_stage | {key: {(level, self.materialiser.zero)} for key, level in levels.items()}
+
+    def _levels(self, expr: Expr, by_stage: UsesByStage) -> dict[StageKey, ComputeLevel]:
+        """The stages that keep it, and the loop that makes it in each. Siblings share that."""
+        group = self.siblings.get(expr, (expr,))
+        if group not in self.together:
+            uses = {x: by_stage if x is expr else self.by_stage[x] for x in group}
+            self.together[group] = {
+                key: level_for({use for each in uses.values() for use in each.get(key, ())})
+                for x in group
+                for key, own in uses[x].items()
+                if self._worth_keeping(x, self.costs[x], len(own))
+            }
+        return {key: level for key, level in self.together[group].items() if key in by_stage}
 
     def _solves_apart(self, expr: Expr, by_stage: UsesByStage) -> bool:
         """Cyclic reduction needs a thread for each cell of a column, all at the same point."""

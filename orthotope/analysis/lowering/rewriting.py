@@ -35,6 +35,5 @@ def rebuild(
 
     for expr in kernel.exprs:
         new[expr] = make(exprs, expr, replaced)
-    hints = {new[expr].expr: keep for expr, keep in kernel.hints.items() if expr in new}
     effects = tuple(effect.rewritten(replaced) for effect in kernel.effects)
-    return replace(kernel, effects=effects, hints=hints)
+    return replace(kernel.with_exprs({old: ref.expr for old, ref in new.items()}), effects=effects)

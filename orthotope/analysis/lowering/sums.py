@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
@@ -51,17 +51,19 @@ class Sum(NamedTuple):
 
 def regroup_sums(kernel: LoweredKernel, context: Context) -> LoweredKernel:
     sums = {} if context.math == "strict" else _find_sums(kernel)
+    siblings: list[tuple[Expr, ...]] = []
 
     def make(exprs: ExprBuilder, expr: Expr, new: Callable[[Ref], Ref]) -> Ref:
         if expr not in sums:
             return exprs.like(expr, [*map(new, expr.args)])
-        build, (stencils, others) = _Builder(exprs, new, expr.dtype, expr.origin), sums[expr]
+        build = _Builder(exprs, new, expr.dtype, expr.origin, siblings)
+        stencils, others = sums[expr]
         terms = [term for each in stencils.items() for term in build.applied(*each)]
         terms = [build.total(terms)] if terms else []
         terms += [Term(sign, new(value)) for sign, value in others]
         return build.unsigned(build.chain(terms), expr.origin.name)
 
-    return rebuild(kernel, context, make) if sums else kernel
+    return replace(rebuild(kernel, context, make), siblings=tuple(siblings)) if sums else kernel
 
 
 def _find_sums(kernel: LoweredKernel) -> dict[Expr, Sum]:
@@ -148,24 +150,35 @@ class _Builder:
     new: Callable[[Ref], Ref]
     dtype: DType
     origin: Origin
+    siblings: list[tuple[Expr, ...]]
     _own: set[Origin] = field(default_factory=set)
 
     def applied(self, source: Expr, stencil: Stencil) -> Iterator[Term]:
         """Partial sums are shared along the last axis first, where they need only one row."""
-        rest = dict(stencil)
+        rest, value = dict(stencil), self.new(Ref(source, (0,) * len(min(stencil))))
         for axis in sorted(source.axes, reverse=True):
-            for pattern, factors in _alike_slices(rest, axis, float(np.finfo(self.dtype).eps)):
-                partial = self.total([*self.applied(source, pattern)])
-                yield from self._by_weight(self.unsigned(partial, "partial_sum"), factors)
+            classes = _alike_slices(rest, axis, float(np.finfo(self.dtype).eps))
+            siblings: dict[tuple[Offset, ...], list[Expr]] = defaultdict(list)
+            for pattern, factors in classes:
+                # Several patterns share their unweighted sums. One alone may be separable again.
+                is_alone = len(classes) == 1
+                terms = (
+                    self.applied(source, pattern) if is_alone else self._by_weight(value, pattern)
+                )
+                partial = self.unsigned(self.total([*terms]), "partial_sum")
+                siblings[tuple(pattern)].append(partial.expr)
+                yield from self._by_weight(partial, factors)
                 places = {offset[axis] for offset in factors}
                 rest = {offset: each for offset, each in rest.items() if offset[axis] not in places}
-        yield from self._by_weight(self.new(Ref(source, (0,) * len(min(stencil)))), rest)
+            self.siblings.extend(tuple(each) for each in siblings.values() if len(each) > 1)
+        yield from self._by_weight(value, rest)
 
     def _by_weight(self, value: Ref, stencil: Stencil) -> Iterator[Term]:
-        """The smallest first. Opposite cells meet first, so that a difference is taken at once."""
+        """A column at a time. Opposite cells meet first, so that a difference is taken at once."""
         centre = [min(along) + max(along) for along in zip(*stencil, strict=True)]
         groups: dict[Weight, dict[Offset, list[Term]]] = defaultdict(lambda: defaultdict(list))
-        for offset, (number, scalar) in sorted(stencil.items(), key=lambda x: abs(x[1].number)):
+        for offset in sorted(stencil, key=lambda offset: (offset[-1], offset)):
+            number, scalar = stencil[offset]
             pair = min(offset, tuple(c - n for c, n in zip(centre, offset, strict=True)))
             term = Term(1 if number > 0 else -1, value.moved(offset))
             groups[Weight(abs(number), scalar)][pair].append(term)
@@ -213,9 +226,11 @@ def _alike_slices(stencil: Stencil, axis: int, epsilon: float) -> list[tuple[Ste
         if (match := next(known, None)) is None:
             classes.append(match := (_in_lowest_terms(each), {}))
         match[1][along] = Weight(_ratio(each, match[0], epsilon))
-    return [
-        (pattern, factors) for pattern, factors in classes if len(factors) > 1 and len(pattern) > 2
-    ]
+    # One that comes only once counts too, if another takes the same cells.
+    shared = {
+        tuple(pattern) for pattern, factors in classes if len(factors) > 1 and len(pattern) > 2
+    }
+    return [(pattern, factors) for pattern, factors in classes if tuple(pattern) in shared]
 
 
 def _ratio(stencil: Stencil, pattern: Stencil, epsilon: float) -> float:

@@ -95,6 +95,8 @@ class Cells:
             named |= isinstance(expr.op, Solved)  # which every thread of a block must call
             if not trivial and (uses[ref] > 1 or named or widened or scope(ref) is self.scalars):
                 name = self.locals.fresh(_label(nest, ref))
+                if in_packs and not args and not is_bool(expr.dtype):
+                    value = cxx.call("om::held", value)
                 # GCC 12 leaves a struct in memory if it is const.
                 type = "auto" if in_packs else f"const {c_type(expr.dtype)}"
                 scope(ref).append(cxx.Let(type, name, value))

@@ -9,6 +9,7 @@ from ...analysis.cpu.loops import RowLoop
 from ...analysis.ir.effects import Output
 from ...analysis.ir.exprs import Coordinate, Ref, ScatterRead
 from ...analysis.ir.stages import Nest, Ring
+from ...builder.ir.graph import Offset
 from ...builder.ir.operations import identity
 from ..common.addressing import cells, extent, index, loaded, validity
 from ..common.arithmetic import operation
@@ -51,7 +52,7 @@ class _Loop:
         self.work, self.loop, self.nest, self.handed_on = work, loop, loop.nest, handed_on
         self.stage, self.inner, self.memory = work.stage, work.inner, work.memory
         self.rows = Rows(work, loop)
-        self.written: list[cxx.Name] = []
+        self.written: list[cxx.Name] = []  # packs follow the first, which may start anywhere
         self.after: list[cxx.Statement] = []
 
     def lower(self) -> list[cxx.Statement]:
@@ -64,7 +65,11 @@ class _Loop:
             self._store(rows.in_bank(slot, ref.expr.origin.name, writes=True), values[ref])
             for ref, slot in kept + [(ref, self.handed_on[ref]) for ref in nest.wanted]
         ]
-        outputs = [self._output(output, values[output.value]) for output in nest.outputs]
+        outputs = [
+            self._output(output, values[output.value.moved(point)], point)
+            for point in nest.points or [zero]
+            for output in nest.outputs
+        ]
         if self.work.loops.overwrites:
             body = cxx.hoisted(body, stores) + outputs
         else:
@@ -96,7 +101,9 @@ class _Loop:
     def _store(self, row: cxx.Name, value: cxx.Expr) -> cxx.Statement:
         self.written.append(row)
         if self.loop.is_packed:
-            return _at("store", row, value)
+            # Packs may overlap, and the second may read what the first has overwritten.
+            overwrites = self.work.loops.overwrites and self.nest.outputs
+            return _at("update" if overwrites else "store", row, value)
         return cxx.Assign(cxx.Subscript(row, index(self.inner)), value)
 
     def _fetch(self, ref: Ref) -> cxx.Expr:
@@ -126,11 +133,14 @@ class _Loop:
             return cxx.Subscript(row, cxx.plus(index(self.inner), offset))
         return cxx.call(AT, row, offset) if offset else cxx.call(AT, row)
 
-    def _output(self, output: Output, value: cxx.Expr) -> cxx.Statement:
+    def _output(self, output: Output, value: cxx.Expr, point: Offset) -> cxx.Statement:
         if output.failure or output.combine:
             return self._store(self._folded(output), value)
         rows, buffer, span = self.rows, output.buffer, output.valid[self.inner] or WHOLE
-        row, tests = rows.written(buffer, output.part), validity(output.valid, self.stage.axes[:-1])
+        row, tests = (
+            rows.written(buffer, output.part, point),
+            validity(output.valid, self.stage.axes[:-1]),
+        )
         if tests or span != WHOLE:
             valid = rows.stride.within(span)
             valid = cxx.Choice(cxx.all_of(tests), valid, cxx.braces("Range")) if tests else valid
@@ -139,13 +149,10 @@ class _Loop:
             address = cxx.Prefix("&", rows.element(buffer, output.part, rows.position(), {}))
             target = cxx.Lambda((index(self.inner),), address)
             self.after.append(cxx.Do(cxx.call("om::spread", row, rows.cells, target)))
-        if not self.loop.is_packed or not rows.is_direct(buffer):
+        is_plain = rows.is_direct(buffer) and buffer not in self.work.local and span == WHOLE
+        if not (self.loop.is_packed and is_plain) or self.work.loops.overwrites:
             return self._store(row, value)
-        self.written.append(row)  # the caller's arrays may start anywhere, and packs follow them
-        if self.work.loops.overwrites:
-            return _at("update", row, value)
-        if buffer in self.work.local or span != WHOLE:
-            return self._store(row, value)
+        self.written.append(row)
         wanted = cxx.all_of([cxx.Member(WORKER, "bypass"), *tests])
         lines = cxx.Choice(
             wanted, cxx.call("om::whole_lines", row, rows.cells), cxx.braces("Range")
@@ -168,7 +175,8 @@ class _Loop:
             action = self.memory.fail(output.failure)
         elif counted is None:
             assert output.combine is not None
-            total: cxx.Expr = cxx.Subscript(self.rows.written(buffer, output.part), index(inner))
+            totals = self.rows.written(buffer, output.part, (0,) * len(output.valid))
+            total: cxx.Expr = cxx.Subscript(totals, index(inner))
             operands = [loaded(each, dtype) for each in (total, cxx.Subscript(row, index(inner)))]
             update = cxx.Assign(total, operation(output.combine, dtype, operands))
             action = _simd(inner, self.rows.cells, [update])

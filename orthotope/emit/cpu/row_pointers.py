@@ -30,7 +30,7 @@ from ..common.addressing import (
 )
 from ..syntax import cxx
 from ..syntax.printer import stored_type
-from .scratch import Slot, Workspace, grown, lo, tile
+from .scratch import Slot, Workspace, grown, hi, lo, tile
 
 _NEAR = 32  # offsets along a row that lie this close share one pointer
 
@@ -82,12 +82,14 @@ class Rows:
         return found
 
     def position(self, offset: Offset = (), number: cxx.Expr | None = None) -> Position:
-        """A ring's loop is ahead of the results. Along the row, it has come to `number`."""
-        offset = offset or (0,) * len(self.nest.reach)
-        at = position([n + high for n, (_, high) in zip(offset, self.nest.reach, strict=True)])
-        number = index(self.inner) if number is None else number
-        at[self.inner] = self.stride.cell(number, offset[self.inner])
+        """That of a read, when the loop has come to `number` along the row."""
+        at, number = position(self._ahead(offset)), index(self.inner) if number is None else number
+        at[self.inner] = self.stride.cell(number, offset[self.inner] if offset else 0)
         return at
+
+    def _ahead(self, offset: Offset) -> Offset:
+        """A ring's loop is ahead of the results."""
+        return tuple(high + (offset[a] if offset else 0) for a, (_, high) in enumerate(self.nest.reach))
 
     def pointer(
         self, label: str, dtype: DType, address: cxx.Expr, writes: bool = False
@@ -103,7 +105,7 @@ class Rows:
         """A name that holds inside the loop, where a compiler sees that rows share a pointer."""
         row = self.work.locals.fresh(f"{name or 'kept'}_{'out' if writes else 'row'}")
         type = f"{'const ' * (not writes)}{stored_type(slot.dtype)}*"
-        self.inside[row] = cxx.Let(type, row, self.work.row_of(slot, self.position(offset)))
+        self.inside[row] = cxx.Let(type, row, self.work.row_of(slot, self._ahead(offset)))
         return row
 
     def outside(self, row: cxx.Name) -> cxx.Expr:
@@ -113,11 +115,15 @@ class Rows:
         address = cxx.call("om::from", self.work.allocate(label, dtype), lo(self.cells))
         return self.pointer(label, dtype, address, writes=True)
 
-    def written(self, buffer: Buffer, part: Part) -> cxx.Name:
+    def written(self, buffer: Buffer, part: Part, point: Offset) -> cxx.Name:
         """The row itself, or if it is not direct, one that must be spread over it."""
         if not self.is_direct(buffer):
             return self.in_scratch(f"{buffer.name}_made", buffer.type.dtype)
-        address = self._address(buffer, part, (0,) * len(self.nest.reach), {})
+        address = self._address(buffer, part, point, {})
+        if any(point):  # of the rows that are made at once, the last may lie past the tile
+            axis, room = self.work.stage.axes[-2], self.work.allocate("unused", buffer.type.dtype)
+            is_due = cxx.Infix("<", self.position(point)[axis], hi(tile(axis)))
+            address = cxx.Choice(is_due, address, cxx.call("om::from", room, lo(self.cells)))
         return self.pointer(f"{buffer.name}_out", buffer.type.dtype, address, writes=True)
 
     def is_direct(self, buffer: Buffer) -> bool:

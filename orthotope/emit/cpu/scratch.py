@@ -15,6 +15,7 @@ from ...analysis.ir.exprs import DEEPEST, Read
 from ...analysis.ir.plan import KernelPlan
 from ...analysis.ir.stages import Stage
 from ...builder.ir.dtypes import DType
+from ...builder.ir.graph import Offset
 from ..common.addressing import STATE, Memory, Position, index
 from ..common.body import Cells
 from ..syntax import cxx
@@ -137,13 +138,16 @@ class Workspace:
         self._members[key] += 1
         return Slot(dtype, shape, self._members[key] - 1, first)
 
-    def row_of(self, slot: Slot, at: Position) -> cxx.Expr:
-        """A pointer to a row of a bank, indexed like a row of the grid."""
-        number: cxx.Expr = 0
-        for axis, stride in slot.shape.strides:
-            ahead = cxx.minus(cxx.minus(at[axis], self._reach[axis][0]), lo(tile(axis)))
-            number = cxx.plus(number, cxx.times(ahead, stride))
-        turn = cxx.call(f"om::slot<{slot.shape.rows}>", number) if slot.shape.rows > 1 else 0
+    def row_of(self, slot: Slot, at: Offset) -> cxx.Expr:
+        """A pointer to a bank's row at an offset from the results, indexed like the grid's."""
+        (count, strides), age = slot.shape, 0
+        newest: cxx.Expr = 0
+        for axis, stride in strides:
+            low, high = self._reach[axis]
+            ahead = cxx.minus(cxx.plus(index(axis), high - low), lo(tile(axis)))
+            newest, age = cxx.plus(newest, cxx.times(ahead, stride)), age + (high - at[axis]) * stride
+        turn = self.once("const Index", "turn", cxx.call(f"om::slot<{count}>", newest)) if strides else 0
+        turn = cxx.call(f"om::earlier<{count}>", turn, age % count) if age % count else turn
         bank = cxx.Subscript(cxx.Member(SCRATCH, self._banks[slot[:2]]), turn)
         # A reader that starts on a whole vector may look up to one further back than it needs.
         start = (self._reach[self.inner][0] // self._vector - 1) * self._vector

@@ -50,15 +50,16 @@ def _rows(work: Workspace) -> list[cxx.Statement]:
     for axis in reversed(stage.axes[:-1]):
         start = cxx.plus(lo(tile(axis)), -warm_up(stage, axis))
         reverse = axis == stage.sweep and stage.nests[0].reverse
-        step, skips = 1, stage.strides and stage.strides[axis]
+        step = work.loops.height if axis == stage.axes[-2] else 1
+        skips = stage.strides and stage.strides[axis]
         if skips and skips.step > 1:
             every = cxx.braces(f"om::Every<{skips.step}>", bound(skips.anchor, axis))
             start, step = cxx.call(cxx.Member(every, "next"), start), skips.step
         body = [*work.hoisted[index(axis)], *body]
         if axis == stage.axes[-2] and (offsets := work.run_offsets):
             inside = cells(Span.inset(-min(offsets), max(offsets)), axis)
-            runs = cxx.braces("om::Runs", cxx.braces("", start, hi(tile(axis))), inside)
-            body = [*work.hoisted[RUN], cxx.For(index(axis), lo(RUN), hi(RUN), body)]
+            runs = cxx.braces("om::Runs", cxx.braces("", start, hi(tile(axis))), inside, step)
+            body = [*work.hoisted[RUN], cxx.For(index(axis), lo(RUN), hi(RUN), body, step)]
             body = [cxx.Each("const Range", RUN, runs, body)]
         else:
             body = [cxx.For(index(axis), start, hi(tile(axis)), body, step, reverse=reverse)]

@@ -12,7 +12,7 @@ from orthotope.analysis.ir.counts import arithmetic
 from orthotope.analysis.lowering.sums import regroup_sums
 
 RANDOM = np.random.default_rng(0)
-BINOMIAL, GAUSSIAN = np.array([1.0, 4, 6, 4, 1]), np.exp(-np.linspace(-2, 2, 5) ** 2)
+BINOMIAL, GAUSSIAN = np.array([1.0, 4, 6, 4, 1]), np.exp(-(np.linspace(-2, 2, 5) ** 2))
 WEIGHTS = {
     "binomial": np.outer(BINOMIAL, BINOMIAL),
     "gaussian": np.outer(GAUSSIAN, GAUSSIAN),

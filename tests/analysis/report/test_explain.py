@@ -101,7 +101,11 @@ def test_after_a_pass_each_kernel_is_shown_as_that_left_it(backend, unoptimised)
 def test_a_time_tile_is_shown_from_its_lowered_form_on():
     plan = gpu_plan(machine(lambda u: {"u": u[1]}), schedule=om.Schedule(steps_per_pass=3))
     assert "step(s) of" not in explain_pass(plan, "graph")
-    assert plain(explain_pass(plan, "lower")).split("3 step(s) of 'step':\n")[1].endswith("%0[3]\n")
+    assert (
+        plain(explain_pass(plan, "regroup_sums"))
+        .split("3 step(s) of 'step':\n")[1]
+        .endswith("%0[3]\n")
+    )
 
 
 def test_the_numpy_back_end_has_no_forms_to_show():

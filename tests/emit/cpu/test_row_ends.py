@@ -24,7 +24,7 @@ def agree(m, shape, boundary, steps=2, **options):
     ]
     for name in sims[0]:
         held = sims[0][name]
-        data = np.random.default_rng(len(name)).uniform(0, 100, held.shape)
+        data = np.random.default_rng([*name.encode()]).uniform(0, 100, held.shape)
         sims[0][name] = sims[1][name] = data < 50 if held.dtype == bool else data.astype(held.dtype)
     for sim in sims:
         sim.run("step", steps)
@@ -130,3 +130,23 @@ def test_a_long_loop_is_split_and_keeps_its_bits(in_place):
         sim = agree(m, (3, length), "cyclic", schedule=om.Schedule(in_place=in_place))
     assert len(row_loops(plan_of(sim))) > 2
     assert packs(plan_of(sim)) == {np.dtype("float32")}
+
+
+@pytest.mark.parametrize("boundary", ["cyclic", om.Dirichlet(1), om.Mirror("cell")])
+def test_rows_that_are_made_together_cover_any_number_of_rows(boundary):
+    weights = np.random.default_rng(0).random((3, 3))
+    m = one_array_for_each(
+        1, "float32", lambda u: sum(w * u[i - 1, j - 1] for (i, j), w in np.ndenumerate(weights))
+    )
+    for rows in (1, 2, 3, 4, 5, 6, 7, 9, 30):
+        for schedule in (None, om.Schedule(tile=(5, 24), steps_per_pass=3)):
+            sim = agree(m, (rows, 41), boundary, steps=3, schedule=schedule)
+    assert [len(loop.nest.points) > 1 for loop in row_loops(plan_of(sim))] == [True]
+
+
+def test_a_swap_between_layouts_reads_no_cell_that_it_has_written():
+    m = om.Machine("Swap", 1)
+    u, v = m.array("u", "float32"), m.array("v", "float32")
+    m.kernel(lambda b: (b.store(u, b.load(v)), b.store(v, b.load(u)))[0], name="step")
+    for length in (13, 21, 45):
+        agree(m, length, "cyclic", steps=1, layout={"v": om.Layout(stride=2)})

@@ -40,7 +40,7 @@ def test_explicit_vectors_give_numpys_bits_for_every_length_of_row(compiler, dty
 def test_a_loop_is_written_in_packs_or_else_left_to_the_compiler(explicit):
     plan = cpu_plan(leapfrog_machine("float32"), schedule=om.Schedule(explicit_vectors=explicit))
     kernels = emit_cpp(plan).text.split("}  // namespace om\n")[1]
-    assert ("_packs<" in kernels, "omp simd\n" in kernels) == (explicit, not explicit)
+    assert ("om::Cover<" in kernels, "omp simd\n" in kernels) == (explicit, not explicit)
 
 
 def test_rows_may_start_anywhere_in_a_cache_line(tiny_caches):

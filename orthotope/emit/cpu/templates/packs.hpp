@@ -101,6 +101,18 @@ struct Pack {
   }
 };
 
+template <class T>
+OM_INLINE T held(T a) { return a; }
+
+// Keeps GCC from loading a pack again for each of its uses.
+template <class T, int n>
+OM_INLINE Pack<T, n> held(Pack<T, n> a) {
+#if defined(__AVX__) && !defined(__clang__)
+  if constexpr (sizeof(a) >= 16) asm("" : "+v"(a.v));
+#endif
+  return a;
+}
+
 template <class U, class T, int n>
 OM_INLINE Pack<T, n> where(Mask<U, n> condition, Pack<T, n> a, Pack<T, n> b) {
   return Mask<T, n>(condition).v ? a.v : b.v;

@@ -26,12 +26,14 @@ struct Tiles {
   Index end() const { return whole.hi; }
 };
 
-// Cuts a range into the part that lies in `inside`, and single cells on either side of that.
+// Cuts a range into the part that lies in `inside`, and single steps on either side of that.
 struct Runs {
   Range whole, inside;
+  Index step;
 
   OM_INLINE Index end_of(Index i) const {
-    return inside.contains(i) ? minimum(inside.hi, whole.hi) : i + 1;
+    const Index last = minimum(inside.hi, whole.hi) - 1;
+    return inside.contains(i) ? last - (last - i) % step + step : i + step;
   }
   OM_INLINE Cursor<Runs> begin() const { return {*this, {whole.lo, end_of(whole.lo)}}; }
   OM_INLINE Index end() const { return whole.hi; }
@@ -51,6 +53,10 @@ OM_INLINE Range in_vectors(Range cells, Index origin) {
 // An index at which a row starts a cache line.
 template <class T>
 OM_INLINE Index line_start(const T* row) { return Index(-uintptr_t(row) % 64 / sizeof(T)); }
+
+// The slot that came so many turns before, among `count` that take turns.
+template <Index count>
+OM_INLINE Index earlier(Index slot, Index turns) { return slot - turns + (slot < turns) * count; }
 
 // Every step-th cell of a row. The one at `origin` has the number 0.
 template <Index step>
