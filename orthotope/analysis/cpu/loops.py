@@ -7,11 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ...builder.ir.dtypes import DType
-from ...builder.ir.graph import Offset
-from ..boxes import Reach, Span, spans_of
+from ..boxes import Span, spans_of
 from ..hardware import Cpu
 from ..ir.counts import nest_operations
-from ..ir.exprs import Read
 from ..ir.loop_partition import away_from_ends
 from ..ir.plan import KernelPlan
 from ..ir.stages import Nest, Ring, Stage
@@ -20,13 +18,14 @@ from ..legality.checks import parallel_violation
 from ..schedule import Schedule
 from ..semantics.grid import Grid
 from .fission import hoisted, split
+from .prefetch import Fetch, prefetches
 from .register_tiles import jammed
 from .scratch import RingShape, ring_shapes, scratch_tile
-from .vectorise import can_pack, first_vector, leading_reads, types
+from .vectorise import can_pack, first_vector, types
 
 _MOST_REPEATED = 600  # operations that the packs at the ends of a row may add to the code
 _MOST_AT_END = 4  # packs
-_LONG = 2000  # operations in a stage, beside which a copy of a row costs nothing
+_LONG = 5000  # operations in a stage, beside which a copy of a row costs nothing
 
 
 class RowLoop(NamedTuple):
@@ -39,6 +38,7 @@ class RowLoop(NamedTuple):
     # How far along the row it may read arrays in place. Other reads past an end need a copy.
     in_place: range
     first: int  # where a vector starts, counted from the start of the tile
+    fetches: Sequence[Fetch] = ()
 
     @property
     def height(self) -> int:
@@ -50,7 +50,7 @@ class LoopPlan(NamedTuple):
     tile: Mapping[int, int]  # the most cells at once, along the axes that scratch memory limits
     stream_axes: tuple[int, ...]  # the axes along which its nests advance together
     rings: Mapping[Ring, RingShape]
-    leading: set[tuple[Reach, Read | Ring, Offset]]  # the reads that it prefetches
+    fetches_early: bool  # whether its loops fetch the next rows, results included
     step: int  # between the cells of a row that it takes in turn
     is_across: bool  # whether a recurrence runs along the rows, so that vectors must cross them
     overwrites: bool  # whether its outputs replace what it reads
@@ -92,15 +92,21 @@ def plan_loops(
             in_place = _in_place(stage, nest, packed * packs * cpu.vector_bytes // vector.itemsize)
             yield RowLoop(part, vector, packed, part is once, in_place, first)
 
+    rows = {nest: list(row_loops(nest)) for nest in nests}
+    for together in [stage.nests, *([interior[:1]] if interior else [])]:
+        places = [(x, k) for x in together for k, loop in enumerate(rows[x]) if not loop.is_hoisted]
+        fetches, fetches_early = prefetches(stage, [rows[nest][k].nest for nest, k in places])
+        for (nest, k), each in zip(places, fetches, strict=True):
+            rows[nest][k] = rows[nest][k]._replace(fetches=each)
     return LoopPlan(
         tile,
         stream_axes(stage),
         ring_shapes(stage, tile),
-        leading_reads(stage),
+        fetches_early,
         _row_step(stage),
         is_across,
         overwrites,
-        {nest: tuple(row_loops(nest)) for nest in nests},
+        rows,
         interior,
     )
 

@@ -1,18 +1,14 @@
-"""How a loop along a row fills the CPU's vectors, and which rows it should fetch ahead."""
+"""How a loop along a row fills the CPU's vectors."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-
 from ...builder.ir.dtypes import BOOL, DType, is_float
-from ...builder.ir.graph import Apply, Cast, Offset
+from ...builder.ir.graph import Apply, Cast
 from ...builder.ir.operations import COMPARISONS
-from ..boxes import Reach
 from ..hardware import LINE
 from ..ir.counts import nest_operations
-from ..ir.exprs import Carried, Read, Ref, ScatterRead, literal
-from ..ir.stages import Nest, Ring, Stage
-from ..ir.windows import stream_axes
+from ..ir.exprs import Carried, Ref, ScatterRead, literal
+from ..ir.stages import Nest, Stage
 
 _ON_MASKS = {"bitwise_and", "bitwise_or", "bitwise_xor", "invert"}
 _ON_PACKS = {"add", "subtract", "multiply", "divide", "negative", "absolute", "fabs", "sqrt"}
@@ -59,21 +55,3 @@ def first_vector(nest: Nest, inner: int) -> int:
     """
     loads_dominate = nest_operations(nest) < 3 * sum(1 for _ in nest.accesses())
     return 0 if loads_dominate else nest.reach[inner][0]
-
-
-def leading_reads(stage: Stage) -> set[tuple[Reach, Read | Ring, Offset]]:
-    """The read that comes first to each array that spans the domain, and to a ring's old planes."""
-    streams = stream_axes(stage)
-    first: dict[Hashable, tuple[Offset, tuple[Reach, Read | Ring, Offset]]] = {}
-    for nest in stage.nests:
-        for source, offset in nest.accesses():
-            ahead = tuple(n + high for n, (_, high) in zip(offset, nest.reach, strict=True))
-            key: Hashable = None
-            if isinstance(source, Read):
-                key = (source.buffer, source.part) if source.buffer.axes == stage.axes else None
-            elif len(streams) > 1 and stage.axes[-1] in source.expr.axes:
-                plane, newest = ahead[streams[0]], source.reach[streams[0]][1]
-                key = (source, plane) if plane < newest else None
-            if key and (key not in first or ahead > first[key][0]):
-                first[key] = ahead, (nest.reach, source, offset)
-    return {read for _, read in first.values()}

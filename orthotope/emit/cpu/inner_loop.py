@@ -74,18 +74,15 @@ class _Loop:
             body = cxx.hoisted(body, stores) + outputs
         else:
             body = cxx.hoisted(body, stores + outputs)
-        return [
-            *rows.statements,
-            *per_row,
-            self._around([*rows.inside.values(), *body]),
-            *self.after,
-        ]
+        loop = self._around([*rows.inside.values(), *body])
+        return [*rows.statements, *per_row, loop, *self.after]
 
     def _around(self, body: list[cxx.Statement]) -> cxx.Statement:
         rows, widest = self.rows, stored_type(self.loop.vector)
         if not self.loop.is_packed:
             return _simd(self.inner, rows.cells, body)
-        body = [*(_at("prefetch", *row) for row in rows.prefetches), *body]
+        ahead = filter(None, map(rows.prefetched, self.loop.fetches))
+        body = [*(_at("prefetch", *row) for row in ahead), *body]
         if rows.is_whole:
             return cxx.Visit(cxx.Symbol(f"om::in_whole_packs<{widest}>"), AT, rows.cells, body)
         shape, ranges = [widest], [rows.cells]
@@ -150,9 +147,11 @@ class _Loop:
             target = cxx.Lambda((index(self.inner),), address)
             self.after.append(cxx.Do(cxx.call("om::spread", row, rows.cells, target)))
         is_plain = rows.is_direct(buffer) and buffer not in self.work.local and span == WHOLE
-        if not (self.loop.is_packed and is_plain) or self.work.loops.overwrites:
+        is_cached = self.work.loops.overwrites or self.work.loops.fetches_early
+        if not (self.loop.is_packed and is_plain) or is_cached:
             return self._store(row, value)
         self.written.append(row)
+        tests += (cxx.Prefix("!", cxx.call("om::collides", row, x)) for x in rows.trailing[:1])
         wanted = cxx.all_of([cxx.Member(WORKER, "bypass"), *tests])
         lines = cxx.Choice(
             wanted, cxx.call("om::whole_lines", row, rows.cells), cxx.braces("Range")

@@ -10,6 +10,7 @@ from collections import defaultdict
 
 from ...analysis.boxes import WHOLE, spans_of
 from ...analysis.cpu.loops import RowLoop
+from ...analysis.cpu.prefetch import Fetch
 from ...analysis.ir.buffers import Buffer, Part
 from ...analysis.ir.exprs import Read, Ref, ScatterRead
 from ...analysis.ir.stages import Ring
@@ -41,8 +42,8 @@ class Rows:
         self.inner, self.memory, self.stride = work.inner, work.memory, work.loop_stride
         self.statements: list[cxx.Statement] = []
         self.inside: dict[cxx.Name, cxx.Let] = {}
-        self.prefetches: list[tuple[cxx.Expr, ...]] = []  # a row, and how far to look
         self.past_ends: list[int] = []  # the offsets at which it reads an `om::Row`
+        self.trailing: list[cxx.Name] = []  # the loop's own rows, where it reads behind itself
         self.reads: dict[tuple[Read | Ring, Offset], cxx.Name] = {}
         found = self._by_row()
         arrays = ((x, along) for x, _, along, _ in found if isinstance(x, Read))
@@ -61,8 +62,6 @@ class Rows:
             else:
                 is_plain = self.stride.step == 1 and self.is_direct(source.buffer)
                 name = (self._plain if is_plain else self._collected)(source, row, along)
-                if any((self.nest.reach, source, each) in work.loops.leading for each in offsets):
-                    self._prefetch(source.buffer, name)
             self.reads |= {(source, offset): name for offset in offsets}
 
     def _by_row(self) -> list[tuple[Read | Ring, Offset, tuple[int, int], list[Offset]]]:
@@ -89,7 +88,9 @@ class Rows:
 
     def _ahead(self, offset: Offset) -> Offset:
         """A ring's loop is ahead of the results."""
-        return tuple(high + (offset[a] if offset else 0) for a, (_, high) in enumerate(self.nest.reach))
+        return tuple(
+            high + (offset[a] if offset else 0) for a, (_, high) in enumerate(self.nest.reach)
+        )
 
     def pointer(
         self, label: str, dtype: DType, address: cxx.Expr, writes: bool = False
@@ -200,6 +201,7 @@ class Rows:
             return self.pointer(f"{label}_row", dtype, cxx.call("om::window", row, needed, room))
         self.past_ends += along
         name = self.work.locals.fresh(f"{label}_row")
+        self.trailing += [name] * (along[0] < 0 and not any(offset))
         self.statements.append(cxx.Let("auto", name, row))
         return name
 
@@ -230,17 +232,23 @@ class Rows:
             address = cxx.Choice(cxx.all_of(real), direct, address) if real else direct
         return self.pointer(f"{buffer.name}_row", dtype, address)
 
-    def _prefetch(self, buffer: Buffer, row: cxx.Name) -> None:
-        """Further along the row, or in a sweep, the row that is read next."""
-        sweep = self.work.stage.sweep
+    def prefetched(self, fetch: Fetch) -> tuple[cxx.Expr, ...] | None:
+        """A row, and how far ahead to look if not along it. Its address need not be valid."""
+        (buffer, part, offset), stage = fetch, self.work.stage
         if buffer in self.work.local or not self.is_direct(buffer):
-            return
-        ahead: list[cxx.Expr] = []
-        if sweep not in (None, self.inner):
-            strides = cxx.Member(cxx.Name(self.memory.name(buffer)), "stride")
-            stride = cxx.Subscript(strides, buffer.has_planes + buffer.stored_axes.index(sweep))
-            ahead = [cxx.Prefix("-", stride) if self.nest.reverse else stride]
-        self.prefetches.append((row, *ahead))
+            return None
+        is_early, step = self.work.loops.fetches_early, -1 if self.nest.reverse else 1
+        axis = stage.axes[-2] if is_early else None if stage.sweep == self.inner else stage.sweep
+        leads = self._ahead(())
+        offset = tuple(n - leads[a] + step * (a == axis) for a, n in enumerate(offset))
+        if axis is None:  # the loop has this pointer already
+            for (source, its), name in self.reads.items():
+                is_same = isinstance(source, Read) and (source.buffer, source.part) == fetch[:2]
+                if is_same and its[: self.inner] == offset[: self.inner]:
+                    return (name,)
+        offset = (*offset[: self.inner], *(0 for _ in offset[self.inner :]))
+        address = self._address(buffer, part, offset, {})
+        return self.pointer(f"{buffer.name}_next", buffer.type.dtype, address), 0
 
     def scattered(self, ref: Ref, op: ScatterRead) -> tuple[cxx.Name, int]:
         """The row of scattered amounts, and the offset at which to read it."""

@@ -16,7 +16,7 @@ from ...analysis.ir.plan import KernelPlan
 from ...analysis.ir.stages import Stage
 from ...builder.ir.dtypes import DType
 from ...builder.ir.graph import Offset
-from ..common.addressing import STATE, Memory, Position, index
+from ..common.addressing import STATE, Memory, index
 from ..common.body import Cells
 from ..syntax import cxx
 from ..syntax.names import Globals, Locals
@@ -145,9 +145,14 @@ class Workspace:
         for axis, stride in strides:
             low, high = self._reach[axis]
             ahead = cxx.minus(cxx.plus(index(axis), high - low), lo(tile(axis)))
-            newest, age = cxx.plus(newest, cxx.times(ahead, stride)), age + (high - at[axis]) * stride
-        turn = self.once("const Index", "turn", cxx.call(f"om::slot<{count}>", newest)) if strides else 0
-        turn = cxx.call(f"om::earlier<{count}>", turn, age % count) if age % count else turn
+            newest, age = (
+                cxx.plus(newest, cxx.times(ahead, stride)),
+                age + (high - at[axis]) * stride,
+            )
+        turn: cxx.Expr = 0
+        if count > 1:
+            turn = self.once("const Index", "turn", cxx.call(f"om::slot<{count}>", newest))
+            turn = cxx.call(f"om::earlier<{count}>", turn, age % count) if age % count else turn
         bank = cxx.Subscript(cxx.Member(SCRATCH, self._banks[slot[:2]]), turn)
         # A reader that starts on a whole vector may look up to one further back than it needs.
         start = (self._reach[self.inner][0] // self._vector - 1) * self._vector

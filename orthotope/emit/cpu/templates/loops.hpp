@@ -202,12 +202,22 @@ __attribute__((noinline)) void in_whole_packs(Range cells, Body body) {
   for (Index i = cells.lo; i < cells.hi; i += lanes<W>()) body(AtPack<W>{i, i});
 }
 
-// The cells that may bypass the caches: whole lines, which no other pack overlaps.
+// Whether a load just behind a store would seem to depend on it, by the last bits of the addresses.
+// That is slow if the store bypasses the caches. Large arrays from malloc all start alike in a page.
+template <class T, class U, class Ends>
+OM_INLINE bool collides(const T* written, const Row<U, Ends>& read) {
+  return (uintptr_t(written) - uintptr_t(read.cells)) % 4096 < 64;
+}
+
+// The cells that may bypass the caches: whole lines, which no other pack overlaps. The other lines
+// at the end of this row and the start of the next are fetched early, or all stores would wait.
 template <class T>
 OM_INLINE Range whole_lines(const T* row, Range cells) {
   constexpr Index line = 64 / sizeof(T), spare = 2 * lanes<T>();
   const Index start = line_start(row);
-  if ((start - cells.lo) % line) cells.lo += spare;
-  if ((start - cells.hi) % line) cells.hi -= spare;
-  return {start - ((start - cells.lo) & -line), start + ((cells.hi - start) & -line)};
+  const Index first = (start - cells.lo) % line ? cells.lo + spare : cells.lo;
+  const Index last = (start - cells.hi) % line ? cells.hi - spare : cells.hi;
+  const Range whole{start - ((start - first) & -line), start + ((last - start) & -line)};
+  for (Index i = whole.hi; i < cells.hi + whole.lo - cells.lo; i += line) __builtin_prefetch(row + i);
+  return whole;
 }

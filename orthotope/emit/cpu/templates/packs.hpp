@@ -172,17 +172,6 @@ OM_INLINE Pack<T, n> unless_nan(Pack<T, n> test, Pack<T, n> a) {
   return a | typename Pack<T, n>::Vector(isnan(test).v);
 }
 
-// Adding this to a number rounds it to a whole one, which it leaves in the lowest bits.
-template <class T>
-OM_INLINE T shifter() { return T(sizeof(T) == 4 ? 0x1.8p23 : 0x1.8p52); }
-
-template <class T, int n>
-OM_INLINE Pack<T, n> two_to(Pack<T, n> shifted) {
-  using Vector = typename Pack<T, n>::Vector;
-  using Words = typename Lanes<decltype(wrapping(T{})), n>::Vector;
-  return Vector((Words(shifted.v) << (sizeof(T) == 4 ? 23 : 52)) + Words(Vector{} + 1));
-}
-
 // Every other term of exp's series, so that two short chains of instructions run side by side.
 template <int term, int last, class T, int n>
 OM_INLINE Pack<T, n> series(Pack<T, n> square, double factor) {
@@ -199,12 +188,16 @@ template <class T, int n>
 OM_INLINE Pack<T, n> exp(Pack<T, n> x) {
   using Cells = Pack<T, n>;
   constexpr bool single = sizeof(T) == 4;
-  const T shift = shifter<T>();
+  using Words = typename Lanes<decltype(wrapping(T{})), n>::Vector;
+  // Adding this rounds to a whole number, and leaves that plus twice the bias in the lowest bits.
+  constexpr T shift = single ? 0x1.8p23 + 2 * 127 : 0x1.8p52 + 2 * 1023;
+  constexpr int digits = single ? 23 : 52;
   x = further<false>(further<true>(x, Cells(T(single ? -104 : -746))), Cells(T(single ? 89 : 710)));
-  Cells k = x * T(1.4426950408889634) + shift - shift;
+  Cells shifted = x * T(1.4426950408889634) + shift, k = shifted - shift;
   Cells r = x - k * T(0.693359375) + k * T(2.1219444005469057e-4), square = r * r;
-  Cells half = k * T(0.5) + shift;  // two factors reach the subnormals and infinity
-  Cells first = two_to(half), second = two_to(k - (half - shift) + shift);
+  // Two factors, each with half the exponent, reach the subnormals and infinity.
+  const Words half = Words(shifted.v) << (digits - 1), lower = half & ~wrapping(T{}) << digits;
+  Cells first = typename Cells::Vector(lower), second = typename Cells::Vector(half + half - lower);
   Cells even = series<2, single ? 6 : 12>(square, 1. / 2);
   Cells odd = series<3, single ? 7 : 13>(square, 1. / 6);
   return (first + (r + square * (even + r * odd)) * first) * second;
