@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect
 from collections.abc import Sequence
 from itertools import accumulate
+from operator import sub
 from typing import NamedTuple
 
 from ...builder.ir.graph import Offset
@@ -37,7 +38,11 @@ def prefetches(stage: Stage, loops: Sequence[Nest]) -> tuple[list[list[Fetch]], 
                 found = (*(high for _, high in ahead[: stage.axes[-1]]),), -number
                 leading[key] = max(leading.get(key, found), found)
     rest = (0,) * (len(stage.domain) - stage.axes[-1])
-    fetches = [(Fetch(*key, offset + rest), -number) for key, (offset, number) in leading.items()]
+    fetches = [  # a loop that makes several rows comes to as many new ones
+        (Fetch(*key, tuple(map(sub, offset + rest, point))), -number)
+        for key, (offset, number) in leading.items()
+        for point in loops[-number].points or [(0,) * len(stage.domain)]
+    ]
     zero, work = (0,) * len(stage.domain), list(accumulate(map(nest_operations, loops)))
     results = [
         Fetch(x.buffer, x.part, zero) for x in stage.outputs if _is_streamed(x.buffer, stage)
