@@ -35,8 +35,10 @@ def at(xp: Any, u: Any, offset: Offset) -> Any:
 
 def filtered(xp: Any, u: Any, weights: dict[Offset, float]) -> Any:
     """As one long sum, the way it comes from a table of weights."""
-    total = sum(weights.values())
-    return reduce(add, (weight / total * at(xp, u, offset) for offset, weight in weights.items()))
+    total, number = sum(weights.values()), xp.number
+    return reduce(
+        add, (number(weight / total) * at(xp, u, offset) for offset, weight in weights.items())
+    )
 
 
 def box_of(ndim: int, radius: int) -> Iterator[Offset]:
@@ -67,8 +69,8 @@ def nested(xp: Any, ndim: int, radius: int, u: Any) -> Any:
     """Laplacians of Laplacians, one more than the radius, with a product between them."""
     v = u
     for _ in range(radius):
-        (v,) = xp.keep([u * u - 0.05 * (neighbours(xp, v, range(ndim)) - 2 * ndim * v)], window=4)
-    return u + 0.02 * (neighbours(xp, v, range(ndim)) - 2 * ndim * v)
+        (v,) = xp.keep([u * u - 0.0625 * (neighbours(xp, v, range(ndim)) - 2 * ndim * v)], window=4)
+    return u + 0.015625 * (neighbours(xp, v, range(ndim)) - 2 * ndim * v)
 
 
 def varying(xp: Any, ndim: int, radius: int, u: Any, k: Any) -> Any:
@@ -76,7 +78,7 @@ def varying(xp: Any, ndim: int, radius: int, u: Any, k: Any) -> Any:
 
     def inflow(axis: int) -> Any:
         steps = (xp.shift(u, -n, axis) - xp.shift(u, n - 1, axis) for n in range(1, radius + 1))
-        gradient = reduce(add, ((-0.1) ** n * each for n, each in enumerate(steps)))
+        gradient = reduce(add, ((-0.125) ** n * each for n, each in enumerate(steps)))
         flux = (k + xp.shift(k, -1, axis)) * gradient
         return flux - xp.shift(flux, 1, axis)
 
@@ -115,16 +117,18 @@ def workload(name: str) -> Workload | None:
     shape, small = SIZES[match[5]][ndim - 2]
 
     def step(xp: Any, **fields: Any) -> dict[str, Any]:
-        return {"u": kind(xp, ndim, radius, **fields)}
+        # Halide would take every Python number for a float32.
+        number = xp.hl.f64 if hasattr(xp, "hl") and dtype == "float64" else float
+        space = SimpleNamespace(shift=xp.shift, keep=getattr(xp, "keep", NUMPY.keep), number=number)
+        return {"u": kind(space, ndim, radius, **fields)}
 
     def machine() -> om.Machine:
         m = om.Machine("Generated", ndim)
         arrays = {each: m.array(each, dtype) for each in ranges}
-        xp = SimpleNamespace(shift=om.shift, keep=NUMPY.keep)
 
         @m.kernel(name="step")
         def update(b: om.Builder) -> None:
-            b.store(arrays["u"], step(xp, **{n: b.load(x) for n, x in arrays.items()})["u"])
+            b.store(arrays["u"], step(om, **{n: b.load(x) for n, x in arrays.items()})["u"])
 
         return m
 

@@ -12,6 +12,7 @@ from ..builder.ir.program import Kernel
 from .ir.plan import Trace
 from .legality.verify import BrokenForm, verify
 from .lowering.context import Context
+from .lowering.contraction import contract
 from .lowering.form_stages import form_stages
 from .lowering.fuse_scans import fuse_scans
 from .lowering.interchange import interchange
@@ -27,6 +28,7 @@ PASSES: tuple[Pass, ...] = (
     regroup_sums,  # before any choice of a schedule can show in it
     rename_copies,
     interchange,  # from here on, axis 0 is the outermost loop
+    contract,
     form_stages,  # -> StagedKernel
     fuse_scans,
     assign_storage,  # -> KernelPlan

@@ -32,9 +32,7 @@ def run_in_batches(
             )
             calls = 1
         else:
-            # The last batch is no short one, so its time tiles do not depend on the clock.
-            left = limit - done
-            calls = engine.run(routine, left if left < batch + least else batch, flag)
+            calls = engine.run(routine, min(batch, limit - done), flag)
         done += calls
         is_met = flag is not None and bool(engine.storage(flag))
         if between:

@@ -11,7 +11,7 @@ from orthotope.analysis import passes
 from orthotope.analysis.ir.printer import show_form
 from orthotope.analysis.legality.verify import BrokenForm
 
-NAMES = ["lower", "regroup_sums", "rename_copies", "interchange"]
+NAMES = ["lower", "regroup_sums", "rename_copies", "interchange", "contract"]
 NAMES += ["form_stages", "fuse_scans", "assign_storage"]
 
 
@@ -25,7 +25,7 @@ def test_a_trace_has_each_form_and_can_stop_and_go_on():
     part = passes.run(passes.start(kernel), context, before=passes.form_stages)
     rest = passes.run(part, context)
     assert [*whole] == [*rest] == passes.names() == ["graph", *NAMES]
-    assert [*part] == ["graph", *NAMES[:4]] and all(rest[name] is part[name] for name in part)
+    assert [*part] == ["graph", *NAMES[:5]] and all(rest[name] is part[name] for name in part)
     assert show_form(passes.result(rest)) == show_form(whole["assign_storage"])
 
 

@@ -81,7 +81,7 @@ def plan_for_cpu(program: Program, grid: Grid, cpu: Cpu, schedule: Schedule, mat
     traces, loops, spares = {}, dict[Stage, LoopPlan](), tuple[Buffer, ...]()
     for kernel in program.kernels:
         own = schedule.of_routine(kernel)
-        context = Context(grid=grid, schedule=own, math=math, spares=spares)
+        context = Context(grid=grid, schedule=own, math=math, contracts=True, spares=spares)
         trace, own_loops = fastest_draft(kernel, context, cpu)
         kernels[kernel] = planned = passes.result(trace)
         traces[planned], spares = trace, planned.spares

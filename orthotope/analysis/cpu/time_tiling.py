@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...builder.ir.dtypes import is_float
 from ...builder.ir.program import Routine, loops_in
 from ..hardware import Cpu
 from ..ir.exprs import DEEPEST
@@ -36,7 +35,6 @@ class Tiling(NamedTuple):
     align: int  # rows are cut at multiples of this
     bypass: bool  # whether a time tile of one stage writes past the caches
     uncut: int  # a bit for each axis that a time tile of several stages spans
-    period: int  # calls after which a time tile always ends, or 0
     tile: tuple[int, ...]
 
     def __str__(self) -> str:
@@ -50,9 +48,19 @@ def bits(numbers: Iterable[int]) -> int:
     return sum(1 << number for number in set(numbers))
 
 
+def uncut_axes(stage: Stage) -> frozenset[int]:
+    """Those that a time tile must span to hold it."""
+    return stage.uncut.union(stage.axes[-1:] * _sums_rows(stage))
+
+
+def _sums_rows(stage: Stage) -> bool:
+    """The sums of whole rows are added exactly, so that no time tile shows in the total."""
+    return any(total.is_float_sum for total in stage.scalar_totals)
+
+
 def runs_alone(stage: Stage, uncut: int) -> bool:
     """One that may fail does, so that no later stage goes on from there."""
-    return bool(bits(stage.uncut) & ~uncut) or any(output.failure for output in stage.outputs)
+    return bool(bits(uncut_axes(stage)) & ~uncut) or any(output.failure for output in stage.outputs)
 
 
 def choose_tilings(
@@ -65,14 +73,12 @@ def choose_tilings(
     model, count = Roofline(on_grid, loops, extents, cpu), max(len(on_grid), 1)
     cached = model.state_bytes <= cpu.private_cache // 2
     candidates = [schedule.tile or extents] if schedule.tile or cached else [*_tiles(model)]
-    totals = (total for _, stage in stages for total in stage.scalar_totals)
-    # The order of a float sum follows the time tiles, which must not vary with a run's batches.
-    sums = any(x.combine == "add" and is_float(x.buffer.type.dtype) for x in totals)
+    rows = {x.axes[-1] for _, x in on_grid if len(x.axes) > 1 and _sums_rows(x)}
 
     @cache
     def fastest(depth: int, uncut: frozenset[int]) -> tuple[float, Tiling]:
         tiles = np.minimum(candidates, extents)
-        tiles[:, sorted(uncut)] = np.array(extents)[sorted(uncut)]
+        tiles[:, sorted(uncut | rows)] = np.array(extents)[sorted(uncut | rows)]
         times = np.zeros(1) if cached else model.cycles(depth, tiles, uncut)
         steps = max(depth // count, 1)
         tiling = Tiling(
@@ -83,7 +89,6 @@ def choose_tilings(
             math.gcd(model.lanes, schedule.tile[-1] if schedule.tile else 0),
             model.bypasses(depth),
             bits(uncut),
-            (1 if loops_in(routine) else steps) * sums,
             tuple(map(int, tiles[times.argmin()])),
         )
         # The model is not exact, so a deeper time tile must be clearly better.
@@ -91,7 +96,7 @@ def choose_tilings(
 
     def choose(many_steps: bool) -> Tiling:
         asked, spanned = schedule.steps_per_pass, [frozenset[int]()]
-        if 0 < len(odd := frozenset().union(*(x.uncut for _, x in on_grid))) < len(extents):
+        if 0 < len(odd := frozenset().union(*(uncut_axes(x) for _, x in on_grid))) < len(extents):
             spanned = [odd] if (asked or 0) > 1 else [*spanned, odd]
         choices = (
             fastest(depth, uncut)

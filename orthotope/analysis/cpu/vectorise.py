@@ -13,7 +13,7 @@ from ..ir.stages import Nest, Stage
 _ON_MASKS = {"bitwise_and", "bitwise_or", "bitwise_xor", "invert"}
 _ON_PACKS = {"add", "subtract", "multiply", "divide", "negative", "absolute", "fabs", "sqrt"}
 _ON_PACKS |= {"where", "minimum", "maximum", "fmin", "fmax", "isnan", "exp", *COMPARISONS}
-_ON_PACKS |= _ON_MASKS
+_ON_PACKS |= {"fma", *_ON_MASKS}
 
 
 def types(nest: Nest, inner: int) -> list[DType]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
 
+from ...builder.ir.dtypes import is_float
 from ...builder.ir.failures import Failure
 from ...builder.ir.graph import Origin
 from ...errors import Location
@@ -49,6 +50,11 @@ class Output:
     @property
     def needs(self) -> list[Ref]:
         return [self.value, *filter(None, [self.mask]), *self.index]
+
+    @property
+    def is_float_sum(self) -> bool:
+        """Whether the order of its terms shows in the result."""
+        return self.combine == "add" and is_float(self.buffer.type.dtype)
 
     @property
     def batches(self) -> int:

@@ -15,7 +15,8 @@ from .exprs import Ref, literal
 from .stages import Nest
 
 _EXTREMES = {"minimum", "maximum"}
-_PASS_NANS_ON = {"add", "subtract", "multiply", "divide", "negative", "absolute", *_EXTREMES}
+_PASS_NANS_ON = {"add", "subtract", "multiply", "divide", "fma", "negative", "absolute"}
+_PASS_NANS_ON |= _EXTREMES
 _DEPTH = 4  # how far down each operand is searched
 
 

@@ -34,6 +34,7 @@ class Context:
     # mask the cells that it skips, or stride over them.
     regions: Literal["merged", "masked", "strided"] = "strided"
     reducing: tuple[int, ...] = ()  # the axes along which solves are by cyclic reduction
+    contracts: bool = False  # whether fused multiply-adds are chosen here, and not by a compiler
     spares: tuple[Buffer, ...] = ()  # the memory that earlier kernels leave free
 
     def new_exprs(self) -> ExprBuilder:

@@ -90,6 +90,7 @@ OPERATIONS: dict[str, Operation] = {
     "add": Operation(np.add, "any"),
     "subtract": Operation(np.subtract, "numbers"),
     "multiply": Operation(np.multiply, "any"),
+    "fma": Operation(lambda a, b, c: a * b + c, "float"),  # only a pass makes it
     "divide": Operation(np.divide, "float", 12),
     "floor_divide": Operation(np.floor_divide, "counting", 40),
     "remainder": Operation(np.remainder, "counting", 40),

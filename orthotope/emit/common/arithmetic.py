@@ -18,7 +18,7 @@ _BOOL = {
 _RENAMED = {"absolute": "fabs", "power": "pow"}
 # Float operations that <math.h> lacks, means otherwise, or does not vectorise.
 _OUR_OWN = {"where", "minimum", "maximum", "fmin", "fmax", "sign", "floor_divide", "remainder"}
-_OUR_OWN |= {"isnan", "isinf", "isfinite", "signbit", "hypot"}
+_OUR_OWN |= {"isnan", "isinf", "isfinite", "signbit", "hypot", "fma"}
 
 
 def c_name(name: str) -> str:

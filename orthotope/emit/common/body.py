@@ -154,7 +154,7 @@ def _on_packs(ref: Ref, value: cxx.Expr, varies: list[bool]) -> cxx.Expr:
     all_ = cxx.Member(AT, "all")
     if isinstance(value, cxx.Infix) and is_bool(ref.expr.args[0].expr.dtype) and not varies[0]:
         return cxx.Infix(value.operator, cxx.call(all_, value.left), value.right)
-    if not isinstance(value, cxx.Call):
+    if not isinstance(value, cxx.Call) or value.function == "om::fma":
         return value
     function = "om::exp" if value.function == "exp" else value.function
     if function == c_type(ref.expr.dtype):

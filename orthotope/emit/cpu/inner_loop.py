@@ -10,14 +10,13 @@ from ...analysis.ir.effects import Output
 from ...analysis.ir.exprs import Coordinate, Ref, ScatterRead
 from ...analysis.ir.stages import Nest, Ring
 from ...builder.ir.graph import Offset
-from ...builder.ir.operations import identity
-from ..common.addressing import cells, extent, index, loaded, validity
-from ..common.arithmetic import operation
+from ..common.addressing import cells, extent, index, validity
 from ..common.body import AT
 from ..syntax import cxx
 from ..syntax.printer import c_type, stored_type
 from .row_pointers import Rows
-from .scratch import BOX, ONE_ROW, WORKER, Slot, Workspace, hi, lo, own_total, tile
+from .scratch import BOX, ONE_ROW, WORKER, Slot, Workspace, hi, lo, tile
+from .totals import combined, nothing, own_total
 
 
 def lower_row(work: Workspace, nest: Nest) -> list[cxx.Statement]:
@@ -173,18 +172,14 @@ class _Loop:
             tests.append(cxx.call("om::any", row, self._within(counted or WHOLE)))
             action = self.memory.fail(output.failure)
         elif counted is None:
-            assert output.combine is not None
             totals = self.rows.written(buffer, output.part, (0,) * len(output.valid))
-            total: cxx.Expr = cxx.Subscript(totals, index(inner))
-            operands = [loaded(each, dtype) for each in (total, cxx.Subscript(row, index(inner)))]
-            update = cxx.Assign(total, operation(output.combine, dtype, operands))
-            action = _simd(inner, self.rows.cells, [update])
+            total, term = (cxx.Subscript(each, index(inner)) for each in (totals, row))
+            action = _simd(inner, self.rows.cells, [combined(output, total, term)])
         else:
-            assert output.combine is not None
-            total = self.memory.cell(buffer, None, self.rows.position())
-            total = total if buffer.axes else own_total(self.memory.name(buffer))
-            nothing = cxx.Constant(identity(output.combine, dtype), dtype)
             fold = f"om::reduce<om::{output.combine}<{c_type(dtype)}>>"
-            action = cxx.Do(cxx.call(fold, total, nothing, row, self._within(counted)))
+            value = cxx.call(fold, nothing(output), row, self._within(counted))
+            own = own_total(output, self.memory.name(buffer))
+            cell = self.memory.cell(buffer, None, self.rows.position())
+            action = combined(output, cell if buffer.axes else own, value)
         self.after += cxx.guarded(tests, [action])
         return row

@@ -32,7 +32,7 @@ _FORMS = {
 
 
 _PLAIN = {"add", "subtract", "multiply", "divide", "negative", "where", "minimum", "maximum"}
-_PLAIN |= {"bitwise_and", "bitwise_or", "bitwise_xor", "invert", "philox", *COMPARISONS}
+_PLAIN |= {"bitwise_and", "bitwise_or", "bitwise_xor", "invert", "philox", "fma", *COMPARISONS}
 
 
 def _applications(plan: Plan) -> Iterator[tuple[str, Expr]]:

@@ -14,6 +14,7 @@ from ..syntax.names import name_everything
 from ..syntax.templates import render
 from .libm import needs_library, vector_forms
 from .routines import Routines
+from .totals import MOST_TASKS
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,8 @@ def emit_cpp(plan: CpuPlan, skeleton: str = "cpu/machine.cpp.j2", **context: Any
         cyclic=["true" if axis in cyclic else "false" for axis in range(plan.grid.ndim)],
         arrays=[(printer.stored_type(b.type.dtype), b.rank, names[b]) for b in arrays],
         scalars=[(printer.stored_type(b.type.dtype), names[b]) for b in scalars],
-        totals=[
-            (printer.stored_type(b.type.dtype), names[b]) for b in scalars if b.role == "spare"
-        ],
+        totals=module.totals,
+        most_tasks=MOST_TASKS,
         scratch=module.scratch,
         local=[(printer.stored_type(b.type.dtype), b.rank, names[b]) for b in local],
         column_bytes=module.column_bytes,

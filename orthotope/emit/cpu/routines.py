@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ...analysis.cpu.plan import CpuPlan
-from ...analysis.cpu.time_tiling import bits
+from ...analysis.cpu.time_tiling import bits, uncut_axes
 from ...analysis.ir.buffers import Buffer
 from ...analysis.ir.counts import operations
 from ...analysis.ir.host import Repeat, Swap, repeats
@@ -14,16 +14,15 @@ from ...analysis.ir.plan import KernelPlan
 from ...analysis.ir.stages import Stage
 from ...analysis.report.explain import summary
 from ...builder.ir.dtypes import BOOL
-from ...builder.ir.operations import identity
 from ...builder.ir.program import Kernel, Routine, failures_in
-from ..common.addressing import BATCH, HAS_FAILED, RECORD, STATE, cells, loaded
-from ..common.arithmetic import operation
+from ..common.addressing import BATCH, HAS_FAILED, RECORD, STATE, cells
 from ..syntax import cxx, printer
 from ..syntax.names import Globals
 from .points import lower_entries
 from .scans import column_bytes, lower_driver
-from .scratch import BOX, SCRATCH, WORKER, Scratch, Workspace, own_total
+from .scratch import BOX, SCRATCH, WORKER, Scratch, Workspace
 from .stage import extents, lower_stage
+from .totals import combined, member, nothing, own_total
 
 _PIPELINE, _NOW, _WORKERS = cxx.Name("pipeline"), cxx.Name("now"), cxx.Name("workers")
 _STOP = cxx.If(HAS_FAILED, [cxx.Return()])
@@ -41,6 +40,7 @@ class Routines:
     names: Globals
     column_bytes: list[str] = field(default_factory=list)
     functions: list[cxx.Function] = field(default_factory=list)
+    totals: dict[str, str] = field(default_factory=dict)  # the types of a worker's, by name
     scratch: dict[str, list[Scratch]] = field(default_factory=dict)
 
     def add(self, routine: Routine) -> None:
@@ -105,9 +105,8 @@ class Routines:
             cxx.braces("", *(cells(x, a) if x else cxx.braces("Range", 0, 1) for a, x in spans)),
             cxx.braces("", *self.plan.skew(stage, routine)),
             0 if stage.entries else operations(stage),
-            cxx.Constant(bool(stage.scalar_totals), BOOL),
             bits(stage.undivided),
-            bits(stage.uncut),
+            bits(uncut_axes(stage)),
         )
         if stage.entries:
             rides = cxx.Constant(stage in self.plan.riding, BOOL)
@@ -149,18 +148,20 @@ class Routines:
     def _with_totals(
         self, name: str, stage: Stage, kernel: KernelPlan, submit: cxx.Statement
     ) -> list[cxx.Statement]:
-        """Each thread reduces into a total of its own. They are combined in a fixed order."""
-        clear, start, gather = (list[cxx.Statement]() for _ in range(3))
+        """A task combines the threads' totals."""
+        clear, body = list[cxx.Statement](), list[cxx.Statement]()
         homes = [kernel.home(output.buffer) for output in stage.scalar_totals]
         for home, output in zip(homes, stage.scalar_totals, strict=True):
-            assert output.combine is not None
-            whole, part = cxx.Member(_NOW, self.names[home]), own_total(self.names[home])
-            nothing = cxx.Constant(identity(output.combine, dtype := home.type.dtype), dtype)
-            operands = [loaded(each, dtype) for each in (whole, part)]
-            clear.append(cxx.Assign(part, nothing))
-            start.append(cxx.Assign(whole, nothing))
-            gather.append(cxx.Assign(whole, operation(output.combine, dtype, operands)))
-        body = [*start, cxx.Each("const Worker&", WORKER, _WORKERS, gather)]
+            whole, part = cxx.Name(f"{self.names[home]}total"), own_total(output, self.names[home])
+            label, type = member(output, self.names[home])
+            self.totals[label] = type
+            clear.append(cxx.Assign(part, nothing(output)))
+            result = cxx.call("double", whole) if output.is_float_sum else whole
+            body += [
+                cxx.Let(type, whole, nothing(output)),
+                cxx.Each("const Worker&", WORKER, _WORKERS, [combined(output, whole, part)]),
+                cxx.Assign(cxx.Member(_NOW, self.names[home]), result),
+            ]
         return [
             cxx.Each("Worker&", WORKER, cxx.Member(_PIPELINE, "workers"), clear),
             submit,

@@ -11,12 +11,12 @@ from ...analysis.cpu.loops import LoopPlan
 from ...analysis.cpu.scratch import RingShape
 from ...analysis.cpu.vectorise import lanes
 from ...analysis.hardware import LINE
-from ...analysis.ir.exprs import DEEPEST, Read
+from ...analysis.ir.exprs import Read
 from ...analysis.ir.plan import KernelPlan
 from ...analysis.ir.stages import Stage
 from ...builder.ir.dtypes import DType
 from ...builder.ir.graph import Offset
-from ..common.addressing import STATE, Memory, index
+from ..common.addressing import Memory, index
 from ..common.body import Cells
 from ..syntax import cxx
 from ..syntax.names import Globals, Locals
@@ -51,12 +51,6 @@ def hi(range_: cxx.Expr) -> cxx.Expr:
 
 def grown(range_: cxx.Expr, by: tuple[int, int]) -> cxx.Expr:
     return range_ if by == (0, 0) else cxx.call(cxx.Member(range_, "grown"), *by)
-
-
-def own_total(name: str) -> cxx.Expr:
-    """A thread's part of a total, in the call whose state is at hand."""
-    copy = cxx.call(f"om::copy_number<{DEEPEST + 1}>", STATE)
-    return cxx.Subscript(cxx.Member(WORKER, name), copy)
 
 
 def _in_lines(cells: int, dtype: DType) -> int:

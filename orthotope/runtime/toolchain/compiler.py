@@ -29,8 +29,8 @@ _UNSAFE = {"-ffast-math", "-Ofast", "-funsafe-math-optimizations", "-ffinite-mat
 _COMMON = ["-std=c++17", "-O2", "-fPIC", "-shared", "-fno-math-errno", "-fno-trapping-math"]
 _MATH = {
     "strict": ["-ffp-contract=off"],
-    "fused": ["-ffp-contract=fast"],
-    "fast": ["-ffp-contract=fast", "-freciprocal-math"],
+    "fused": ["-ffp-contract=off"],  # the source says which operations fuse
+    "fast": ["-ffp-contract=off", "-freciprocal-math"],
 }
 _OPENMP = "-fopenmp"
 # Of each list, the first flag that the compiler accepts.

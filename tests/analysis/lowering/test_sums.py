@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import orthotope as om
 from orthotope.analysis.ir.counts import arithmetic
+from orthotope.analysis.lowering.form_stages import form_stages
 from orthotope.analysis.lowering.sums import regroup_sums
 
 RANDOM = np.random.default_rng(0)
@@ -51,7 +52,7 @@ def test_a_separable_box_takes_a_third_of_the_operations():
     m = filtering(np.einsum("i,j,k", *[[0.25, 0.5, 0.25]] * 3))
     (stage,) = stages_of(cpu_plan(m))
     assert arithmetic(stage) <= 53 // 3
-    assert [ring.reach for ring in stage.rings] == [((0, 0), (0, 0), (-1, 1))]
+    assert stage.rings[-1].reach == ((0, 0), (0, 0), (-1, 1))
 
 
 def test_equal_weights_are_applied_once_and_opposite_cells_meet_first():
@@ -59,7 +60,7 @@ def test_equal_weights_are_applied_once_and_opposite_cells_meet_first():
         "add(multiply(0.1, subtract(u[2], u[-2])), multiply(3.0, subtract(u[1], u[-1])))"
     )
     assert regrouped(lambda u, s: {"u": s * u[1] + 2 * u + s * u[-1]}) == (
-        "add(multiply(s, add(u[1], u[-1])), multiply(2.0, u))"
+        "add(multiply(s, add(u[-1], u[1])), multiply(2.0, u))"
     )
 
 
@@ -89,7 +90,7 @@ def test_a_written_difference_stays_whole_among_terms_that_are_regrouped():
 
 def test_a_small_change_in_brackets_is_not_mixed_with_what_it_changes():
     formula = regrouped(lambda u: {"u": u + (1e-9 * u[1] - 2e-9 * u + 1e-9 * u[-1])})
-    assert formula == "add(u, subtract(multiply(1e-09, add(u[1], u[-1])), multiply(2e-09, u)))"
+    assert formula == "add(u, subtract(multiply(1e-09, add(u[-1], u[1])), multiply(2e-09, u)))"
 
 
 def test_strict_math_regroups_nothing():
@@ -103,3 +104,9 @@ def test_the_grouping_depends_on_no_schedule():
         schedule = om.Schedule(order=order, keep=keep)
         found.add(stored(after(regroup_sums, m, schedule=schedule, math="fused"))["u"])
     assert len(found) == 1
+
+
+def test_partial_sums_of_the_same_cells_are_made_in_one_loop():
+    m = filtering(1 / (1 + np.add.outer(*[np.arange(-3, 4) ** 2] * 2)))
+    (stage,) = after(form_stages, m, math="fused").stages
+    assert [(len(nest.rings), len([*nest.accesses()])) for nest in stage.nests] == [(4, 7), (0, 7)]

@@ -1,11 +1,12 @@
 """Time tiles go on through reductions, profiles, scans and fills, and change no result."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from helpers.plans import cpu_plan, plan_of
 
 import orthotope as om
-from orthotope.runtime import pacing
 
 
 def smooth(u):
@@ -113,14 +114,52 @@ def test_a_failure_leaves_the_totals_of_the_last_whole_step():
     assert_same(*found)
 
 
-@pytest.mark.parametrize("steps", [33, 38])
-def test_a_float_sum_does_not_depend_on_how_a_run_is_cut_into_batches(monkeypatch, steps):
-    schedule, totals = om.Schedule(tile=(7, 32), steps_per_pass=4), set()
-    for batch, seconds in [(4, 1e-9), (4, 1e9), (8, 1e-9), (400, 1)]:
-        monkeypatch.setattr(pacing, "_BATCH_SECONDS", seconds)
-        sim = diagnosed().build((150, 70), om.Clamp(), schedule=schedule, threads=2)
-        monkeypatch.setattr(sim._engine, "batch", lambda _, batch=batch: batch)
+def test_a_float_sum_has_the_same_bits_whatever_the_time_tiles_and_threads():
+    totals = set()
+    for depth, threads, calls in [(1, 1, [38]), (4, 2, [38]), (16, 3, [5, 32, 1]), (32, 2, [38])]:
+        schedule = om.Schedule(tile=(7, 32), steps_per_pass=depth)
+        sim = diagnosed().build((150, 70), om.Clamp(), schedule=schedule, threads=threads)
         sim["u"] = np.random.default_rng(0).standard_cauchy(sim.shape)
-        sim.run("step", steps)
+        for steps in calls:
+            sim.run("step", steps)
         totals.add(float(sim["total"]))
     assert len(totals) == 1
+
+
+@pytest.mark.parametrize("terms", [
+    [1e308, 1.0, -1e308, 2.0**-1074],
+    [-(2.0**-1074), -(2.0**-1060), 2.0**-1022],
+    [-0.1, -1e30, 7.25, 1e30],
+    [1.7e308, 1.7e308, -1.7e308],
+    [1.7e308, 1.7e308],
+    [np.inf, 1.0],
+    [np.inf, -np.inf],
+    [-0.0, -0.0],
+    np.random.default_rng(0).standard_cauchy(5000) ** 9,
+])  # fmt: skip
+def test_the_sums_of_rows_are_added_exactly(terms):
+    m = om.Machine("Sum", 2)
+    u, total = m.array("u"), m.scalar("total")
+    m.kernel(lambda b: b.store(total, om.reduce(b.load(u), "sum")), name="add")
+    sim = m.build((len(terms), 1), "cyclic", backend="cpp")
+    sim["u"] = np.reshape(terms, sim.shape)
+    sim.run("add")
+    exact = sum(map(Fraction, terms)) if np.isfinite(terms).all() else sum(terms)
+    expected = np.inf if exact > np.finfo(float).max else float(exact)
+    np.testing.assert_allclose(sim["total"], expected, rtol=2.0**-52)
+
+
+def test_a_cell_has_the_same_bits_wherever_it_lies_in_a_tile(each_compiler):
+    weights = np.random.default_rng(0).random((3, 3))
+
+    def update(u):
+        terms = (w * u[i - 1, j - 1] for (i, j), w in np.ndenumerate(weights))
+        return om.exp(-sum(terms)) * u + u[0, 1] * u[1, 0]
+
+    data, results = np.random.default_rng(1).random((11, 45)), set()
+    for shift, tile in enumerate([None, None, (3, 45), (11, 21), (2, 2)]):
+        sim = of_one_array(update).build(data.shape, "cyclic", schedule=om.Schedule(tile=tile))
+        sim["u"] = np.roll(data, shift, (0, 1))
+        sim.run("step", 2)
+        results.add(np.roll(sim["u"], -shift, (0, 1)).tobytes())
+    assert len(results) == 1

@@ -118,6 +118,25 @@ OM_INLINE Pack<T, n> where(Mask<U, n> condition, Pack<T, n> a, Pack<T, n> b) {
   return Mask<T, n>(condition).v ? a.v : b.v;
 }
 
+template <class T, int n>
+OM_INLINE Pack<T, n> fused(Pack<T, n> a, Pack<T, n> b, Pack<T, n> c) {
+#if defined(__clang__)
+  #pragma clang fp contract(on)
+  return a.v * b.v + c.v;
+#else
+  [[maybe_unused]] constexpr bool single = sizeof(T) == 4;
+#ifdef __AVX512F__
+  if constexpr (sizeof(a) == 64 && single) return __builtin_ia32_vfmaddps512_mask(a.v, b.v, c.v, u16(-1), 4);
+  if constexpr (sizeof(a) == 64 && !single) return __builtin_ia32_vfmaddpd512_mask(a.v, b.v, c.v, u8(-1), 4);
+#endif
+#ifdef __FMA__
+  if constexpr (sizeof(a) == 32 && single) return __builtin_ia32_vfmaddps256(a.v, b.v, c.v);
+  if constexpr (sizeof(a) == 32 && !single) return __builtin_ia32_vfmaddpd256(a.v, b.v, c.v);
+#endif
+  return Lanes<T, n>::of([&](int k) OM_INLINE_BODY { return fused<T>(a.v[k], b.v[k], c.v[k]); });
+#endif
+}
+
 template <class To, class T>
 OM_INLINE To cast(T a) { return To(a); }
 
@@ -177,11 +196,8 @@ template <int term, int last, class T, int n>
 OM_INLINE Pack<T, n> series(Pack<T, n> square, double factor) {
   [[maybe_unused]] const double next = factor / (term + 1) / (term + 2);
   if constexpr (term == last) return T(factor);
-  else return T(factor) + square * series<term + 2, last>(square, next);
+  else return fma(square, series<term + 2, last>(square, next), T(factor));
 }
-
-template <class T>
-OM_INLINE T exp(T x) { return ::exp(x); }
 
 // exp(x) is 2^k exp(r), with |r| below ln(2) / 2, where Taylor's series is short.
 template <class T, int n>
@@ -193,12 +209,16 @@ OM_INLINE Pack<T, n> exp(Pack<T, n> x) {
   constexpr T shift = single ? 0x1.8p23 + 2 * 127 : 0x1.8p52 + 2 * 1023;
   constexpr int digits = single ? 23 : 52;
   x = further<false>(further<true>(x, Cells(T(single ? -104 : -746))), Cells(T(single ? 89 : 710)));
-  Cells shifted = x * T(1.4426950408889634) + shift, k = shifted - shift;
-  Cells r = x - k * T(0.693359375) + k * T(2.1219444005469057e-4), square = r * r;
+  Cells shifted = fma(x, T(1.4426950408889634), shift), k = shifted - shift;
+  Cells r = fma(k, T(2.1219444005469057e-4), fma(k, T(-0.693359375), x)), square = r * r;
   // Two factors, each with half the exponent, reach the subnormals and infinity.
   const Words half = Words(shifted.v) << (digits - 1), lower = half & ~wrapping(T{}) << digits;
   Cells first = typename Cells::Vector(lower), second = typename Cells::Vector(half + half - lower);
   Cells even = series<2, single ? 6 : 12>(square, 1. / 2);
   Cells odd = series<3, single ? 7 : 13>(square, 1. / 6);
-  return (first + (r + square * (even + r * odd)) * first) * second;
+  return fma(fma(square, fma(r, odd, even), r), first, first) * second;
 }
+
+// A single cell gets the bits that it would have in a pack.
+template <class T>
+OM_INLINE T exp(T x) { return exp(Pack<T, lanes<T>()>(x)).v[0]; }

@@ -45,7 +45,6 @@ struct Tiling {
   Index align;  // rows are cut at multiples of this
   Index bypass;  // whether a pass of one stage writes past the caches
   Index uncut;  // a bit for each axis that a pass of several stages does not cut
-  Index period;  // calls after which a pass always ends, or 0
   Index tile[D];
 };
 
@@ -90,7 +89,7 @@ struct Slicing {
 // Kernels submit stages, which wait until a pass is full or a result is needed. A tile then goes
 // through all of them while it is in the cache, leaning back by `skew` with each, so that what it
 // reads is complete and what it overwrites is no longer needed.
-template <int D, Index deepest, class State, class Worker>
+template <int D, Index deepest, Index most_tasks, class State, class Worker>
 class Pipeline {
  public:
   using Box = Range[D];
@@ -100,7 +99,6 @@ class Pipeline {
     Box domain;
     Index radius[D];
     Index cost;  // per cell
-    bool has_totals;  // then each thread must get the same cells every time, for the same bits
     unsigned undivided, uncut;  // a bit for each axis that threads must not share, or tiles cut
   };
 
@@ -163,7 +161,7 @@ class Pipeline {
 
   // Runs a task once the pass has ended, unless nothing stands in its way.
   OM_INLINE void defer(Task task, State& state, u64 reads, u64 writes) {
-    if (task_count_ == deepest) finish();
+    if (task_count_ == most_tasks) finish();
     if (count_ == 0 || !((reads & (written_ | grid)) | (writes & (read_ | written_)))) {
       return task(state, state, workers);
     }
@@ -206,12 +204,12 @@ class Pipeline {
   Line* columns_;
   Job jobs_[deepest];
   Index count_ = 0, depth_ = 0;  // jobs, and levels
-  Deferred tasks_[deepest];
+  Deferred tasks_[most_tasks];
   Index task_count_ = 0;
   State* live_;
   u64 read_ = 0, written_ = 0;  // by those tasks
   unsigned uncut_;
-  bool in_turn_, polling_;
+  bool polling_;
   Index next_piece_[D + 1];  // for each phase
   Slicing axes_[D];
   int order_[D];  // the axes along which tiles follow each other, fastest first
@@ -230,19 +228,17 @@ class Pipeline {
 
   OM_COLD void pass(bool is_alone) {
     Index amount = 0;
-    in_turn_ = false;
     uncut_ = 0;
     depth_ = jobs_[count_ - 1].level + 1;
     for (Index k = 0; k < count_; ++k) {
       amount += work(jobs_[k].stage);
-      in_turn_ |= jobs_[k].stage.has_totals;
       uncut_ |= is_alone ? jobs_[k].stage.undivided : jobs_[k].stage.uncut;
     }
     const int threads = int(maximum(Index(1), minimum(tiling.threads, amount / tiling.grain)));
     const bool long_pass = threads > 1 && amount / tiling.grain >= 256 * threads;
-    if (!slice(threads, long_pass && !in_turn_)) {
+    if (!slice(threads, long_pass)) {
       receive();
-      slice(threads, long_pass && !in_turn_);
+      slice(threads, long_pass);
     }
     const bool overlaps = polling_ = delivery.receive;
     for (Index& next : next_piece_) next = threads;
@@ -256,7 +252,7 @@ class Pipeline {
         #pragma omp barrier
       }
       #pragma omp for schedule(static, 1)
-      for (int thread = 0; thread < threads; ++thread) do_share(phase, thread, threads);
+      for (int thread = 0; thread < threads; ++thread) do_share(phase, thread);
     }
     for (Deferred* each = tasks_; each < tasks_ + task_count_; ++each) {
       each->task(each->state, *live_, workers);
@@ -265,9 +261,8 @@ class Pipeline {
     read_ = written_ = 0;
   }
 
-  // A phase has the pieces that are triangles along so many axes. They are dealt out in turn,
-  // or else to whichever thread is free.
-  OM_COLD void do_share(int phase, int thread, int threads) {
+  // A phase has the pieces that are triangles along so many axes. Each goes to a thread that is free.
+  OM_COLD void do_share(int phase, int thread) {
     const FloatMode<State::flushes_subnormals> mode;
     Worker& worker = workers.first[thread];
     worker.bypass = tiling.bypass;
@@ -282,8 +277,7 @@ class Pipeline {
       }
       if (triangles != phase || dealt++ != mine) continue;
       sweep(piece, worker);
-      if (in_turn_) mine += threads;
-      else mine = __atomic_fetch_add(&next_piece_[phase], 1, __ATOMIC_RELAXED);
+      mine = __atomic_fetch_add(&next_piece_[phase], 1, __ATOMIC_RELAXED);
     }
     worker.bypass = false;
     finish_stores();

@@ -223,9 +223,72 @@ OM_INLINE void zero_outside(T* row, Range cells, Range valid) {
   for (Index i = cells.lo > valid.hi ? cells.lo : valid.hi; i < cells.hi; ++i) row[i] = 0;
 }
 
-// Folds a row into a total, in an order that does not depend on the compiler.
+// Rounds once, if the processor has an instruction for that.
+template <class T>
+OM_INLINE T fused(T a, T b, T c) {
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA) || defined(__FP_FAST_FMA)
+  if constexpr (sizeof(T) == 4) return __builtin_fmaf(a, b, c);
+  else return __builtin_fma(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+template <class A, class B, class C>
+OM_INLINE auto fma(A a, B b, C c) {
+  using Cells = decltype(a * b + c);
+  return fused(Cells(a), Cells(b), Cells(c));
+}
+
+// A sum of doubles that rounds nothing until it is read, so that their order does not matter.
+class ExactSum {
+ public:
+  ExactSum(double = 0) {}
+
+  void add(double x) {
+    u64 bits;
+    memcpy(&bits, &x, sizeof bits);
+    const int exponent = int(bits >> 52 & 2047), place = exponent - (exponent > 0);
+    if (exponent == 2047) {
+      not_finite_ += x;
+      return;
+    }
+    const u64 whole = (bits << 12 >> 12) | u64(exponent > 0) << 52;
+    for (int k = 0, shift = place % width; k < 4; ++k) {
+      const i64 digit = i64(k ? whole >> 1 >> minimum(k * width - shift - 1, 63) : whole << shift);
+      digits_[place / width + k] += bits >> 63 ? -(digit & mask) : digit & mask;
+    }
+  }
+
+  void add(const ExactSum& other) {
+    not_finite_ += other.not_finite_;
+    for (int k = 0; k < count; ++k) digits_[k] += other.digits_[k];
+  }
+
+  explicit operator double() const {
+    if (not_finite_ != 0) return not_finite_;
+    i64 carry = 0;
+    for (const i64 digit : digits_) carry = (carry + digit) >> width;
+    const int sign = carry < 0 ? -1 : 1;
+    double sum = 0;
+    carry = 0;
+    for (int k = 0; k < count; ++k, carry >>= width) {
+      carry += sign * digits_[k];
+      if (carry & mask) sum += __builtin_ldexp(double(carry & mask), k * width - 1074);
+    }
+    return sign * sum;
+  }
+
+ private:
+  static constexpr int width = 24, count = 90;  // bits in a digit, whose other bits hold carries
+  static constexpr i64 mask = (1 << width) - 1;
+  i64 digits_[count] = {};
+  double not_finite_ = 0;
+};
+
+// Folds a row into one value, in an order that does not depend on the compiler.
 template <auto combine, class Stored, class T>
-inline void reduce(Stored& total, T nothing, const Stored* row, Range cells) {
+inline T reduce(T nothing, const Stored* row, Range cells) {
   constexpr Index lanes = 128 / sizeof(T);
   Stored part[lanes];
   for (Stored& each : part) each = nothing;
@@ -238,7 +301,7 @@ inline void reduce(Stored& total, T nothing, const Stored* row, Range cells) {
   for (Index half = lanes / 2; half > 0; half /= 2) {
     for (Index k = 0; k < half; ++k) part[k] = combine(part[k], part[k + half]);
   }
-  total = combine(total, part[0]);
+  return part[0];
 }
 
 // Whether a row of floats holds anything but +0.
