@@ -25,7 +25,7 @@ import numpy as np
 import report
 from contender import STEPS
 from workloads import WORKLOADS
-from workloads.base import Shape, check
+from workloads.base import Shape, check, tiled
 
 import orthotope as om
 from orthotope.analysis.cpu.plan import plan_for_cpu
@@ -124,6 +124,52 @@ def sizes(settings: Settings) -> Figures:
         for n in awkward:
             label = f"{name}, time per cell with sides of {n} over {even}"
             yield label, *settings.compare(prepare((n,) * ndim), baseline)
+
+
+def heat_on(shape: Shape, extra: Callable[..., Any] | None = None) -> Timing:
+    """The time per cell of 3-D heat in float32. `extra` stores more."""
+    m, work = om.Machine("Heat", ndim=3), WORKLOADS["heat3d"]
+    field, total, profile = (
+        m.array("u", "float32"),
+        m.scalar("total"),
+        m.array("profile", axes=(0,)),
+    )
+
+    @m.kernel
+    def step(b: om.Builder) -> None:
+        new = work.step(om, b.load(field))["u"]
+        b.store(field, new)
+        if extra:
+            extra(b, new, total, profile)
+
+    seed = {"u": np.random.default_rng(0).random((8, 8, 8), "float32")}
+    sim = m.build(shape, "cyclic", backend="cpp")
+    sim["u"] = tiled(seed, shape)["u"]
+    sim.run("step", STEPS)
+    check({"u": sim["u"]}, tiled(work.reference(seed, STEPS), shape))
+    steps = STEPS * max(2**24 // math.prod(shape), 1)
+    return timing(partial(sim.run, "step", steps), steps * math.prod(shape))
+
+
+def rows(settings: Settings) -> Figures:
+    """On half a million cells, which stay in the cache."""
+    long = heat_on((32, 32, 512))
+    for shape in [(128, 256, 16), (128, 128, 32), (128, 64, 64)]:
+        label = f"heat3d, time per cell with rows of 512 over {shape[-1]}"
+        yield label, *settings.compare(long, heat_on(shape))
+
+
+def diagnostics(settings: Settings) -> Figures:
+    shape = (64 if settings.small else 384,) * 3
+    extras = {
+        "a maximum": lambda b, u, total, _: b.store(total, om.reduce(u, "max")),
+        "a sum": lambda b, u, total, _: b.store(total, om.reduce(u, "sum")),
+        "a profile": lambda b, _, __, profile: b.store(profile, b.load(profile) + 1),
+    }
+    plain = heat_on(shape)
+    for name, extra in extras.items():
+        label = f"heat3d, time with {name} in each step over without"
+        yield label, *settings.compare(heat_on(shape, extra), plain)
 
 
 def boundaries(settings: Settings) -> Figures:
@@ -295,7 +341,19 @@ def analysis(settings: Settings) -> Figures:
 
 ITEMS = {
     item.__name__: item
-    for item in (threads, scaling, sizes, boundaries, strip, loop, call, startup, analysis)
+    for item in (
+        threads,
+        scaling,
+        sizes,
+        rows,
+        diagnostics,
+        boundaries,
+        strip,
+        loop,
+        call,
+        startup,
+        analysis,
+    )
 }
 
 
@@ -314,7 +372,7 @@ def main(argv: list[str] | None = None) -> None:
     for name in args.items or ITEMS:
         for label, first, second in ITEMS[name](Settings(args.rounds, args.small)):
             print(
-                f"{name:11}{label:60}{first / second:#9.3g} = {first:.2e} / {second:.2e}",
+                f"{name:12}{label:60}{first / second:#9.3g} = {first:.2e} / {second:.2e}",
                 flush=True,
             )
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 
 from ..ir.counts import operation_cost
@@ -17,6 +17,7 @@ from ..ir.exprs import Coordinate, Ref, is_elementwise
 from ..ir.stages import Nest, Ring
 
 _LOOP = 100  # operations
+_WORTH_WIDENING = 6  # operations on narrow types, that repay a loop of their own
 _STREAMS = 4  # a core combines the stores to only a few rows at a time
 
 
@@ -40,6 +41,8 @@ def split(nest: Nest, inner: int, overwrites: bool) -> list[Nest]:
     """If it `overwrites` what it reads, its outputs wait for the last loop."""
     operands = {ref: nest.operands(ref) for ref in nest.steps if inner in ref.expr.axes}
     steps = [ref for ref, args in operands.items() if any(arg in operands for arg in args)]
+    narrow = _narrow(operands)
+    steps.sort(key=lambda ref: ref not in narrow)
     place = {ref: number for number, ref in enumerate(steps)}
     results: dict[int, list[Ring | Output]] = defaultdict(list)
     last_use = list(range(len(steps)))
@@ -59,6 +62,8 @@ def split(nest: Nest, inner: int, overwrites: bool) -> list[Nest]:
         return operation_cost(ref.expr) + streams * _LOOP // _STREAMS // 2
 
     cuts = _cuts([cost(*each) for each in enumerate(steps)], last_use)
+    if _WORTH_WIDENING <= (count := len(narrow.intersection(steps))) < len(steps):
+        cuts = sorted({*cuts, count})
     if len(cuts) <= 2:
         return [nest]
     loops, given = [], list(nest.given)
@@ -68,6 +73,15 @@ def split(nest: Nest, inner: int, overwrites: bool) -> list[Nest]:
         loops.append(nest.making([*own, *handed_on], given))
         given += handed_on
     return loops
+
+
+def _narrow(operands: Mapping[Ref, Sequence[Ref]]) -> set[Ref]:
+    """The steps that need nothing of the widest type. Apart from it, more cells fit a vector."""
+    widest, found = max((ref.expr.dtype.itemsize for ref in operands), default=0), set[Ref]()
+    for ref, args in operands.items():
+        if ref.expr.dtype.itemsize < widest and all(x in found for x in args if x in operands):
+            found.add(ref)
+    return found
 
 
 def _cuts(costs: Sequence[int], last_use: Sequence[int]) -> list[int]:

@@ -12,7 +12,7 @@ from ..ir.windows import ring_reads, ring_windows, stream_axes
 from .vectorise import lanes
 
 _ROW_LINES = 256  # the most cache lines of a row that scratch memory holds
-_SHORTEST_ROW = 256  # that a tile with rings should have
+_SHORTEST_ROW = 384  # that a tile with rings should have
 _OVERLAPS = 4  # how many times wider than its overlap that tile should be
 _MOST_SCRATCH = 2**23
 
@@ -41,7 +41,7 @@ def scratch_tile(stage: Stage, cpu: Cpu) -> dict[int, int]:
         room = min(cpu.shared_cache, _MOST_SCRATCH) // column
         cells = max(cells, min(_SHORTEST_ROW * side, room))
         row = max(cells // max(side, 32), _SHORTEST_ROW)
-    row = _power_of_two(min(longest, row))
+    row = min(longest, row) // 64 * 64
     return dict.fromkeys(across, max(4, int((cells / row) ** (1 / len(across))))) | {inner: row}
 
 

@@ -13,7 +13,7 @@ from ...builder.ir.graph import Offset
 from ..common.addressing import cells, extent, index, validity
 from ..common.body import AT
 from ..syntax import cxx
-from ..syntax.printer import c_type, stored_type
+from ..syntax.printer import stored_type
 from .row_pointers import Rows
 from .scratch import BOX, ONE_ROW, WORKER, Slot, Workspace, hi, lo, tile
 from .totals import combined, nothing, own_total
@@ -176,8 +176,9 @@ class _Loop:
             total, term = (cxx.Subscript(each, index(inner)) for each in (totals, row))
             action = _simd(inner, self.rows.cells, [combined(output, total, term)])
         else:
-            fold = f"om::reduce<om::{output.combine}<{c_type(dtype)}>>"
-            value = cxx.call(fold, nothing(output), row, self._within(counted))
+            operands = cxx.Name("a"), cxx.Name("b")
+            combine = cxx.Lambda(operands, cxx.call(f"om::{output.combine}", *operands), "auto")
+            value = cxx.call("om::reduce", combine, nothing(output), row, self._within(counted))
             own = own_total(output, self.memory.name(buffer))
             cell = self.memory.cell(buffer, None, self.rows.position())
             action = combined(output, cell if buffer.axes else own, value)

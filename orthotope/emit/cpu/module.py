@@ -33,7 +33,6 @@ def emit_cpp(plan: CpuPlan, skeleton: str = "cpu/machine.cpp.j2", **context: Any
         module.add(routine)
     names, arrays, scalars = module.names, plan.arrays, plan.scalars
     local = dict.fromkeys(buffer for kernel in plan.kernels.values() for buffer in kernel.local)
-    loops = (loop for stage in plan.loops.values() for row in stage.rows.values() for loop in row)
     cyclic = plan.grid.axes("cyclic")
     shared = range(plan.grid.ndim) if plan.schedule.parallel is None else plan.schedule.parallel
     text = render(
@@ -43,7 +42,8 @@ def emit_cpp(plan: CpuPlan, skeleton: str = "cpu/machine.cpp.j2", **context: Any
             "common/grid.hpp",
             "common/boundaries.hpp.j2",
             "cpu/rows.hpp",
-            *["cpu/packs.hpp", "cpu/loops.hpp"] * any(loop.is_packed for loop in loops),
+            "cpu/packs.hpp",
+            "cpu/loops.hpp",
             "cpu/pipeline.hpp",
         ],
         needs_library=needs_library(plan),

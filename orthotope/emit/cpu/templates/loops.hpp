@@ -81,7 +81,9 @@ struct AtPack {
 template <class T, int n>
 OM_INLINE Pack<T, n> joined(Pack<T, n> a, Pack<T, n> b, int k) {
 #ifdef __clang__
-  return Lanes<T, n>::of([&](int j) OM_INLINE_BODY { return j + k < n ? a.v[j + k] : b.v[j + k - n]; });
+  return Lanes<T, n>::of([&](int j) OM_INLINE_BODY {
+    return j + k < n ? a.v[j + k] : b.v[j + k - n];
+  });
 #else
   using Numbers = Lanes<decltype(modular<decltype(+Mask<T, n>(true).v[0])>()), n>;
   auto order = Numbers::of([&](int j) OM_INLINE_BODY { return j + k; });
@@ -203,7 +205,7 @@ __attribute__((noinline)) void in_whole_packs(Range cells, Body body) {
 }
 
 // Whether a load just behind a store would seem to depend on it, by the last bits of the addresses.
-// That is slow if the store bypasses the caches. Large arrays from malloc all start alike in a page.
+// That is slow if the store bypasses the caches. Large arrays from malloc start alike in a page.
 template <class T, class U, class Ends>
 OM_INLINE bool collides(const T* written, const Row<U, Ends>& read) {
   return (uintptr_t(written) - uintptr_t(read.cells)) % 4096 < 64;
@@ -218,6 +220,39 @@ OM_INLINE Range whole_lines(const T* row, Range cells) {
   const Index first = (start - cells.lo) % line ? cells.lo + spare : cells.lo;
   const Index last = (start - cells.hi) % line ? cells.hi - spare : cells.hi;
   const Range whole{start - ((start - first) & -line), start + ((last - start) & -line)};
-  for (Index i = whole.hi; i < cells.hi + whole.lo - cells.lo; i += line) __builtin_prefetch(row + i);
+  const Index stop = cells.hi + whole.lo - cells.lo;
+  for (Index i = whole.hi; i < stop; i += line) __builtin_prefetch(row + i);
   return whole;
+}
+
+// Folds a row into one value, in an order that does not depend on the size of a vector.
+template <class Combine, class T, class Stored>
+inline T reduce(Combine combine, T nothing, const Stored* row, Range cells) {
+  using Cells = Pack<Stored, lanes<Stored>()>;
+  constexpr int n = lanes<Stored>(), count = 128 / sizeof(Cells);
+  typename Cells::Vector parts[count];
+  alignas(64) Stored last[count * n];
+  const auto take = [&](const Stored* from) OM_INLINE_BODY {
+    #pragma GCC unroll 8
+    for (int k = 0; k < count; ++k) {
+      parts[k] = combine(Cells(parts[k]), Cells::load(from + k * n)).v;
+    }
+  };
+  #pragma GCC unroll 8
+  for (int k = 0; k < count; ++k) Cells(parts[k] = Cells(Stored(nothing)).v).store(last + k * n);
+  Index i = cells.lo;
+  for (; i + count * n <= cells.hi; i += count * n) take(row + i);
+  if (i < cells.hi) {
+    memcpy(last, row + i, size_t(cells.hi - i) * sizeof(Stored));
+    take(last);
+  }
+  #pragma GCC unroll 8
+  for (int k = count - 1; k > 0; --k) {  // the upper half joins the lower, again and again
+    const int half = 1 << (31 - __builtin_clz(k));
+    parts[k - half] = combine(Cells(parts[k - half]), Cells(parts[k])).v;
+  }
+  Cells all = parts[0];
+  #pragma GCC unroll 8
+  for (int half = n / 2; half > 0; half /= 2) all = combine(all, joined(all, all, half));
+  return T(all.v[0]);
 }

@@ -27,12 +27,12 @@ OM_INLINE auto modular() {
 // GCC goes lane by lane unless it is led through the types in between.
 template <class To, int n, class Vector>
 OM_INLINE auto converted(Vector a) {
-  using From = decltype(+a[0]);
-  if constexpr (sizeof(a[0]) < 4 && !is_integer<To>()) {
+  constexpr size_t from = sizeof(a[0]), to = sizeof(To);
+  constexpr bool from_float = !is_integer<decltype(+a[0])>(), to_float = !is_integer<To>();
+  if constexpr ((from < 4 && to_float) || (to < 4 && (from_float || from == 8))) {
     return converted<To, n>(converted<i32, n>(a));
-  } else if constexpr (sizeof(a[0]) > 2 * sizeof(To) || (!is_integer<From>() && sizeof(To) < 4)) {
-    if constexpr (sizeof(a[0]) == 4 && is_integer<From>()) return converted<To, n>(converted<i16, n>(a));
-    else return converted<To, n>(converted<i32, n>(a));
+  } else if constexpr (from == 4 && to == 1) {
+    return converted<To, n>(converted<i16, n>(a));
   } else {
     return Lanes<To, n>::of([&](int k) OM_INLINE_BODY { return a[k]; });
   }
@@ -125,9 +125,11 @@ OM_INLINE Pack<T, n> fused(Pack<T, n> a, Pack<T, n> b, Pack<T, n> c) {
   return a.v * b.v + c.v;
 #else
   [[maybe_unused]] constexpr bool single = sizeof(T) == 4;
-#ifdef __AVX512F__
-  if constexpr (sizeof(a) == 64 && single) return __builtin_ia32_vfmaddps512_mask(a.v, b.v, c.v, u16(-1), 4);
-  if constexpr (sizeof(a) == 64 && !single) return __builtin_ia32_vfmaddpd512_mask(a.v, b.v, c.v, u8(-1), 4);
+#ifdef __AVX512F__  // on all lanes, in the present rounding mode
+  if constexpr (sizeof(a) == 64) {
+    if constexpr (single) return __builtin_ia32_vfmaddps512_mask(a.v, b.v, c.v, -1, 4);
+    else return __builtin_ia32_vfmaddpd512_mask(a.v, b.v, c.v, -1, 4);
+  }
 #endif
 #ifdef __FMA__
   if constexpr (sizeof(a) == 32 && single) return __builtin_ia32_vfmaddps256(a.v, b.v, c.v);

@@ -114,7 +114,7 @@ class Pipeline {
 
   // Work on scalars, which gets the state of the moment when it was deferred, and the present one.
   using Task = void (*)(State& then, State& now, const Workers&);
-  static constexpr u64 grid = 1;  // among the bits for what tasks read and write: any stage's result
+  static constexpr u64 grid = 1;  // among the bits for what a task reads: any stage's result
 
   Tiling<D> tiling{};
   Delivery<D> delivery{};
@@ -261,7 +261,7 @@ class Pipeline {
     read_ = written_ = 0;
   }
 
-  // A phase has the pieces that are triangles along so many axes. Each goes to a thread that is free.
+  // A phase has the pieces that are triangles along so many axes. Each goes to a free thread.
   OM_COLD void do_share(int phase, int thread) {
     const FloatMode<State::flushes_subnormals> mode;
     Worker& worker = workers.first[thread];

@@ -286,24 +286,6 @@ class ExactSum {
   double not_finite_ = 0;
 };
 
-// Folds a row into one value, in an order that does not depend on the compiler.
-template <auto combine, class Stored, class T>
-inline T reduce(T nothing, const Stored* row, Range cells) {
-  constexpr Index lanes = 128 / sizeof(T);
-  Stored part[lanes];
-  for (Stored& each : part) each = nothing;
-  Index i = cells.lo;
-  for (; i + lanes <= cells.hi; i += lanes) {
-    #pragma omp simd
-    for (Index k = 0; k < lanes; ++k) part[k] = combine(part[k], row[i + k]);
-  }
-  for (Index k = 0; i + k < cells.hi; ++k) part[k] = combine(part[k], row[i + k]);
-  for (Index half = lanes / 2; half > 0; half /= 2) {
-    for (Index k = 0; k < half; ++k) part[k] = combine(part[k], part[k + half]);
-  }
-  return part[0];
-}
-
 // Whether a row of floats holds anything but +0.
 template <class T>
 OM_INLINE bool any(const T* row, Range cells) {
