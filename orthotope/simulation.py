@@ -178,7 +178,7 @@ class Simulation:
 
     def _assign(self, static: Static, data: Any, margins: bool) -> None:
         with np.errstate(over="ignore"):
-            self._engine.assign(self._cells(static, margins), data)
+            self._bindings.assign(self._cells(static, margins), data)
 
     def view(self, name: str | Static) -> Any:
         """The interior itself, as a writable NumPy or CuPy array, for as long as it is held."""

@@ -14,6 +14,7 @@ from ..runtime.toolchain import device, host
 from ..runtime.toolchain.compiler import INSTALL_OPENMP, Compiler
 
 MARK = "finding: "  # libraries print things too
+_INSTALL_CUDA = "install this package's extra cuda12 or cuda13, and a driver for that version."
 _INSTALL_MPI = "run `pip install mpi4py`, and load your cluster's MPI or `pip install mpich`."
 
 
@@ -32,7 +33,17 @@ def _openmp() -> str:
 
 def _gpu() -> str:
     cupy = device.import_cupy()
-    device.load(cupy, 'extern "C" __global__ void nothing() {}', "strict")
+    source = 'extern "C" __global__ void count(int* x) { x[threadIdx.x] = threadIdx.x; }'
+    try:
+        numbers = cupy.zeros(4, "int32")
+        device.load(cupy, source, "strict").get_function("count")((1,), (4,), (numbers,))
+        found = (numbers + 1).get().tolist()  # by a kernel of CuPy's own, which needs the headers
+    except BackendError:
+        raise
+    except Exception as error:  # CuPy's have no common base
+        found = str(error).strip().partition("\n")[0]
+    if found != [1, 2, 3, 4]:
+        raise BackendError(f"a small kernel did not run, and gave: {found}", _INSTALL_CUDA)
     return f"{device.this_gpu().name}, with CuPy {cupy.__version__}"
 
 

@@ -26,18 +26,19 @@ class Bindings:
         self._statics = [static for static in program.statics if not static.is_scalar]
         self._written = stored_by(*program.kernels)
         self.arrays: dict[Static, Any] = {}
+        self._given: dict[Static, intake.Bound] = {}  # those of them that the caller has bound
         self._copied: set[Static] = set()
-        self._viewed_only: set[Static] = set()  # these copies are our own, and end with their views
         self._leases: dict[Static, WeakSet[_Lease]] = {}
 
     def bind(self, static: Static, given: Any) -> None:
         if static.is_scalar:
             raise WrongTypeError(f"{static.name!r} is a scalar.", "assign to it instead.")
         if given is None:
-            if static not in self._viewed_only:
+            if static in self._given:
                 self._unbind(static)
             return
-        array = intake.bindable(given, static, self._grid, self._engine, static in self._written)
+        bound = intake.bindable(given, static, self._grid, self._engine, static in self._written)
+        array = bound.array
         for other in (each for each in self._statics if each is not static):
             if any(
                 _overlap(array, each) for each in (self.storage(other), self._engine.storage(other))
@@ -54,21 +55,19 @@ class Bindings:
                 f"the array for {static.name!r} is a view of the simulation's own storage.",
                 "bind an array of your own.",
             )
-        self.arrays[static] = array
-        self._viewed_only.discard(static)
+        self.arrays[static], self._given[static] = array, bound
         self._leases.pop(static, None)
         self._engine.pin(static, False)
         (self._copied.discard if self._engine.borrow(static, array) else self._copied.add)(static)
 
     def unfold(self, static: Static) -> None:
-        """Holds a folded array in a plain copy, which can be viewed."""
+        """Holds a folded array in a plain copy, which can be viewed, and ends with its views."""
         self.arrays[static] = self._engine.unfolded(self._engine.storage(static))
-        self._viewed_only.add(static)
         self._copied.add(static)
 
     def leased(self, static: Static, cells: Any) -> Any:
         """These cells of the storage, which stays in place while they or any slice are held."""
-        if static.is_scalar or (static in self.arrays and static not in self._viewed_only):
+        if static.is_scalar or static in self._given:
             return cells
         self._engine.pin(static, static not in self.arrays)
         self._leases.setdefault(static, WeakSet()).add(lease := _Lease(cells))
@@ -82,15 +81,44 @@ class Bindings:
     def _unbind(self, static: Static) -> None:
         if static in self.arrays:
             self._engine.borrow(static, None)
-            self._engine.assign(self._engine.storage(static), self.arrays.pop(static))
+            self.assign(self._engine.storage(static), self.storage(static))
+            del self.arrays[static]
             self._copied.discard(static)
-            self._viewed_only.discard(static)
+            self._given.pop(static, None)
 
     def storage(self, static: Static) -> Any:
+        self._follow_owners()
         return self.arrays[static] if static in self.arrays else self._engine.storage(static)
+
+    def check_writable(self, static: Static) -> None:
+        given = self._given.get(static)
+        if given and not (given.is_writable and getattr(given.array.flags, "writeable", True)):
+            raise WrongValueError(
+                f"{static.name!r} is bound to a read-only array.", "bind another."
+            )
+
+    def assign(self, cells: Any, data: Any) -> None:
+        """To some of the storage."""
+        self._engine.assign(cells, data)
+        self._hand_back()
+
+    @property
+    def _tensors(self) -> list[Any]:
+        return [each.tensor for each in self._given.values() if each.tensor is not None]
+
+    def _follow_owners(self) -> None:
+        """Puts our work on a device after what other libraries have queued for their tensors."""
+        for tensor in self._tensors:
+            self._engine.adopt(tensor)
+
+    def _hand_back(self) -> None:
+        """DLPack cannot make an owner's stream wait for ours, so the host does."""
+        if self._tensors:
+            self._engine.wait()
 
     def copy_in(self) -> None:
         """Comes before any calls."""
+        self._follow_owners()
         for static in [static for static, leases in self._leases.items() if not leases]:
             del self._leases[static]
             self._engine.pin(static, False)
@@ -103,6 +131,7 @@ class Bindings:
         self._engine.settle()
         for static in self._copied and self._copied & stored_by(routine):
             self._engine.assign(self.arrays[static], self._engine.storage(static))
+        self._hand_back()
 
     @contextmanager
     def running(self, routine: Routine) -> Iterator[None]:

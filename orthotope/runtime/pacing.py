@@ -37,8 +37,9 @@ def run_in_batches(
         is_met = flag is not None and bool(engine.storage(flag))
         if between:
             between(done, is_met or done == limit)
-        if is_met:
+        if is_met or done == limit:
             break
+        engine.keep_pace()
         seconds = time.perf_counter() - start
         if seconds > 2 * _BATCH_SECONDS:
             batch = max(batch // 2, least)

@@ -11,10 +11,8 @@ from ..analysis.semantics.grid import Grid
 from ..builder.ir.operations import Array
 from ..builder.ir.program import Program
 from ..builder.ir.statics import Static
-from ..errors import WrongValueError
 from .binding import Bindings
 from .engines.base import Engine
-from .engines.layout_views import TiledView
 from .threads import FairLock
 
 T = TypeVar("T")
@@ -60,11 +58,7 @@ class State:
 
     def scatter(self, static: Static, block: Block, data: Any) -> None:
         """Assigns the leader's data."""
-        self._engine.assign(self._bindings.storage(static)[(..., *block)], data)
+        self._bindings.assign(self._bindings.storage(static)[(..., *block)], data)
 
     def check_writable(self, static: Static) -> None:
-        stored = self._bindings.storage(static)
-        if not isinstance(stored, TiledView) and not getattr(stored.flags, "writeable", True):
-            raise WrongValueError(
-                f"{static.name!r} is bound to a read-only array.", "bind another."
-            )
+        self._bindings.check_writable(static)

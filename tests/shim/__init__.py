@@ -3,13 +3,13 @@
     arrays.py      device arrays, which do not mix with NumPy's
     nvrtc.py       compiles CUDA with g++ and device.hpp; the "cubin" is a shared library
     kernels.py     loads such a library, and checks each launch
-    streams.py     records launches in graphs
+    streams.py     keeps the time that a queue would take, and records launches in graphs
     scheduler.cpp  runs blocks and threads in a shuffled order, with barriers and shuffles
 
 cuda_runtime.h puts CUDA's runtime on that scheduler, so that g++ can build an exported `.cu` file.
 
 `counts` tallies "launches", "replays", "synchronisations", "uploads", "downloads", "pinned"
-and "allocations". Every launch has finished when it returns, so races between streams do not show.
+and "allocations".
 """
 
 import sys
@@ -20,7 +20,7 @@ import numpy as np
 
 from . import arrays, kernels, nvrtc
 from .arrays import counts
-from .streams import Stream, get_current_stream
+from .streams import Event, Stream, get_current_stream
 
 __all__ = ["counts", "cupy", "installed"]
 
@@ -59,7 +59,8 @@ class Device:
     def __exit__(self, *_):
         pass
 
-    synchronize = Stream.synchronize
+    def synchronize(self):
+        get_current_stream().synchronize()
 
 
 _MODULES = {"cupy.cuda.nvrtc": nvrtc}
@@ -89,6 +90,7 @@ cupy = _module(
         Device=Device,
         alloc_pinned_memory=arrays.alloc_pinned_memory,
         get_current_stream=get_current_stream,
+        Event=Event,
         Stream=Stream,
         nvrtc=nvrtc,
         driver=_module("cupy.cuda.driver", CUDADriverError=kernels.CUDADriverError),

@@ -67,6 +67,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def __setitem__(self, key, value):
         if not isinstance(value, ndarray) and np.ndim(value):
             raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
+        if not isinstance(value, ndarray) and value == 0:
+            value = 0  # CuPy fills with memset, so a zero loses its sign
         self._cells[key] = value._cells if isinstance(value, ndarray) else value
 
     def __array_ufunc__(self, ufunc, method, *operands, out=None):

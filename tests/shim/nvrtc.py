@@ -10,7 +10,7 @@ from pathlib import Path
 from effort import SOAK
 
 HEADER = Path(__file__).with_name("device.hpp")
-TRAILER = b"end of the shim's cubin"
+TRAILER = b"end of the shim's cubin\0"
 
 _FLAGS = [
     *(
@@ -80,7 +80,7 @@ def compileProgram(program, options):
 
 
 def getCUBIN(program):
-    return program.cubin
+    return program.cubin[:-1]  # CuPy takes the last byte for the end of a string
 
 
 def getProgramLog(program):

@@ -1,8 +1,27 @@
-"""Streams, and the graphs that capture their launches."""
+"""Streams, their events, and the graphs that capture their launches.
 
-from types import SimpleNamespace
+A launch has its effects at once. But a stream may pretend that each takes `launch_seconds`, and
+is then busy for that long.
+"""
+
+import time
 
 from .arrays import counts
+
+launch_seconds = 0.0
+
+
+class Event:
+    def __init__(self, disable_timing=False):
+        self.due = 0.0
+
+    @property
+    def done(self):
+        return time.monotonic() >= self.due
+
+    def synchronize(self):
+        counts["synchronisations"] += 1
+        time.sleep(max(self.due - time.monotonic(), 0))
 
 
 class Graph:
@@ -10,16 +29,18 @@ class Graph:
         self._launches = launches
 
     def launch(self, stream=None):
-        if (stream or get_current_stream()).is_capturing():
+        stream = stream or get_current_stream()
+        if stream.is_capturing():
             raise RuntimeError("a graph cannot be launched on a stream that is being captured")
         counts["replays"] += 1
         for launch in self._launches:
-            launch()
+            stream.submit(launch)
 
 
 class Stream:
     def __init__(self, non_blocking=False):
-        self._captured = None
+        self._captured, self.ptr = None, id(self)
+        self.due = 0.0  # when its queue will be empty
 
     def __enter__(self):
         _current.append(self)
@@ -32,6 +53,7 @@ class Stream:
         if self.is_capturing():
             self._captured.append(launch)
         else:
+            self.due = max(self.due, time.monotonic()) + launch_seconds
             launch()
 
     def begin_capture(self):
@@ -43,14 +65,21 @@ class Stream:
         graph, self._captured = Graph(self._captured), None
         return graph
 
-    def record(self):
-        return SimpleNamespace(done=True)
+    def record(self, event=None):
+        event = event or Event()
+        event.due = self.due
+        return event
+
+    def wait_event(self, event):
+        assert not self.is_capturing(), "a capture cannot depend on work outside it"
+        self.due = max(self.due, event.due)
 
     def is_capturing(self):
         return self._captured is not None
 
     def synchronize(self):
-        counts["synchronisations"] += 1
+        assert not self.is_capturing(), "the host cannot wait for a capture"
+        self.record().synchronize()
 
 
 _current = [Stream()]

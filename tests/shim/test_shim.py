@@ -130,7 +130,7 @@ def cubin(cupy, source):
     architecture = f"-arch=sm_{cupy.cuda.Device().compute_capability}"
     try:
         nvrtc.compileProgram(program, [architecture, "--fmad=false"])
-        return nvrtc.getCUBIN(program)
+        return nvrtc.getCUBIN(program) + b"\0"
     except nvrtc.NVRTCError as error:
         error.add_note(nvrtc.getProgramLog(program))
         raise

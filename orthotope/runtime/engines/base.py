@@ -104,6 +104,9 @@ class Engine(ABC):
     def settle(self) -> None:  # noqa: B027
         """Moves the state back into any lent or pinned array that the kernels have swapped away."""
 
+    def keep_pace(self) -> None:  # noqa: B027
+        """Comes between batches. Where calls are queued, it waits for all but the latest batch."""
+
     def wait(self) -> None:  # noqa: B027
         """Returns when all calls so far have finished."""
 

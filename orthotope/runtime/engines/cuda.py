@@ -28,11 +28,13 @@ from ..interrupts import interrupts_deferred
 from ..toolchain import device
 from .base import PendingExchange, call_in_parts
 from .compiled import CompiledEngine
+from .queue import Queue
 from .request import Request
 
 _HEADER = 2 + RECORD  # words of the generated `Scalars`: the calls, a stop, and any failure
 _DLPACK_ON_DEVICE = (2, 13)  # plain and managed CUDA memory
 _BATCH = 32  # calls or time tiles between two looks at a flag
+_BATCH_SECONDS = 0.1  # fewer, if they would take longer than this
 _LONG_WORK, _LAUNCH_WORK = 3 * 10**11, 10**7  # operations that take about 0.3 s, and 10 µs
 _GRAPH_SIZES = (64, 32, 16, 8, 4)  # repeats
 
@@ -54,22 +56,23 @@ class CudaEngine(CompiledEngine[GpuPlan]):
         super().__init__(request, plan.arrays)
         self._cupy = self.xp = cupy = device.import_cupy()
         self._device = cupy.cuda.Device()
+        self._queue = Queue(cupy)
         self._code = emit_cuda(plan)
         self.source = self._code.text
         self._module = device.load(cupy, self.source, plan.math)
         code = self._code
-        with device.memory_errors(cupy):
+        with device.memory_errors(cupy), self._queue.in_order():
             self._arrays = {buffer: self._zeros(buffer) for buffer in plan.arrays}
             self._partials = cupy.zeros(code.workspace, np.int64)
-        # Each scalar has a word of its own, whatever its type.
-        self._words = cupy.zeros(_HEADER + len(plan.scalars), np.int64)
+            # Each scalar has a word of its own, whatever its type.
+            self._words = cupy.zeros(_HEADER + len(plan.scalars), np.int64)
         self._scalars = {
             buffer: self._words[word : word + 1].view(buffer.type.dtype)[:1].reshape(())
             for word, buffer in enumerate(plan.scalars, start=_HEADER)
         }
         for static in plan.program.statics:
             if static.is_scalar:
-                self.storage(static)[...] = static.dtype.type(static.initial)
+                self.assign(self.storage(static), np.asarray(static.initial, static.dtype))
         self._index = np.int32 if plan.short_indices else np.int64
         self._pending: PendingExchange | None = None
         self._prepared = {x: self._prepare(x) for each in code.kernels.values() for x in each}
@@ -77,7 +80,6 @@ class CudaEngine(CompiledEngine[GpuPlan]):
         self._never = self._words[1:2].view(np.bool_)  # a flag that is false while the run goes on
         self._fallible = set(filter(failures_in, plan.program.routines))
         self.long = long_routines(plan, _LONG_WORK, _LAUNCH_WORK)
-        self._in_flight: list[tuple[Any, Any]] = []  # arrays, and the events that release them
         self._recorder = cupy.cuda.Stream(non_blocking=True)  # the default one cannot be captured
         self._graphs: dict[tuple[_Work, int, tuple[int, ...]], tuple[Any, dict[Buffer, Any]]] = {}
 
@@ -278,8 +280,11 @@ class CudaEngine(CompiledEngine[GpuPlan]):
         return seconds
 
     def batch(self, routine: Routine) -> int:
-        fused = self.plan.time_tiles.get(routine)
-        return 1 if loops_in(routine) else _BATCH * (fused.steps if fused else 1)
+        if loops_in(routine):
+            return 1
+        steps = fused.steps if (fused := self.plan.time_tiles.get(routine)) else 1
+        seconds = max(steps * self.plan.seconds[routine], _BATCH_SECONDS / _BATCH)
+        return steps * max(round(_BATCH_SECONDS / seconds), 1)
 
     def to_host(self, stored: Any) -> Array:
         with self._on_device():
@@ -300,14 +305,19 @@ class CudaEngine(CompiledEngine[GpuPlan]):
             if isinstance(target, np.ndarray):  # the caller's own
                 data = self._cupy.asnumpy(data)
             elif not isinstance(data, self._cupy.ndarray):
+                # Never as a plain number, with which CuPy would fill, and lose the sign of a zero.
                 data = self._cupy.asarray(data.astype(target.dtype))
             super().assign(target, data)
             if on_device:  # its owner could reuse the memory while the copy is still queued
-                self._in_flight.append((self._cupy.cuda.get_current_stream().record(), data))
+                self._queue.hold(data)
+
+    def keep_pace(self) -> None:
+        with self._device:
+            self._queue.keep_pace()
 
     def wait(self) -> None:
         with self._device:
-            self._cupy.cuda.get_current_stream().synchronize()
+            self._queue.wait()
 
     def explain(self) -> str:
         size = 8 * self.plan.column_words
@@ -316,9 +326,7 @@ class CudaEngine(CompiledEngine[GpuPlan]):
     @contextmanager
     def _on_device(self) -> Iterator[None]:
         try:
-            with self._device, device.memory_errors(self._cupy):
-                if self._in_flight and not self._cupy.cuda.get_current_stream().is_capturing():
-                    self._in_flight = [each for each in self._in_flight if not each[0].done]
+            with self._device, device.memory_errors(self._cupy), self._queue.in_order():
                 yield
         except MemoryError as error:
             raise OutOfMemoryError(

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +18,19 @@ from .names import arranged
 
 _DLPACK_ON_HOST = 1
 _DLPACK_WRITES = "2.2.5"  # the first NumPy that heeds a tensor's flag
+_VERSIONED, _FLAGS, _READ_ONLY = b"dltensor_versioned", 24, 1  # a capsule, a byte in it, a bit
+_INTERFACE = "__cuda_array_interface__"
 _REFUSALS = (AttributeError, BufferError, TypeError, RuntimeError)  # of other libraries
 
 
-def bindable(given: Any, static: Static, grid: Grid, engine: Engine, is_stored: bool) -> Any:
-    """The memory of `given`, as an array that can be the static's storage."""
+class Bound(NamedTuple):
+    array: Any  # that can be the static's storage
+    is_writable: bool = True
+    tensor: Any = None  # another library's own object, if that library may queue work on it
+
+
+def bindable(given: Any, static: Static, grid: Grid, engine: Engine, is_stored: bool) -> Bound:
+    """The memory of `given`."""
     data = (
         replace(labelled(given.load()), values=given.data) if is_xarray(given) else Labelled(given)
     )
@@ -43,12 +52,17 @@ def bindable(given: Any, static: Static, grid: Grid, engine: Engine, is_stored: 
             f"the array for {static.name!r} has gaps, or runs backwards.",
             "bind a contiguous array, or a transpose of one.",
         )
-    if is_stored and not getattr(array.flags, "writeable", True):
-        cause, fix = _doubt(data.values) or ("it is read-only", "bind a writable array.")
+    is_foreign = not isinstance(array, np.ndarray) and viewed.values is not data.values
+    is_writable = _may_write(data.values) if is_foreign else getattr(array.flags, "writeable", True)
+    if is_stored and not is_writable:
+        cause, fix = _doubt(data.values) or (
+            "it is read-only",
+            "bind a writable array, or assign, which copies.",
+        )
         raise WrongValueError(
             f"a kernel stores to the array for {static.name!r}, but {cause}.", fix
         )
-    return array
+    return Bound(array, is_writable, data.values if is_foreign else None)
 
 
 def is_on_host(tensor: Any) -> bool:
@@ -82,20 +96,34 @@ def _from_dlpack(tensor: Any) -> Any:
     return array
 
 
-def _doubt(tensor: Any) -> tuple[str, str] | None:
-    """Why NumPy would take it as read-only even if it is not, and the fix."""
-    if isinstance(tensor, np.ndarray):
-        return None
+def _may_write(tensor: Any) -> bool:
+    """What one on a device says of itself. CuPy does not ask."""
+    if (flags := _flags(tensor)) is not None:
+        return not flags & _READ_ONLY
+    return hasattr(tensor, _INTERFACE) and not getattr(tensor, _INTERFACE)["data"][1]
+
+
+def _flags(tensor: Any) -> int | None:
+    """Those of DLPack, which has them from version 1.0."""
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     try:
-        is_versioned = "dltensor_versioned" in repr(tensor.__dlpack__(max_version=(1, 0)))
-    except _REFUSALS:
-        is_versioned = False
-    if not is_versioned:
+        capsule = tensor.__dlpack__(max_version=(1, 0))
+        address = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, _VERSIONED)
+    except (*_REFUSALS, ValueError):
+        return None
+    return ctypes.c_uint64.from_address(address + _FLAGS).value
+
+
+def _doubt(tensor: Any) -> tuple[str, str] | None:
+    """Why it would be taken as read-only even if it is not, and the fix."""
+    if isinstance(tensor, np.ndarray) or hasattr(tensor, _INTERFACE):
+        return None
+    if _flags(tensor) is None:
         return (
             "it uses DLPack from before 1.0, which cannot say that it is writable",
-            "bind a writable NumPy view of it, upgrade its library, or assign, which copies.",
+            "bind a writable view of it, upgrade its library, or assign, which copies.",
         )
-    if np.lib.NumpyVersion(np.__version__) < _DLPACK_WRITES:
+    if is_on_host(tensor) and np.lib.NumpyVersion(np.__version__) < _DLPACK_WRITES:
         return (
             f"NumPy {np.__version__} takes every DLPack tensor as read-only",
             f"upgrade to NumPy {_DLPACK_WRITES}, or bind a writable NumPy view of it.",

@@ -27,8 +27,8 @@ def import_cupy() -> Any:
     except ImportError as error:
         raise BackendError(
             f"the cuda back end needs CuPy, which cannot be imported: {error}.",
-            "run `pip install cupy-cuda12x` or `pip install cupy-cuda13x`, to match the CUDA "
-            "version that nvidia-smi shows; they are this package's extras cuda12 and cuda13.",
+            "run `pip install cupy-cuda12x[ctk]` or `pip install cupy-cuda13x[ctk]`, to match the "
+            "CUDA version that nvidia-smi shows; they are this package's extras cuda12 and cuda13.",
         ) from None
     try:
         problem = "" if cupy.cuda.runtime.getDeviceCount() else "CUDA sees no device"
@@ -96,7 +96,7 @@ def compile_cubin(nvrtc: Any, source: str, architecture: str, math: str) -> byte
     program = nvrtc.createProgram(source, "machine.cu", [], [])
     try:
         nvrtc.compileProgram(program, options)
-        return bytes(nvrtc.getCUBIN(program))
+        return bytes(nvrtc.getCUBIN(program)) + b"\0"  # CuPy drops the last byte, as of a string
     except nvrtc.NVRTCError:
         raise BackendError(
             f"NVRTC failed:\n{nvrtc.getProgramLog(program)[:2000]}",

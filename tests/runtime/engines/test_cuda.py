@@ -1,13 +1,16 @@
 """The CUDA engine avoids CuPy's traps, and says what is missing."""
 
 import sys
+import time
 
 import numpy as np
 import pytest
 import shim
+from helpers.plans import plan_of
 from numpy.testing import assert_array_equal
 
 import orthotope as om
+from orthotope.cli import probes
 
 # CuPy's traps
 
@@ -64,6 +67,14 @@ def test_scalars_arrive_at_their_own_width(cuda, machine, shape):
         assert_array_equal(sim[f"{dtype}s"], np.full(shape, number, dtype), strict=True)
 
 
+def test_a_scalar_keeps_the_sign_of_its_zero(cuda):
+    m = om.Machine("Zeros", 1)
+    m.scalar("first", initial=-0.0), m.scalar("later"), m.array("u")
+    sim = m.build(3, "cyclic", backend="cuda")
+    sim["later"] = sim["u"] = -0.0
+    assert np.signbit([sim["first"], sim["later"], *sim["u"]]).all()
+
+
 def test_an_array_of_one_cell_is_still_an_array(cuda, machine):
     sim = machine.build((1, 1), "cyclic", backend="cuda")
     sim["u"] = np.float32([[12]])
@@ -108,7 +119,7 @@ def test_other_libraries_exchange_arrays_by_dlpack(cuda, machine, library):
         pytest.skip("needs a GPU")
     xp, sim = pytest.importorskip(library), machine.build((3, 5), "cyclic", backend="cuda")
     sim["u"] = 3
-    sim["u"] = xp.from_dlpack(sim.view("u")) * 2
+    sim["u"] = xp.from_dlpack(sim.view("u").copy()) * 2
     assert (sim["u"] == 6).all()
 
 
@@ -167,6 +178,92 @@ def test_another_librarys_array_stays_on_the_device(counted):
     counted["u"] = tensor
     assert not shim.counts
     assert_array_equal(counted["u"], data)
+
+
+class Foreign:
+    """Another library's tensor. Its DLPack has flags, as PyTorch's, or none, as JAX's."""
+
+    def __init__(self, array, *, is_writable, has_flags, has_interface=True):
+        self.array, self.stream = array, shim.cupy.cuda.Stream()
+        self.__dlpack_device__ = array.__dlpack_device__
+        self._twin = np.zeros(1)  # whose capsule stands in
+        self._twin.flags.writeable = is_writable or not has_flags
+        self._has_flags = has_flags
+        if has_interface:
+            self.__cuda_array_interface__ = {"data": (array.data.ptr, not is_writable)}
+
+    def __dlpack__(self, stream=None, max_version=None):
+        if stream is None:
+            return self._twin.__dlpack__(max_version=max_version if self._has_flags else None)
+        shim.cupy.cuda.get_current_stream().wait_event(self.stream.record())
+        return self.array
+
+
+def foreign(**options):
+    return Foreign(shim.cupy.asarray(np.full((3, 5), 8, "float32")), **options)
+
+
+HAS_FLAGS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+
+
+@pytest.mark.parametrize(("has_flags", "has_interface", "cause"), [
+    (HAS_FLAGS, not HAS_FLAGS, "read-only"), (False, True, "read-only"), (False, False, "before 1.0"),
+])  # fmt: skip
+def test_a_read_only_tensor_is_never_overwritten(counted, has_flags, has_interface, cause):
+    tensor = foreign(is_writable=False, has_flags=has_flags, has_interface=has_interface)
+    with pytest.raises(om.OrthotopeError, match=cause):
+        counted.bind("u", tensor)
+
+    m = om.Machine("Reads", 2)
+    given, twice = m.array("given", "float32"), m.array("twice", "float32")
+    m.kernel(lambda b: b.store(twice, 2 * b.load(given)), name="step")
+    sim = m.build((3, 5), "cyclic", backend="cuda")
+    sim.bind("given", tensor)
+    with pytest.raises(om.OrthotopeError, match="read-only"):
+        sim["given"] = 0
+    sim.run("step")
+    assert (sim["twice"] == 16).all() and (tensor.array.get() == 8).all()
+
+
+@pytest.mark.parametrize("has_flags", [HAS_FLAGS, False])
+@pytest.mark.parametrize("use", ["run", "read", "assign"])
+def test_a_bound_tensor_is_ordered_with_its_owners_stream_each_time(counted, has_flags, use):
+    tensor = foreign(is_writable=True, has_flags=has_flags)
+    counted.bind("u", tensor)
+    ours = shim.cupy.cuda.get_current_stream()
+    for _ in range(2):
+        tensor.stream.due = time.monotonic() + 0.05
+        {"run": lambda: counted.run("halve"), "read": lambda: counted["u"]}.get(
+            use, lambda: counted.write("u", 2)
+        )()
+        assert ours.due >= tensor.stream.due
+        assert use == "read" or ours.record().done  # so that the owner may go on
+    assert (tensor.array.get() == (8 if use == "read" else 2)).all()
+
+
+def test_calls_on_different_streams_keep_their_order(counted, monkeypatch):
+    monkeypatch.setattr(shim.streams, "launch_seconds", 100)
+    with shim.cupy.cuda.Stream() as first:
+        counted.run("halve")
+    with shim.cupy.cuda.Stream() as second:
+        counted.run("halve")
+    assert second.due == first.due + 100
+
+
+def test_ctrl_c_finds_a_short_queue(counted, ctrl_c, monkeypatch):
+    monkeypatch.setattr(shim.streams, "launch_seconds", 0.002)
+    ctrl_c(1.5)
+    with shim.cupy.cuda.Stream() as stream, pytest.raises(KeyboardInterrupt):
+        counted.run("step", 10**9)
+    assert stream.due - time.monotonic() < 1
+
+
+def test_a_first_batch_of_long_steps_is_short(machine, monkeypatch):
+    with shim.installed():
+        sim = machine.build((3, 5), "cyclic", backend="cuda")
+    routine = sim._routine("step")
+    monkeypatch.setitem(plan_of(sim).seconds, routine, 0.05)
+    assert sim._engine.batch(routine) == 2
 
 
 def test_the_state_survives_a_lack_of_memory(counted, machine, monkeypatch):
@@ -230,8 +327,8 @@ def test_without_cupy_the_error_says_what_to_install(machine, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     error = refusal(machine)
     assert "needs CuPy" in error.cause
-    assert "pip install cupy-cuda12x" in error.fix
-    assert "pip install cupy-cuda13x" in error.fix
+    assert "pip install cupy-cuda12x[ctk]" in error.fix
+    assert "pip install cupy-cuda13x[ctk]" in error.fix
 
 
 @pytest.mark.parametrize(
@@ -250,3 +347,15 @@ def test_without_nvrtc_the_error_says_what_to_install(cuda, machine, monkeypatch
     error = refusal(machine)
     assert "no libnvrtc.so" in error.cause
     assert "pip install nvidia-cuda-nvrtc" in error.fix
+
+
+def test_the_doctor_runs_a_kernel(cuda, monkeypatch):
+    assert "processors" in probes.PROBES["GPU"]()
+
+    def without_headers(*_, **__):
+        raise RuntimeError("Failed to find CUDA headers.\nMore")
+
+    monkeypatch.setattr(cuda, "zeros", without_headers)
+    with pytest.raises(om.OrthotopeError, match="Failed to find CUDA headers") as caught:
+        probes.PROBES["GPU"]()
+    assert "extra cuda12" in caught.value.fix
