@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from ..ir.barriers import Barrier
 from ..ir.buffers import Buffer
@@ -16,22 +17,29 @@ from ..ir.plan import KernelPlan
 from ..ir.stages import Stage
 
 
+class _Part(NamedTuple):
+    """Work on scalars that could be deferred on its own."""
+
+    output: Output
+    home: Buffer
+    reads: list[Buffer]
+
+
 class Deferral:
     def __init__(self, kernels: Iterable[KernelPlan]) -> None:
         stages = [(kernel, stage) for kernel in kernels for stage in kernel.stages]
         totals = (kernel.home(x.buffer) for kernel, stage in stages for x in stage.scalar_totals)
         self.late = dict.fromkeys(totals)
         parts = [
-            (output, [*map(kernel.home, (output.buffer, *_making(stage, [output]).reads))])
+            _Part(x, kernel.home(x.buffer), [*map(kernel.home, _making(stage, [x]).reads)])
             for kernel, stage in (stages if self.late else ())
             if not (stage.axes or stage.is_guard or stage.lists)
-            for output in stage.outputs
+            for x in stage.outputs
         ]
-        while found := [
-            used[0] for _, used in parts if used[0] not in self.late and self.among(used)
-        ]:
+        while found := [x.home for x in parts if x.home not in self.late and self.among(x.reads)]:
             self.late |= dict.fromkeys(found)
-        self._deferred = {id(output) for output, used in parts if used[0] in self.late}
+        # By identity, since two kernels may have equal outputs with different homes.
+        self._deferred = {id(x.output) for x in parts if x.home in self.late}
 
     def among(self, homes: Iterable[Buffer]) -> list[Buffer]:
         return [home for home in dict.fromkeys(homes) if home in self.late]

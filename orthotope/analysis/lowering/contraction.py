@@ -40,13 +40,16 @@ def contract(kernel: LoweredKernel, context: Context) -> LoweredKernel:
 
 
 def _products(kernel: LoweredKernel) -> set[Expr]:
-    """Not a flux, which is read at several offsets: what leaves one cell must enter the next."""
+    """Not a flux, which is read at several offsets: what leaves one cell must enter the next.
+
+    A weighted read is none, unless it is subtracted from itself.
+    """
     offsets: dict[Expr, set[Offset]] = defaultdict(set)
     needed = {ref.expr for effect in kernel.effects for ref in effect.roots}.union(kernel.hints)
     for expr in kernel.exprs:
         for arg, offset in expr.args:
             offsets[arg].add(offset)
-            if expr.op not in _SUMS or expr.args[0] == expr.args[1]:
+            if expr.op not in _SUMS or _has_equal_terms(expr):
                 needed.add(arg)
     return {
         expr
@@ -54,6 +57,12 @@ def _products(kernel: LoweredKernel) -> set[Expr]:
         if expr.op == Apply("multiply") and is_float(expr.dtype) and expr.axes
         if expr not in needed and (len(offsets[expr]) == 1 or _is_weighted(expr))
     }
+
+
+def _has_equal_terms(total: Expr) -> bool:
+    """Those of a difference may be equal if they are one value at two offsets."""
+    left, right = total.args
+    return left.expr is right.expr if total.op == Apply("subtract") else left == right
 
 
 def _is_weighted(product: Expr) -> bool:

@@ -222,10 +222,10 @@ def _alike_slices(stencil: Stencil, axis: int, epsilon: float) -> list[tuple[Ste
         slices[along][(*offset[:axis], 0, *offset[axis + 1 :])] = weight
     classes: list[tuple[Stencil, Stencil]] = []
     for along, each in sorted(slices.items(), key=lambda x: -abs(x[1][min(x[1])].number)):
-        known = (pair for pair in classes if _ratio(each, pair[0], epsilon))
+        known = (pair for pair in classes if _is_multiple(each, pair[0], epsilon))
         if (match := next(known, None)) is None:
             classes.append(match := (_in_lowest_terms(each), {}))
-        match[1][along] = Weight(_ratio(each, match[0], epsilon))
+        match[1][along] = Weight(_ratios(each, match[0])[0])
     # One that comes only once counts too, if another takes the same cells.
     shared = {
         tuple(pattern) for pattern, factors in classes if len(factors) > 1 and len(pattern) > 2
@@ -233,12 +233,17 @@ def _alike_slices(stencil: Stencil, axis: int, epsilon: float) -> list[tuple[Ste
     return [(pattern, factors) for pattern, factors in classes if tuple(pattern) in shared]
 
 
-def _ratio(stencil: Stencil, pattern: Stencil, epsilon: float) -> float:
-    """What the pattern is multiplied by, to within the rounding of the weights; or else 0."""
+def _ratios(stencil: Stencil, pattern: Stencil) -> list[float]:
+    return [stencil[offset].number / pattern[offset].number for offset in pattern]
+
+
+def _is_multiple(stencil: Stencil, pattern: Stencil, epsilon: float) -> bool:
+    """To within the rounding of the weights. Whole ones have had none."""
     if [(k, x.scalar) for k, x in stencil.items()] != [(k, x.scalar) for k, x in pattern.items()]:
-        return 0
-    first, *others = (stencil[offset].number / pattern[offset].number for offset in pattern)
-    return first * all(math.isclose(first, each, rel_tol=2 * epsilon) for each in others)
+        return False
+    is_exact = all(x.number % 1 == 0 and abs(x.number) <= _SMALL for x in stencil.values())
+    first, *others = _ratios(stencil, pattern)
+    return all(math.isclose(first, each, rel_tol=0 if is_exact else 2 * epsilon) for each in others)
 
 
 def _in_lowest_terms(stencil: Stencil) -> Stencil:

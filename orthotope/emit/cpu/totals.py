@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...analysis.ir.effects import Output
+from ...analysis.ir.exprs import DEEPEST
 from ...builder.ir.operations import identity
 from ..common.addressing import STATE, loaded
 from ..common.arithmetic import operation
@@ -21,7 +22,7 @@ def member(output: Output, home: str) -> tuple[str, str]:
 
 
 def own_total(output: Output, home: str) -> cxx.Expr:
-    copy = cxx.call(f"om::copy_number<{MOST_TASKS + 1}>", STATE)
+    copy = cxx.call(f"om::copy_number<{DEEPEST + 1}>", STATE)
     return cxx.Subscript(cxx.Member(WORKER, member(output, home)[0]), copy)
 
 

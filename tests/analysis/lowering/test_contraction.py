@@ -26,3 +26,12 @@ def test_a_product_fuses_unless_it_is_needed_as_it_is_rounded(body, expected):
 @pytest.mark.parametrize("options", [{"math": "strict"}, {"contracts": False}])
 def test_nothing_fuses_in_strict_math_or_where_the_compiler_is_to_choose(options):
     assert contracted(lambda u, v: {"u": u * v + 1}, **options) == "add(multiply(u, v), 1.0)"
+
+
+def test_a_difference_of_equal_products_is_zero():
+    sim = machine(lambda u: {"v": 0.1 * u[1] - 0.1 * u, "w": (f := 0.3 * u) - f[-1]}).build(
+        20, "cyclic"
+    )
+    sim["u"] = 3.3
+    sim.run("step")
+    assert not sim["v"].any() and not sim["w"].any()

@@ -110,3 +110,15 @@ def test_partial_sums_of_the_same_cells_are_made_in_one_loop():
     m = filtering(1 / (1 + np.add.outer(*[np.arange(-3, 4) ** 2] * 2)))
     (stage,) = after(form_stages, m, math="fused").stages
     assert [(len(nest.rings), len([*nest.accesses()])) for nest in stage.nests] == [(4, 7), (0, 7)]
+
+
+def test_whole_weights_that_are_nearly_separable_stay_exact():
+    weights = np.array([[2100, 2099, 2100], [2099, 2098, 2099], [2100, 2099, 2100]])
+    terms = list(np.ndenumerate(weights))
+    m = machine(
+        lambda single: {"single": sum(int(w) * single[i - 1, j - 1] for (i, j), w in terms)}, 2
+    )
+    sim = m.build((3, 3), "cyclic")
+    sim.view("single")[1, 1] = 1
+    sim.run("step")
+    assert sim["single"].tolist() == weights.tolist()

@@ -163,3 +163,17 @@ def test_a_cell_has_the_same_bits_wherever_it_lies_in_a_tile(each_compiler):
         sim.run("step", 2)
         results.add(np.roll(sim["u"], -shift, (0, 1)).tobytes())
     assert len(results) == 1
+
+
+@pytest.mark.parametrize("sources", [4, 12])
+def test_totals_that_wait_in_one_pass_keep_apart_whatever_comes_between(sources):
+    m = om.Machine("Sources", 2)
+    u, total, p = m.array("u", "int64"), m.scalar("total", "int64"), m.table("p", (1, 2), "int32")
+    add = m.kernel(lambda b: b.store(u, b.load(u)[1, 0] + om.scatter(b.load(p), 1)), name="add")
+    count = m.kernel(
+        lambda b: b.store(total, b.load(total) + om.reduce(b.load(u), "sum")), name="c"
+    )
+    m.sequence("step", *[add] * sources, count)
+    sim = m.build((16, 16), "cyclic", schedule=om.Schedule(steps_per_pass=16))
+    sim.run("step", 30)
+    assert sim["total"] == sources * sum(range(31))

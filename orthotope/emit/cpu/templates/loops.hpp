@@ -163,6 +163,8 @@ class Cover {
       #pragma GCC unroll 16
       for (Index i = first; i < first + lower; i += n) body(AtEnd<W, false>{{i, i}, i});
     }
+    // One loop takes all packs, so that the body is compiled once. It starts again to align itself
+    // by `skew` after a first pack, and for a last pack that overlaps the cells which are `done`.
     const Index latest = inside_.hi - n, all = minimum(middle_.hi - 1, latest);
     Index done = middle_.lo, i = minimum(done, latest), stop = all;
     if (OM_LIKELY(done < middle_.hi)) {

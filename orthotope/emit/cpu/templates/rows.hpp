@@ -333,6 +333,7 @@ struct Columns {
 };
 
 // Each call has its own points and totals, since earlier calls may still wait for a pass.
+// Each that is counted adds a job, so one more copy than a pass has jobs is enough.
 template <Index copies, class State>
 OM_INLINE Index copy_number(const State& state) { return state.calls % copies; }
 
