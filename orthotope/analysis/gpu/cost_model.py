@@ -18,7 +18,7 @@ from ..ir.counts import operation_cost
 from ..ir.exprs import Expr, Read
 from ..ir.stages import Stage
 from .launch_config import WARP, LaunchConfig
-from .registers import registers, walls, words
+from .resources import registers, shared_bytes, walls, words
 from .streaming import StreamStep, ThreadTile
 
 LAUNCH = 1.2e-6  # seconds from one kernel of a graph to the next
@@ -84,7 +84,7 @@ class StageModel:
         # The lines that a warp touches. Cells that are not one vector are touched again by each.
         across = thread_tile.cells[stage.axes[-1]]
         sizes = [load.read.buffer.type.dtype.itemsize for load in loads]
-        for output in stage.outputs if not stage.scalar_totals else ():
+        for output in (output for output in stage.outputs if not output.combine):
             count = len(stream_step.points) // stream_step.width(output.buffer)
             sizes += [output.buffer.type.dtype.itemsize] * count
         self._lines = sum(0.5 + max(WARP * across * size / _LINE, 1) for size in sizes)
@@ -95,7 +95,7 @@ class StageModel:
         if config.threads not in self._sharing:
             exchanges = [each for each in config.exchanges(self.stream_step) if each]
             put = sum(-(-size // 4) for each in exchanges for size in each.values())
-            size = 2 * config.exchanged_bytes(self._paths)
+            size = shared_bytes(config, self._paths)
             self._sharing[config.threads] = size, len(exchanges), put + self._hops.total()
         return self._sharing[config.threads]
 
@@ -119,6 +119,8 @@ class StageModel:
         )
         resident = max(resident, 1)
         serial = math.prod(max(sizes[a] // config.threads[a], 1) for a in stage.reduced)
+        team = max(config.blocks(stage, extents) // tiles, 1)
+        tiles, serial = tiles * team, max(serial // team, 1)
         planes = 1 if stream is None else min(config.march, sizes[stream])
         turns = (planes + self.stream_step.warm_up) * serial
 

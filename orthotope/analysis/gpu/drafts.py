@@ -110,7 +110,7 @@ class Drafter:
         stages, grid = passes.result(trace).stages, context.grid.in_loop_order
         search = ConfigSearch(grid, self.gpu, context.schedule, context.math == "fast")
         choices = {stage: search.best(stage) for stage in stages if stage.on_grid}
-        others = sum(not stage.on_grid or bool(stage.scalar_totals) for stage in stages)
+        others = sum(not stage.on_grid for stage in stages)
         seconds = LAUNCH * others + sum(seconds for seconds, _ in choices.values())
         return Draft(seconds, trace, context, {s: config for s, (_, config) in choices.items()})
 

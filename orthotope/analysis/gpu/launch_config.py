@@ -21,6 +21,10 @@ class LaunchConfig(NamedTuple):
     threads: tuple[int, ...]  # of a block, along each axis
     march: int = 1  # planes in a tile; a kernel takes it at run time
     most: int = MOST_BLOCKS  # blocks; with fewer, each may have to take several tiles
+    # A stage that reduces gets about this many blocks even if it has fewer tiles. Those of one tile
+    # form a team, and share an axis that is reduced.
+    fill: int = 0
+    shared_axis: int | None = None
 
     @property
     def size(self) -> int:
@@ -49,11 +53,21 @@ class LaunchConfig(NamedTuple):
 
     def blocks(self, stage: Stage, extents: Sequence[int]) -> int:
         """Where there are more tiles than this, each block takes several."""
-        return min(self.tiles(stage, extents), self.most_blocks(stage))
+        tiles = self.tiles(stage, extents)
+        count = self.fill - self.fill % max(tiles, 1) if tiles < self.fill else tiles
+        return min(count, self.most_blocks(stage))
+
+    def stride(self, axis: int) -> int:
+        """Between the numbers of two threads that are neighbours along it."""
+        return math.prod(self.threads[axis + 1 :])
+
+    def lanes(self, stage: Stage) -> int:
+        """The bits in which the numbers of threads differ that work on one total."""
+        return sum((self.threads[a] - 1) * self.stride(a) for a in stage.reduced or stage.axes)
 
     def distance(self, thread_offset: Offset) -> int:
         """Between the numbers of two threads that lie `thread_offset` apart."""
-        return sum(n * math.prod(self.threads[axis + 1 :]) for axis, n in enumerate(thread_offset))
+        return sum(n * self.stride(axis) for axis, n in enumerate(thread_offset))
 
     def within_warp(self, thread_offset: Offset) -> bool:
         return all(
@@ -99,10 +113,17 @@ class LaunchConfig(NamedTuple):
             text += (
                 f", marching through {self.march} planes of axis {numbers[self.thread_tile.stream]}"
             )
+        if self.shared_axis is not None:
+            text += f", in teams that share axis {numbers[self.shared_axis]}"
         return text + ", in vectors" * self.thread_tile.vectors
 
     def most_blocks(self, stage: Stage) -> int:
         return min(self.most, MOST_PARTIALS if stage.scalar_totals else MOST_BLOCKS)
+
+    def total_words(self, stage: Stage) -> int:
+        """The memory for a count in each team, and for the parts of its totals."""
+        parts = self.fill * self.size if stage.reduced else MOST_PARTIALS
+        return MOST_PARTIALS + len(stage.totals) * parts
 
     def words_per_level(self, stage: Stage) -> int:
         """The memory for the columns that one block is working on."""

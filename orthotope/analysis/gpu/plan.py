@@ -43,6 +43,11 @@ class GpuPlan(Plan):
         ]
 
     @property
+    def total_words(self) -> int:
+        sizes = (config.total_words(stage) for stage, config in self.configs.items())
+        return max(sizes, default=1)
+
+    @property
     def column_words(self) -> int:
         extents = self.grid.extents
         sizes = (

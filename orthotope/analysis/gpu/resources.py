@@ -1,14 +1,21 @@
-"""Estimates the registers of a GPU thread. The weights are fitted to what ptxas reports."""
+"""What a kernel takes of a GPU's processor: shared memory, and registers, which are estimated.
+
+tests/ptxas.py checks both against ptxas, to whose reports the weights are fitted.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ...builder.ir.boundaries import Sides
 from ...builder.ir.dtypes import DType
-from ..ir.exprs import Read, Ref
+from ..ir.exprs import Read, Ref, Solved
 from ..ir.stages import Nest
+from .launch_config import LaunchConfig
 from .streaming import DeviceLoad, StreamStep
 
 _BOOKKEEPING = 25  # for indices and pointers
+_TEAM_BYTES = 32 * 8
 _HELD, _ALIVE = 0.82, 0.67
 _LOADED, _LOADED_IN_A_MARCH = 0.31, 1.0  # the compiler starts loads early
 
@@ -21,14 +28,22 @@ def walls(load: DeviceLoad) -> int:
     return sum(isinstance(rule, Sides) for rule in load.read.rules)
 
 
+def shared_bytes(config: LaunchConfig, paths: Sequence[StreamStep]) -> int:
+    """For exchanges, totals and cyclic reduction."""
+    stage = paths[0].stage
+    steps = (expr for nest in stage.nests for expr, _ in nest.steps if expr not in nest.inputs)
+    solved = {expr.dtype for expr in steps if isinstance(expr.op, Solved)}
+    rows = 3 * config.size * sum(dtype.itemsize for dtype in solved)
+    return 2 * config.exchanged_bytes(paths) + _TEAM_BYTES * bool(stage.totals) + rows
+
+
 def registers(stream_step: StreamStep) -> int:
     held = sum(words(column.dtype) * window.depth for column, window in stream_step.windows.items())
     batches = [stream_step.loads(nest) for nest in (None, *stream_step.nests)]
     alive = len({load.offset[:-1] for loads in batches for load in loads})
     alive += max(map(_most_alive, stream_step.nests))
-    if (
-        not stream_step.inside
-    ):  # all loads come before their rules, and each offset has its own index
+    if not stream_step.inside:
+        # All loads come before their rules, and each offset has its own index.
         ruled = [[load for load in loads if walls(load)] for loads in batches]
         indices = {each for loads in ruled for load in loads for each in enumerate(load.offset)}
         alive += 2 * len(indices) + max(map(_loaded, ruled))

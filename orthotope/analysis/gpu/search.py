@@ -13,12 +13,13 @@ from ..ir.stages import Stage
 from ..schedule import Schedule
 from ..semantics.grid import Grid
 from .cost_model import StageModel
-from .launch_config import WARP, LaunchConfig, column_bytes
+from .launch_config import MOST_PARTIALS, WARP, LaunchConfig, column_bytes
 from .streaming import ThreadTile
 
 _MOST_UNROLLED = 1500  # steps in a step
 _VECTOR = 16  # bytes that one instruction moves
 _MOST_CELLS = 16  # of a thread
+_FEWEST_TURNS = 8  # that are worth a block of a team
 _MARCHES = (8, 16, 32, 64, 128, 256)
 _BLOCKS = [(1, 1, n) for n in (32, 64, 128, 256)]
 _BLOCKS += [
@@ -43,13 +44,16 @@ class ConfigSearch:
     approximate: bool
 
     def best(self, stage: Stage) -> tuple[float, LaunchConfig]:
+        if stage.reduced:
+            return self._for_partial_totals(stage)
+        is_in_columns = stage.sweep is not None or stage.solves
+        seconds, config = (self._for_columns if is_in_columns else self._for_cells)(stage)
+        return seconds, config._replace(fill=int(bool(stage.totals)))  # no cells have a total too
+
+    def _for_cells(self, stage: Stage) -> tuple[float, LaunchConfig]:
         """Doubles a thread's cells, along whichever axis gains most, for as long as one gains."""
-        if stage.sweep is not None or stage.solves:
-            return self._for_columns(stage)
-        if stage.axes[-1] in stage.reduced:
-            return self._for_row_totals(stage)
         free, schedule, inner = _free_axes(stage), self.schedule, stage.axes[-1]
-        streams = [None, *(a for a in free[-3:-1] if stage.radius[a] and not stage.reduced)]
+        streams = [None, *(a for a in free[-3:-1] if stage.radius[a])]
         if schedule.tile:
             streams = [a for a in streams if a is None or schedule.tile[a] > 1]
         if schedule.block:
@@ -83,14 +87,24 @@ class ConfigSearch:
 
         return min(map(climb, streams), key=_SECONDS)
 
-    def _for_row_totals(self, stage: Stage) -> tuple[float, LaunchConfig]:
-        """A warp for each result, so that its lanes read a row together."""
+    def _for_partial_totals(self, stage: Stage) -> tuple[float, LaunchConfig]:
+        """A warp reads cells that lie together. Teams of blocks fill the device."""
+        extents, threads = self.grid.extents, [1] * self.grid.ndim
+        sizes = dict(zip(stage.axes, shape_of(stage.domain, extents), strict=True))
+        for axis in reversed(stage.axes):  # the threads of one total must lie in one warp
+            room = max((WARP if axis in stage.reduced else 4 * WARP) // math.prod(threads), 1)
+            threads[axis] = min(1 << (max(sizes[axis], 1) - 1).bit_length(), room)
+        threads[stage.axes[0]] *= max(WARP // math.prod(threads), 1)
         thread_tile = ThreadTile((1,) * self.grid.ndim, None, vectors=False)
-        config = LaunchConfig(
-            thread_tile, self._along([4, WARP], [_free_axes(stage)[-1], stage.axes[-1]])
-        )
+        config = LaunchConfig(thread_tile, tuple(threads))
+        turns = {axis: -(-sizes[axis] // threads[axis]) for axis in sorted(stage.reduced)}
+        longest, tiles = max(turns, key=turns.__getitem__), max(config.tiles(stage, extents), 1)
+        wanted = min(self.gpu.processors * self.gpu.threads // config.size, MOST_PARTIALS)
+        team = min(wanted // tiles, turns[longest], math.prod(turns.values()) // _FEWEST_TURNS)
+        if team > 1:
+            config = config._replace(fill=team * tiles, shared_axis=longest)
         model = StageModel(stage, thread_tile, self.gpu, self.approximate)
-        return model.seconds(config, self.grid.extents), config
+        return model.seconds(config, extents), config
 
     def _for_columns(self, stage: Stage) -> tuple[float, LaunchConfig]:
         """A thread for each column of a sweep, or for each cell of a solve by cyclic reduction."""
@@ -150,7 +164,7 @@ class ConfigSearch:
 
     def _aligned(self, stage: Stage, width: int) -> bool:
         inner = stage.axes[-1]
-        whole = stage.domain[inner] == WHOLE and inner not in stage.reduced
+        whole = stage.domain[inner] == WHOLE
         return whole and self.grid.extents[inner] % width == 0
 
     def _along(self, sizes: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:

@@ -154,9 +154,13 @@ class Stage:
         return {op.axis for op in made if isinstance(op, Solved)}
 
     @property
+    def totals(self) -> list[Output]:
+        return [output for output in self.outputs if output.combine]
+
+    @property
     def scalar_totals(self) -> list[Output]:
         """The outputs that reduce the whole domain to one number."""
-        return [output for output in self.outputs if output.combine and not output.buffer.axes]
+        return [output for output in self.totals if not output.buffer.axes]
 
     @property
     def at(self) -> Location:

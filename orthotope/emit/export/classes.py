@@ -64,7 +64,7 @@ def cuda_class(plan: GpuPlan, library: Interface) -> str:
     return module.render(
         "export/class.cu.j2",
         launchers=launchers(module),
-        most_totals=module.most_totals,
+        total_words=plan.total_words,
         columns=column_words(plan),
         library=library,
         **_storage(plan, library),

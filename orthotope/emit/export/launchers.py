@@ -13,12 +13,11 @@ from ...builder.ir.dtypes import BOOL
 from ...builder.ir.program import Routine, failures_in, kernel_calls, loops_in
 from ..common.addressing import extent, length
 from ..gpu.kernel import entry_threads
-from ..gpu.module import FINISHERS, CudaModule, DeviceKernel
+from ..gpu.module import CudaModule, DeviceKernel
 from ..syntax import cxx, printer
 
 _DEVICE = cxx.Name("device")
-_SHARED = cxx.Member(_DEVICE, "scalars"), cxx.Member(_DEVICE, "partials")
-_PARTIALS = cxx.Member(_DEVICE, "latest_blocks")
+_SHARED = cxx.Member(_DEVICE, "scalars"), cxx.Member(_DEVICE, "workspace")
 _STEPS, _UNTIL = cxx.Name("steps"), cxx.Name("until")
 
 
@@ -53,7 +52,7 @@ def _kernel(module: CudaModule, kernel: KernelPlan) -> cxx.Function:
         if isinstance(command, Swap):
             body.append(cxx.Do(cxx.call("std::swap", *(_array(module.names[b]) for b in command))))
         else:
-            body += [_either_launch(module, kernel, each) for each in module.kernels[command.stage]]
+            body.append(_either_launch(module, kernel, module.kernels[command.stage]))
     name, parameters = f"{module.names[kernel]}launch", [("Device&", _DEVICE)]
     comment = "Puts its stages on the stream."
     return cxx.Function(comment, "void", name, parameters, _with_extents(module, body))
@@ -62,7 +61,7 @@ def _kernel(module: CudaModule, kernel: KernelPlan) -> cxx.Function:
 def _either_launch(module: CudaModule, kernel: KernelPlan, launch: DeviceKernel) -> cxx.Statement:
     """Vectors need rows of a whole number of them, so other sizes get a kernel without."""
     config, stage = launch.config, launch.stage
-    if launch.finishes or not (config and config.thread_tile.vectors):
+    if not (config and config.thread_tile.vectors):
         return _launch(module, launch)
     plain = config._replace(thread_tile=config.thread_tile._replace(vectors=False))
     other = module.define(f"{launch.name}_unaligned", stage, kernel, plain)
@@ -73,8 +72,6 @@ def _either_launch(module: CudaModule, kernel: KernelPlan, launch: DeviceKernel)
 def _launch(module: CudaModule, launch: DeviceKernel) -> cxx.Statement:
     config, extents = launch.config, map(extent, range(module.plan.grid.ndim))
     start, kernel = cxx.Member(_DEVICE, "launch"), cxx.Symbol(launch.name)
-    if launch.finishes:
-        return cxx.Do(cxx.call(start, kernel, 1, FINISHERS, *_SHARED, _PARTIALS))
     shape = (_blocks(launch.stage, config), config.size) if config else entry_threads(launch.stage)
     arrays = (_array(module.names[buffer]) for buffer in launch.arrays)
     march = config.march if config else 1
@@ -85,7 +82,7 @@ def _blocks(stage: Stage, config: LaunchConfig) -> cxx.Expr:
     spans, tile = spans_of(stage.domain), config.tile(stage)
     cuts = [cxx.call("pieces", length(spans[axis], axis), cells) for axis, cells in tile.items()]
     counts = cxx.braces("", *cuts, *[stage.batches] * (stage.batches > 1))
-    return cxx.call("blocks", counts, config.most_blocks(stage))
+    return cxx.call("blocks", counts, config.most_blocks(stage), *filter(None, [config.fill]))
 
 
 def _routine(module: CudaModule, routine: Routine) -> cxx.Function:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from functools import partial
 
 from ...analysis.boxes import Reach, Span, hull, spans_of
-from ...analysis.gpu.launch_config import MOST_BLOCKS, MOST_PARTIALS, WARP, LaunchConfig
+from ...analysis.gpu.launch_config import MOST_BLOCKS, WARP, LaunchConfig
 from ...analysis.gpu.streaming import StreamStep, overlap
 from ...analysis.ir.buffers import Buffer
 from ...analysis.ir.plan import KernelPlan
@@ -18,26 +17,16 @@ from ..common.body import Cells, heading
 from ..common.point_loops import EntryStage
 from ..syntax import cxx
 from ..syntax.names import Globals, Locals
-from ..syntax.printer import c_type, stored_type
+from ..syntax.printer import stored_type
 from .loads import tile
-from .stream_loop import EXCHANGE, StreamLoop, combiner, nothing
+from .stream_loop import EXCHANGE, StreamLoop
+from .totals import TEAM, WORKSPACE, Totals, place
 
-PARTIALS, MARCH = cxx.Name("partials"), cxx.Name("march")
+MARCH = cxx.Name("march")
 STOPPED = cxx.Member(STATE, "stopped")
 _BLOCK, _GRID = cxx.Symbol("blockIdx"), cxx.Symbol("gridDim")
 _TILES, _NUMBER = cxx.Name("tiles"), cxx.Name("number")
 _EARLY = cxx.Name("early")
-
-
-def finish_totals(
-    stage: Stage, kernel: KernelPlan, names: Globals, count: cxx.Expr
-) -> list[cxx.Statement]:
-    statements: list[cxx.Statement] = []
-    for number, output in enumerate(stage.scalar_totals):
-        target = cxx.Member(STATE, names[kernel.home(output.buffer)])
-        arguments = target, nothing(output), PARTIALS, number, count
-        statements.append(cxx.Do(cxx.call(combiner("finish_total", output), *arguments)))
-    return statements
 
 
 class GpuArrays:
@@ -89,7 +78,7 @@ class GpuStage:
         self.stage, self.grid, self.config, locals = stage, grid, config, Locals()
         self.memory = Memory(kernel, names, locals)
         self.cells = Cells(self.memory, locals)
-        self.totals = {output: locals.fresh("total") for output in stage.scalar_totals}
+        self.totals = Totals(stage, config, self.memory, locals)
 
     @property
     def halves(self) -> list[cxx.Name]:
@@ -117,7 +106,7 @@ class GpuStage:
 
         def path(stream_step: StreamStep) -> list[cxx.Statement]:
             return StreamLoop(
-                stream_step, self.grid, config, self.cells, self.totals, unstored
+                stream_step, self.grid, config, self.cells, self.totals.names, unstored
             ).lower()
 
         body: list[cxx.Statement] = []
@@ -133,8 +122,10 @@ class GpuStage:
             body = path(outer)
         first, step = (cxx.call("Index", cxx.Member(each, "x")) for each in (_BLOCK, _GRID))
         count = cxx.call(cxx.Member(_TILES, "count"))
+        if stage.reduced:  # each tile has its own totals, and its own team
+            first, body = cxx.call(cxx.Member(TEAM, "number")), self.totals.around(body)
         body = [*self._places(), *self._skip_other_half(), *body]
-        if config.most_blocks(stage) < MOST_BLOCKS:
+        if stage.totals or config.most_blocks(stage) < MOST_BLOCKS:
             body = [cxx.For(_NUMBER, first, count, body, step)]
         else:
             body = [cxx.Let("const Index", _NUMBER, first), *body]
@@ -143,14 +134,10 @@ class GpuStage:
             *self._columns(),
             *self.cells.scalars,
             *self.memory.accessors,
-            *(cxx.Let(c_type(o.buffer.type.dtype), n, nothing(o)) for o, n in self.totals.items()),
             cxx.Let(exchange, EXCHANGE, cxx.braces("")),
             self._tiles(),
-            *body,
-            *(
-                cxx.Do(cxx.call(combiner("leave_total", output), name, PARTIALS, number))
-                for number, (output, name) in enumerate(self.totals.items())
-            ),
+            *self.totals.team(count if stage.reduced else 1),
+            *(body if stage.reduced else self.totals.around(body)),
         ]
 
     def _columns(self) -> list[cxx.Statement]:
@@ -160,7 +147,7 @@ class GpuStage:
             assert stage.sweep is not None
             place = buffer.rank - len(buffer.axes) + buffer.axes.index(stage.sweep)
             column = f"om::column<{stored_type(buffer.type.dtype)}, {place}>"
-            memory = cxx.plus(PARTIALS, len(stage.scalar_totals) * MOST_PARTIALS)
+            memory = cxx.plus(WORKSPACE, self.config.total_words(stage))
             words = self.config.words_per_level(stage)
             view = cxx.call(column, memory, extent(stage.sweep), start, words)
             statements.append(cxx.Let("const auto", cxx.Name(self.memory.name(buffer)), view))
@@ -181,7 +168,7 @@ class GpuStage:
 
     def _places(self) -> list[cxx.Statement]:
         """The block's tile, and the thread's first cell."""
-        thread_tile, threads = self.config.thread_tile, self.config.threads
+        thread_tile = self.config.thread_tile
         statements: list[cxx.Statement] = []
         stage, axes = self.stage, self.config.tile(self.stage)
         batch = cxx.call(cxx.Member(_TILES, "along"), len(axes), _NUMBER)
@@ -194,12 +181,8 @@ class GpuStage:
             found = cxx.call(cxx.Member(_TILES, "along"), k, _NUMBER)
             statements.append(cxx.Let("const Range", tile(axis), found))
             if axis != thread_tile.stream:
-                first: cxx.Expr = cxx.Member(tile(axis), "lo")
-                if threads[axis] > 1:
-                    place = cxx.call(
-                        f"om::place<{threads[axis]}, {math.prod(threads[axis + 1 :])}>"
-                    )
-                    first = cxx.plus(first, cxx.times(place, thread_tile.cells[axis]))
+                own = cxx.times(place(self.config, axis), thread_tile.cells[axis])
+                first = cxx.plus(cxx.Member(tile(axis), "lo"), own)
                 first = cxx.plus(first, overlap(self.stage, thread_tile)[axis][0])
                 statements.append(cxx.Let("const Index", index(axis), first))
         return statements

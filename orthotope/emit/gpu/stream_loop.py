@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Mapping
 
-from ...analysis.boxes import spans_of
-from ...analysis.gpu.launch_config import WARP, LaunchConfig
+from ...analysis.gpu.launch_config import LaunchConfig
 from ...analysis.gpu.streaming import Pencil, StreamStep, WindowRead, overlap
 from ...analysis.ir.buffers import Buffer
 from ...analysis.ir.effects import Output
@@ -15,26 +13,16 @@ from ...analysis.ir.loop_partition import away_from_ends
 from ...analysis.ir.stages import Nest, Ring
 from ...analysis.semantics.grid import Grid
 from ...builder.ir.dtypes import FLOAT32
-from ...builder.ir.operations import identity
 from ...builder.scans import least_pivot, most_growth
-from ..common.addressing import RECORD, bound, cells, contains, extent, index, position
+from ..common.addressing import RECORD, cells, contains, extent, index, position
 from ..common.body import Cells, Fetch, heading
 from ..syntax import cxx
-from ..syntax.printer import c_type, stored_type
+from ..syntax.printer import stored_type
 from .loads import Transfers, tile
+from .totals import over_reduced_axes
 
 EXCHANGE = cxx.Name("exchange")
 _MOST_UNROLLED = 1200  # steps
-
-
-def nothing(total: Output) -> cxx.Constant:
-    assert total.combine is not None
-    dtype = total.buffer.type.dtype
-    return cxx.Constant(identity(total.combine, dtype), dtype)
-
-
-def combiner(function: str, total: Output) -> str:
-    return f"om::{function}<om::{(total.combine or '').capitalize()}>"
 
 
 class StreamLoop:
@@ -50,13 +38,7 @@ class StreamLoop:
         self.stream_step, self.config, self.cells = stream_step, config, cells
         self.locals, self.inside = cells.locals, stream_step.inside
         self.transfers = Transfers(stream_step, grid, cells.memory, cells.locals, unstored)
-        shared = (
-            stream_step.stage.outputs
-            if stream_step.stage.axes[-1] in stream_step.stage.reduced
-            else ()
-        )
-        self.row_totals = {output: self.locals.fresh("total") for output in shared}
-        self.totals = {**totals, **self.row_totals}
+        self.totals = totals
         self.windows = {column: self.locals.fresh(_label(column)) for column in stream_step.windows}
 
     def lower(self) -> list[cxx.Statement]:
@@ -81,19 +63,12 @@ class StreamLoop:
                     body.append(cxx.Do(cxx.call(cxx.Member(EXCHANGE, "put"), places[cell], held)))
                 body.append(cxx.Do(cxx.call(cxx.Member(EXCHANGE, "barrier"))))
             body += self._nest(nest, places)
-        body = [*self.transfers.per_turn, *body]
-
-        for axis in sorted(stream_step.stage.reduced, reverse=True):
-            lower, upper = spans_of(stream_step.stage.domain)[axis]
-            lanes, first = self.config.threads[axis], bound(lower, axis)
-            first = cxx.plus(first, cxx.call(f"om::place<{lanes}, 1>")) if lanes > 1 else first
-            body = [cxx.For(index(axis), first, bound(upper, axis), body, lanes)]
-        body = self._with_row_totals(body)
+        body = over_reduced_axes(stream_step.stage, self.config, [*self.transfers.per_turn, *body])
         if stream is not None:
-            first, stop = (cxx.Member(tile(stream), end) for end in ("lo", "hi"))
+            lo, hi = (cxx.Member(tile(stream), end) for end in ("lo", "hi"))
             reverse, pragma = stream_step.direction < 0, f"unroll {self._unrolling()}"
-            first = first if reverse else cxx.plus(first, -stream_step.warm_up)
-            end = cxx.plus(stop, stream_step.warm_up) if reverse else stop
+            first = lo if reverse else cxx.plus(lo, -stream_step.warm_up)
+            end = cxx.plus(hi, stream_step.warm_up) if reverse else hi
             body = [cxx.For(index(stream), first, end, body, pragma=pragma, reverse=reverse)]
         windows = [
             cxx.Let(f"om::Window<{stored_type(column.dtype)}, {length}>", name, cxx.braces(""))
@@ -103,27 +78,11 @@ class StreamLoop:
         ]
         return [*self.transfers.per_tile, *windows, *body]
 
-    def _with_row_totals(self, body: list[cxx.Statement]) -> list[cxx.Statement]:
-        """The lanes of a warp each reduce a share of a row, and then combine them."""
-        before: list[cxx.Statement] = []
-        after: list[cxx.Statement] = []
-        cell = position(self.stream_step.points[0])
-        tests: list[cxx.Expr] = [cxx.Infix("==", cxx.call(f"om::place<{WARP}, 1>"), 0)]
-        tests += [cxx.call(cxx.Member(tile(a), "contains"), cell[a]) for a in self._guarded_axes()]
-        for output, name in self.row_totals.items():
-            target = self.cells.memory.cell(output.buffer, output.part, cell)
-            before.append(cxx.Let(c_type(output.buffer.type.dtype), name, nothing(output)))
-            after.append(cxx.Assign(name, cxx.call(combiner("warp_total", output), name)))
-            after += cxx.guarded(tests, [cxx.Assign(target, name)])
-        return before + body + after
-
     def _unrolling(self) -> int:
         """A short step is repeated until its windows come round, so that nothing has to move."""
         longest = max((window.depth for window in self.stream_step.windows.values()), default=1)
-        if (
-            self.stream_step.stage.sweep is not None
-        ):  # few threads are resident, so each must load more
-            longest = max(longest, 4)
+        if self.stream_step.stage.sweep is not None:
+            longest = max(longest, 4)  # few threads are resident, so each must load more
         steps = sum(len(nest.steps) for nest in self.stream_step.nests)
         return longest if longest * steps <= _MOST_UNROLLED else 1
 
@@ -196,7 +155,7 @@ class StreamLoop:
         assert isinstance(op, Coordinate | Solved)
         at = cell[op.axis]
         if isinstance(op, Solved):
-            distance = math.prod(config.threads[op.axis + 1 :])
+            distance = config.stride(op.axis)
             solver = f"om::CyclicReduction<{config.size}, {distance}>"
             bounds = (cxx.Constant(f(ref.expr.dtype), FLOAT32) for f in (most_growth, least_pivot))
             code = self.cells.memory.code(op.failure)

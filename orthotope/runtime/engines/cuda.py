@@ -22,7 +22,7 @@ from ...builder.ir.operations import Array
 from ...builder.ir.program import Kernel, Routine, failures_in, kernel_calls, loops_in
 from ...builder.ir.statics import Static
 from ...emit.gpu.kernel import entry_threads
-from ...emit.gpu.module import FINISHERS, DeviceKernel, emit_cuda
+from ...emit.gpu.module import DeviceKernel, emit_cuda
 from ...errors import OrthotopeError, OutOfMemoryError
 from ..interrupts import interrupts_deferred
 from ..toolchain import device
@@ -60,10 +60,9 @@ class CudaEngine(CompiledEngine[GpuPlan]):
         self._code = emit_cuda(plan)
         self.source = self._code.text
         self._module = device.load(cupy, self.source, plan.math)
-        code = self._code
         with device.memory_errors(cupy), self._queue.in_order():
             self._arrays = {buffer: self._zeros(buffer) for buffer in plan.arrays}
-            self._partials = cupy.zeros(code.workspace, np.int64)
+            self._workspace = cupy.zeros(plan.total_words + plan.column_words, np.int64)
             # Each scalar has a word of its own, whatever its type.
             self._words = cupy.zeros(_HEADER + len(plan.scalars), np.int64)
         self._scalars = {
@@ -75,7 +74,7 @@ class CudaEngine(CompiledEngine[GpuPlan]):
                 self.assign(self.storage(static), np.asarray(static.initial, static.dtype))
         self._index = np.int32 if plan.short_indices else np.int64
         self._pending: PendingExchange | None = None
-        self._prepared = {x: self._prepare(x) for each in code.kernels.values() for x in each}
+        self._prepared = {each: self._prepare(each) for each in self._code.kernels.values()}
         self._count = self._module.get_function("om_count_calls")
         self._never = self._words[1:2].view(np.bool_)  # a flag that is false while the run goes on
         self._fallible = set(filter(failures_in, plan.program.routines))
@@ -90,11 +89,9 @@ class CudaEngine(CompiledEngine[GpuPlan]):
         if config:
             blocks, threads = config.blocks(device_kernel.stage, extents), config.size
             sizes[-1] = config.march
-        if device_kernel.finishes:
-            blocks, threads, sizes = 1, FINISHERS, [blocks]
         if device_kernel.has_halves:  # no tile lies in an empty box
             sizes += [0] * (2 * len(extents) + 1)
-        arguments = [self._words, self._partials, *map(self._index, sizes)]
+        arguments = [self._words, self._workspace, *map(self._index, sizes)]
         return self._module.get_function(device_kernel.name), blocks, threads, arguments
 
     def _memory(self, buffer: Buffer) -> Any:
@@ -241,18 +238,18 @@ class CudaEngine(CompiledEngine[GpuPlan]):
             arrays, (one, other) = self._arrays, command
             arrays[one], arrays[other] = arrays[other], arrays[one]
             return
-        for device_kernel in self._code.kernels[command.stage]:
-            function, blocks, threads, arguments = self._prepared[device_kernel]
-            if not blocks:
-                continue
-            arguments = [*(self._arrays[buffer] for buffer in device_kernel.arrays), *arguments]
-            if self._pending and device_kernel.has_halves:
-                box = self._clear_box(device_kernel, self._pending)
-                arguments[-len(box) - 1 : -1] = box
-                function((blocks,), (threads,), (*arguments[:-1], self._index(1)))
-            if self._pending and device_kernel.stage.axes:
-                self._receive()
-            function((blocks,), (threads,), tuple(arguments))
+        device_kernel = self._code.kernels[command.stage]
+        function, blocks, threads, arguments = self._prepared[device_kernel]
+        if not blocks:
+            return
+        arguments = [*(self._arrays[buffer] for buffer in device_kernel.arrays), *arguments]
+        if self._pending and device_kernel.has_halves:
+            box = self._clear_box(device_kernel, self._pending)
+            arguments[-len(box) - 1 : -1] = box
+            function((blocks,), (threads,), (*arguments[:-1], self._index(1)))
+        if self._pending and device_kernel.stage.axes:
+            self._receive()
+        function((blocks,), (threads,), tuple(arguments))
 
     def _clear_box(self, device_kernel: DeviceKernel, pending: PendingExchange) -> list[Any]:
         """The ends of the cells that read nothing but what is present."""

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 import orthotope as om
 from orthotope import testing
 from orthotope.analysis.gpu.streaming import StreamStep
+from orthotope.analysis.hardware import Gpu
 from orthotope.emit.gpu.module import emit_cuda
 
 
@@ -106,17 +107,42 @@ def test_an_axis_that_is_shorter_than_the_reach_gets_single_steps(cuda):
     testing.assert_backends_agree(m, "step", backends=["cuda"], steps=4, rtol=0, **options)
 
 
-def test_a_warp_shares_the_reduction_of_a_row(cuda):
-    m = om.Machine("Rows", 3)
-    u, sums = m.array("u", "int32"), m.array("sums", "int64", axes=(1,))
-    m.kernel(
-        lambda b: b.store(sums, om.reduce(b.load(u)[1, 1, -1], "sum", axis=(0, 2))), name="add"
-    )
-    sim = m.build((3, 11, 75), "cyclic", backend="cuda")
-    sim["u"] = data = np.random.default_rng(0).integers(99, size=sim.shape)
-    sim.run("add")
-    assert_array_equal(sim["sums"], np.roll(data.sum(axis=(0, 2)), -1))
-    assert "om::warp_total" in sim.source.split("}  // namespace om")[1]  # the emitter's own choice
+@pytest.mark.parametrize(("shape", "axes", "has_teams"), [
+    ((3, 11, 75), (0, 2), False),
+    ((2, 90, 70), (1, 2), True),  # a profile
+    ((3000, 3), (0,), True),  # several rows in a warp
+    ((3, 3000), (1,), True),
+    ((400, 3, 2), (0, 2), True),  # the lanes of a total are not neighbours
+    ((70, 200), (0,), True),
+    ((2, 2), (0,), False),
+])  # fmt: skip
+def test_threads_and_blocks_share_a_reduction_along_some_axes(cuda, shape, axes, has_teams):
+    m, left = om.Machine("Rows", len(shape)), [a for a in range(len(shape)) if a not in axes]
+    u = m.array("u", "int32")
+    sums, least = m.array("sums", "int64", axes=left), m.array("least", "int32", axes=left)
+
+    @m.kernel
+    def add(b):
+        b.store(sums, om.reduce(om.shift(b.load(u), 1, axis=left[0]), "sum", axis=axes))
+        b.store(least, om.reduce(b.load(u), "min", axis=axes))
+
+    sim = m.build(shape, "cyclic", backend="cuda")
+    for seed in range(2):  # a team's count starts afresh
+        sim["u"] = data = np.random.default_rng(seed).integers(10**6, size=shape)
+        sim.run("add")
+        assert_array_equal(sim["sums"], np.roll(data.sum(axis=axes), 1))
+        assert_array_equal(sim["least"], data.min(axis=axes))
+    assert any(config.fill > 1 for config in plan_of(sim).configs.values()) == has_teams
+
+
+@pytest.mark.parametrize("shape", [(80, 1024, 1024), (4, 2048, 2048), (2**24, 4), (4, 2**24)])
+def test_a_reduction_to_few_results_fills_the_device(shape):
+    left = int(np.argmin(shape))
+    m, axes = om.Machine("Profile", len(shape)), tuple(a for a in range(len(shape)) if a != left)
+    u, sums = m.array("u"), m.array("sums", axes=(left,))
+    m.kernel(lambda b: b.store(sums, om.reduce(b.load(u), "sum", axis=axes)), name="add")
+    [(stage, config)] = [each for each in gpu_plan(m, shape).configs.items() if each[0].reduced]
+    assert config.blocks(stage, shape) * config.size >= 0.45 * Gpu().processors * Gpu().threads
 
 
 def test_a_single_column_can_be_reduced(cuda):

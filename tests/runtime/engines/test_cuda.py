@@ -207,7 +207,9 @@ HAS_FLAGS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
 @pytest.mark.parametrize(("has_flags", "has_interface", "cause"), [
-    (HAS_FLAGS, not HAS_FLAGS, "read-only"), (False, True, "read-only"), (False, False, "before 1.0"),
+    (HAS_FLAGS, not HAS_FLAGS, "read-only"),
+    (False, True, "read-only"),
+    (False, False, "before 1.0"),
 ])  # fmt: skip
 def test_a_read_only_tensor_is_never_overwritten(counted, has_flags, has_interface, cause):
     tensor = foreign(is_writable=False, has_flags=has_flags, has_interface=has_interface)

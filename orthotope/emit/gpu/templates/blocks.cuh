@@ -231,47 +231,81 @@ struct Maximum {
   OM_INLINE T operator()(T a, T b) const { return maximum(a, b); }
 };
 
-// Lane 0 gets the result.
-template <class Combine, class T>
-OM_INLINE T warp_total(T value) {
-  for (int distance = 16; distance > 0; distance /= 2) {
-    value = Combine()(value, T(__shfl_down_sync(~0u, +value, distance)));
+OM_INLINE u64* shared_words() {
+  __shared__ u64 words[32];
+  return words;
+}
+
+// The blocks that share some totals. Each leaves its parts, and the last to finish combines them,
+// always in the same order. Threads share a total if their numbers differ only in the bits `lanes`,
+// which are all of a block's or lie within a warp.
+template <int threads, int lanes>
+struct Team {
+  u64* memory;  // a count for each team, and then the parts
+  Index size;
+
+  OM_INLINE Team(u64* workspace, Index teams)
+      : memory(workspace), size(maximum(Index(gridDim.x) / maximum(teams, Index(1)), Index(1))) {}
+  OM_INLINE Index number() const { return Index(blockIdx.x) / size; }
+  OM_INLINE Index member() const { return Index(blockIdx.x) % size; }
+  OM_INLINE bool leads() const { return !(threadIdx.x & lanes); }
+
+  template <class Combine, class T>
+  OM_INLINE void leave(int total, T& value) const {
+    value = of_block<Combine>(value);
+    if (size > 1 && leads()) part<T>(total, member()) = value;
   }
-  return value;
-}
 
-// Combines a value from each thread, always in the same order. Thread 0 gets the result.
-template <class Combine, class T>
-OM_INLINE T block_total(T value) {
-  __shared__ T warps[32];
-  const unsigned thread = threadIdx.x, count = blockDim.x / 32;
-  value = warp_total<Combine>(value);
-  __syncthreads();
-  if (thread % 32 == 0) warps[thread / 32] = value;
-  __syncthreads();
-  if (thread == 0) {
-    for (unsigned warp = 1; warp < count; ++warp) value = Combine()(value, warps[warp]);
+  OM_INLINE bool is_last() const {
+    if (size == 1) return true;
+    const auto count = reinterpret_cast<unsigned long long*>(memory + number());
+    __threadfence();
+    __syncthreads();
+    if (threadIdx.x == 0) *shared_words() = atomicAdd(count, 1ull);
+    __syncthreads();
+    if (*shared_words() + 1 < u64(size)) return false;
+    __threadfence();
+    if (threadIdx.x == 0) *count = 0;
+    return true;
   }
-  return value;
-}
 
-// The partial results of a stage's `total`th reduction, one for each block.
-template <class T>
-OM_INLINE T* partials_of(u64* partials, int total) {
-  return reinterpret_cast<T*>(partials + total * OM_MOST_PARTIALS);
-}
-
-template <class Combine, class T>
-OM_INLINE void leave_total(T value, u64* partials, int total) {
-  value = block_total<Combine>(value);
-  if (threadIdx.x == 0) partials_of<T>(partials, total)[blockIdx.x] = value;
-}
-
-template <class Combine, class Stored, class T>
-OM_INLINE void finish_total(Stored& result, T value, u64* partials, int total, Index count) {
-  for (Index k = threadIdx.x; k < count; k += blockDim.x) {
-    value = Combine()(value, partials_of<T>(partials, total)[k]);
+  // A thread that leads gets the result.
+  template <class Combine, class T>
+  OM_INLINE void finish(int total, T& value, T nothing) const {
+    if (size == 1) return;
+    Index first = 0, step = 1;
+    #pragma unroll
+    for (int bit = 1; bit < threads; bit *= 2) {
+      if (lanes & bit) first += threadIdx.x & bit ? step : 0, step *= 2;
+    }
+    value = nothing;
+    for (Index k = first; k < size; k += step) value = Combine()(value, T(part<T>(total, k)));
+    value = of_block<Combine>(value);
   }
-  value = block_total<Combine>(value);
-  if (threadIdx.x == 0) result = value;
-}
+
+ private:
+  template <class T>
+  OM_INLINE volatile T& part(int total, Index of) const {
+    constexpr int width = lanes == threads - 1 ? 1 : threads;
+    const i64 block = i64(total) * gridDim.x + number() * size + of;
+    return *reinterpret_cast<T*>(memory + OM_MOST_PARTIALS + block * width + (threadIdx.x & ~lanes));
+  }
+
+  template <class Combine, class T>
+  OM_INLINE T of_block(T value) const {
+    #pragma unroll
+    for (int bit = 16; bit > 0; bit /= 2) {
+      if (lanes & bit) value = Combine()(value, T(__shfl_xor_sync(~0u, +value, bit)));
+    }
+    if constexpr (lanes >= 32) {
+      T* warps = reinterpret_cast<T*>(shared_words());
+      __syncthreads();
+      if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = value;
+      __syncthreads();
+      if (leads()) {
+        for (int warp = 1; warp < threads / 32; ++warp) value = Combine()(value, warps[warp]);
+      }
+    }
+    return value;
+  }
+};
