@@ -90,12 +90,15 @@ class StageModel:
         self._lines = sum(0.5 + max(WARP * across * size / _LINE, 1) for size in sizes)
         self._sharing: dict[tuple[int, ...], tuple[int, int, int]] = {}
 
+    def shared_bytes(self, config: LaunchConfig) -> int:
+        return shared_bytes(config, self._paths)
+
     def _shared(self, config: LaunchConfig) -> tuple[int, int, int]:
         """The bytes of shared memory, its barriers, and the words that a thread passes on."""
         if config.threads not in self._sharing:
             exchanges = [each for each in config.exchanges(self.stream_step) if each]
             put = sum(-(-size // 4) for each in exchanges for size in each.values())
-            size = shared_bytes(config, self._paths)
+            size = self.shared_bytes(config)
             self._sharing[config.threads] = size, len(exchanges), put + self._hops.total()
         return self._sharing[config.threads]
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from ...builder.ir.program import Program, Routine, kernel_calls, loops_in
 from .. import passes
 from ..hardware import SECTOR, Gpu
-from ..ir.barriers import Barrier, barriers
+from ..ir.barriers import Barrier
 from ..ir.buffers import Buffer
 from ..ir.counts import cell_count, operations
 from ..ir.exprs import Coordinate
@@ -31,7 +31,7 @@ class GpuPlan(Plan):
 
     configs: Mapping[Stage, LaunchConfig]
     seconds: Mapping[Routine, float]  # that a call should take
-    unfusable: Mapping[Routine, Barrier]  # what else keeps its calls apart
+    unfusable: Mapping[Routine, Barrier]  # what keeps its calls apart
     short_indices: bool = False
 
     @property
@@ -61,8 +61,7 @@ class GpuPlan(Plan):
         return self.seconds[routine] < _HOST_LAUNCH * len(self.stages_of(routine))
 
     def barriers(self, routine: Routine) -> list[Barrier]:
-        found = [each for each in super().barriers(routine) if each.is_global]
-        return [self.unfusable[routine]] if routine in self.unfusable else found
+        return [self.unfusable[routine]] if routine in self.unfusable else []
 
     @property
     def most_extents(self) -> tuple[int, ...]:
@@ -119,8 +118,7 @@ def plan_for_gpu(program: Program, grid: Grid, gpu: Gpu, schedule: Schedule, mat
     for routine in program.routines:
         calls = kernel_calls(routine)
         seconds[routine] = sum(drafts[kernel].seconds for kernel in calls)
-        stages = (stage for kernel in calls for stage in kernels[kernel].stages)
-        if loops_in(routine) or any(each.is_global for each in barriers(stages)):
+        if loops_in(routine):
             continue
         found = drafter(routine).time_tile(calls, seconds[routine])
         if isinstance(found, Barrier):

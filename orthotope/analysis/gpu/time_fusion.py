@@ -1,7 +1,8 @@
 """Composes several calls into one, so that the states between them never reach memory.
 
 Between two calls there is a whole store and a load: invalid cells become zero, and a read past a
-filled end chooses, by its position, what the rule makes of a cell nearby.
+filled end chooses, by its position, what the rule makes of a cell nearby. The first call
+reads memory in that way too. Rules on its loads would also mend the corners, which nothing needs.
 """
 
 from __future__ import annotations
@@ -9,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...builder.ir.boundaries import Clamp, Ghost, Sides, ghost_of
-from ...builder.ir.graph import Offset, Origin
+from ...builder.ir.boundaries import Clamp, Ghost, Sides, ghost_of, only_moves
+from ...builder.ir.graph import Offset, Origin, operands_first
 from ...builder.ir.statics import Static
 from ..boxes import WHOLE, Bound, Reach, here, hull, moved, spans_of
 from ..ir.bounds import expr_reaches
@@ -25,6 +26,7 @@ from ..ir.exprs import (
     Reduction,
     Ref,
     Sampled,
+    Solved,
 )
 from ..ir.lowered import LoweredKernel
 from ..lowering.context import Context
@@ -56,20 +58,22 @@ class _Fusion:
         self.hints: dict[Expr, bool] = {}
         self.tables_read: set[Buffer] = set()
         self.least = [1] * grid.ndim
+        self.totals: dict[Expr, set[Expr]] = {}  # the reductions that each value is made from
 
     def append(self, call: LoweredKernel) -> None:
         reaches = expr_reaches(ref for effect in call.effects for ref in effect.roots)
         copies, zero = dict[Expr, Ref](), here(self.grid.ndim)
 
         def operand(ref: Ref, reach: Reach = zero) -> Ref:
-            op = ref.expr.op
-            if isinstance(op, Read) and (op.buffer, op.part) in self.state:
-                return self._read(op, ref.offset, moved(reach, ref.offset), op.buffer.axes)
+            reach = moved(reach, ref.offset)
+            if isinstance(op := ref.expr.op, Read) and self._is_replaced(op, reach):
+                return self._read(op, ref.offset, reach, op.buffer.axes, ref.expr.origin)
             return copies[ref.expr].moved(ref.offset)
 
         for expr in reversed(reaches):
             reach = zero if isinstance(expr.op, Sampled) else hull(reaches[expr])
             copies[expr] = self._copy(expr, [operand(arg, reach) for arg in expr.args])
+            self._check_totals(copies[expr].expr)
             if expr in call.hints:
                 self.hints[copies[expr].expr] = call.hints[expr]
         written = {}
@@ -83,6 +87,24 @@ class _Fusion:
         for (buffer, part), effect in written.items():
             self._check_parts(buffer, part, effect.output.origin)
         self.state |= written
+
+    def _is_replaced(self, read: Read, reach: Reach) -> bool:
+        is_stale = any((amount, None) in self.state for amount in read.amounts)
+        is_near = all(max(-low, high) <= FARTHEST for low, high in reach)
+        is_ruled = not all(only_moves(read.rules[axis]) for axis in read.buffer.axes)
+        return (read.buffer, read.part) in self.state or is_stale or (is_near and is_ruled)
+
+    def _check_totals(self, root: Expr) -> None:
+        """A time tile goes on through a reduction, unless the cells that it counts wait for it."""
+
+        def unseen(expr: Expr) -> list[Expr]:
+            return [arg.expr for arg in expr.args if arg.expr not in self.totals]
+
+        for expr in operands_first([root], unseen):
+            found = self.totals[expr] = set().union(*(self.totals[x] for x, _ in expr.args))
+            if waited := [total.origin.at for total in found if expr.axes - total.axes]:
+                raise Unfusable("a reduction", min(waited))
+            found.update([expr] * isinstance(expr.op, Reduction))
 
     def _check_tables(self) -> None:
         """One thread must make all the writes to an entry of a table, and no one may read them."""
@@ -98,10 +120,10 @@ class _Fusion:
 
     def _copy(self, expr: Expr, args: list[Ref]) -> Ref:
         match expr.op:
-            case Reduction() | Pad() | Recurrence():
+            case Recurrence() | Solved():
+                raise Unfusable("a scan or a solve", expr.origin.at)
+            case Pad():
                 raise Unfusable("a value that is needed on the whole grid", expr.origin.at)
-            case Read() as read if any((amount, None) in self.state for amount in read.amounts):
-                raise Unfusable("a wall whose value changes", expr.origin.at)
             case Read(buffer, part):
                 self._check_parts(buffer, part, expr.origin)
             case Gather(table):
@@ -120,32 +142,35 @@ class _Fusion:
         self.hints[value.expr] = True
         return value
 
-    def _read(self, read: Read, offset: Offset, reach: Reach, axes: Sequence[int]) -> Ref:
-        """A stored value at `offset`, padded along `axes`. The last of them is undone first."""
-        output = self.state[read.buffer, read.part].output
+    def _read(self, read: Read, at: Offset, reach: Reach, axes: Sequence[int], by: Origin) -> Ref:
+        """The latest value at an offset, padded along `axes`. The last of them is undone first."""
         if not axes:
-            return self._stored(output).moved(offset)
+            if stored := self.state.get((read.buffer, read.part)):
+                return self._stored(stored.output).moved(at)
+            rules = tuple("open" if isinstance(rule, Sides) else rule for rule in read.rules)
+            bare, buffer = Read(read.buffer, read.part, rules), read.buffer
+            return self.exprs.make(bare, (), buffer.type.dtype, by, buffer.axes).moved(at)
         *others, axis = axes
-        value, sides = self._read(read, offset, reach, others), read.rules[axis]
+        value, sides = self._read(read, at, reach, others, by), read.rules[axis]
         if not isinstance(sides, Sides):
             return value
         before, after = max(-reach[axis][0], 0), max(reach[axis][1], 0)
         if max(before, after) > FARTHEST:
-            raise Unfusable("a read far past a wall", output.origin.at)
+            raise Unfusable("a read far past a wall", by.at)
         self.least[axis] = max(self.least[axis], 1 + before, 1 + after)
-        origin = Origin(output.origin.at)
+        origin = Origin(by.at)
         for rule, depth, inwards in [(sides.lower, before, 1), (sides.upper, after, -1)]:
             ghost, layers = ghost_of(rule), [value]
             for d in range(1, depth + 1):
-                source = list(offset)
+                source = list(at)
                 source[axis] += inwards * (d + ghost.image(d))
-                image = self._read(read, tuple(source), reach, others)
-                layers.append(self._ghost(ghost, d, image, offset, origin))
+                image = self._read(read, tuple(source), reach, others, by)
+                layers.append(self._ghost(ghost, d, image, at, reach))
             value = layers.pop()
             for d, layer in reversed(list(enumerate(layers))):
                 bound = Bound(-inwards * d, from_end=inwards < 0)
                 test = self.exprs.lies(axis, _WITHIN[inwards < 0], bound, origin)
-                value = self._choose(test.moved(offset), layer, value)
+                value = self._choose(test.moved(at), layer, value)
         return value
 
     def _choose(self, test: Ref, inner: Ref, outer: Ref) -> Ref:
@@ -153,24 +178,26 @@ class _Fusion:
         self.hints.setdefault(chosen.expr, False)  # most cells take it for nothing
         return chosen
 
-    def _ghost(self, ghost: Ghost, d: int, image: Ref, at: Offset, origin: Origin) -> Ref:
+    def _ghost(self, ghost: Ghost, d: int, image: Ref, at: Offset, reach: Reach) -> Ref:
         """What a rule puts in the cell that lies d places outside."""
-        exprs, dtype = self.exprs, image.expr.dtype
+        exprs, dtype, origin = self.exprs, image.expr.dtype, Origin(image.expr.origin.at)
         if ghost.amount is None:
             return exprs.apply("negative", [image], origin) if ghost.sign < 0 else image
         if isinstance(ghost.amount, Static):
-            part = exprs.cast(self._profile(ghost.amount, origin).moved(at), dtype, origin)
+            part = exprs.cast(self._amount(ghost.amount, at, reach, origin), dtype, origin)
         else:
             part = exprs.constant(ghost.amount, dtype, origin)
-        part = exprs.apply(
-            "multiply", [exprs.constant(ghost.weight(d), dtype, origin), part], origin
-        )
+        weight = exprs.constant(ghost.weight(d), dtype, origin)
+        part = exprs.apply("multiply", [weight, part], origin)
         if ghost.sign < 0:
             return exprs.apply("subtract", [part, image], origin)
         return exprs.apply("add", [image, part], origin) if ghost.sign else part
 
-    def _profile(self, static: Static, origin: Origin) -> Ref:
+    def _amount(self, static: Static, at: Offset, reach: Reach, origin: Origin) -> Ref:
+        """A wall's scalar or profile, as the calls so far have left it."""
         clamped = Sides(Clamp(), Clamp())
         rules = tuple(rule if rule == "cyclic" else clamped for rule in self.grid.boundary)
         read = Read(Buffer.on(self.grid, static), None, rules)
-        return self.exprs.make(read, (), static.dtype, origin, static.axes)
+        if self._is_replaced(read, reach):
+            return self._read(read, at, reach, read.buffer.axes, origin)
+        return self.exprs.make(read, (), static.dtype, origin, static.axes).moved(at)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...errors import Location
@@ -12,7 +11,6 @@ from .stages import Stage
 class Barrier(NamedTuple):
     what: str
     at: Location
-    is_global: bool = True  # whether a cell depends on cells at any distance
 
 
 def barrier(stage: Stage) -> Barrier | None:
@@ -24,11 +22,7 @@ def barrier(stage: Stage) -> Barrier | None:
     if total := next((output for output in stage.outputs if output.combine), None):
         return Barrier("a reduction", total.origin.at)
     if None in stage.domain:
-        return Barrier("a value that lacks an axis", stage.at, is_global=False)
+        return Barrier("a value that lacks an axis", stage.at)
     if not stage.is_tileable:
-        return Barrier("a value that is kept past the end of an axis", stage.at, is_global=False)
+        return Barrier("a value that is kept past the end of an axis", stage.at)
     return None
-
-
-def barriers(stages: Iterable[Stage]) -> list[Barrier]:
-    return list(dict.fromkeys(filter(None, map(barrier, stages))))

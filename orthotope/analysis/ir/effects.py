@@ -77,11 +77,12 @@ class Turn(IntEnum):
 
     GUARDS = 0  # alarms on scalars and rows, which stop the kernel before it changes anything
     ARRAYS = 1  # the next states of whole arrays
-    RECORDS = 2  # tables that the kernel does not read, and writes once
+    SAMPLES = 2  # tables that the kernel does not read, and writes once, with cells of the grid
     # Here the arrays take their next states. The rest is written in place.
-    REGIONS = 3
-    SCALARS = 4
-    TABLES = 5
+    RECORDS = 3  # the same with anything else, so that a total can come from the arrays' stage
+    REGIONS = 4
+    SCALARS = 5
+    TABLES = 6
 
 
 class Effect(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 from ...builder.ir.program import Kernel, Program, Routine, kernel_calls
 from ..schedule import Schedule
 from ..semantics.grid import Grid
-from .barriers import Barrier, barriers
+from .barriers import Barrier
 from .buffers import Buffer
 from .host import Launch, Swap
 from .stages import Stage
@@ -84,9 +84,9 @@ class Plan(ABC):
     def describe_stage(self, stage: Stage) -> list[str]:
         return []
 
+    @abstractmethod
     def barriers(self, routine: Routine) -> list[Barrier]:
         """What keeps its calls from sharing a time tile."""
-        return barriers(stage for _, stage in self.stages_of(routine))
 
     @property
     def most_extents(self) -> tuple[int, ...]:

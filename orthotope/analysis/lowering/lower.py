@@ -224,7 +224,8 @@ class _Lowering:
             points = Points(self.exprs, self.grid, Origin(store.at))
             value, *index = (self.refs[node, None] for node in store.roots)
             entries, output = points.store(table, value, index, held)
-            effect = Effect.at_points(Turn.TABLES if held else Turn.RECORDS, output, entries)
+            turn = Turn.TABLES if held else Turn.SAMPLES if entries.cell else Turn.RECORDS
+            effect = Effect.at_points(turn, output, entries)
             self.effects.append(effect._replace(round=len(self.effects) if held else 0))
 
 

@@ -51,7 +51,7 @@ class _Placer:
         self.placement, self.by_stage = materialiser.placement, materialiser.by_stage
         self.carried: dict[Expr, list[Expr]] = defaultdict(list)  # by recurrence
         self.swept: dict[Recurrence, list[Read]] = {}
-        late = ((x.turn, x.round) for x in lowered.effects if x.turn >= Turn.REGIONS)
+        late = ((x.turn, x.round) for x in lowered.effects if x.turn >= Turn.RECORDS)
         generations = {when: -count for count, when in enumerate(dict.fromkeys(late), start=1)}
         for turn, output, domain, entries, strides, round_ in lowered.effects:
             generation = generations.get((turn, round_), int(turn == Turn.GUARDS))

@@ -150,6 +150,11 @@ def ghost_of(rule: Rule) -> Ghost:
             return Ghost("face", 1, -1, 2, rule.amount)
 
 
+def only_moves(rule: AxisRule) -> bool:
+    """Whether each cell outside is a plain copy of one inside."""
+    return not isinstance(rule, Sides) or all(ghost_of(side).is_copy for side in rule.rules)
+
+
 def amount_of(rule: Rule) -> Number | Static | None:
     return rule.amount if isinstance(rule, _WithAmount) else None
 

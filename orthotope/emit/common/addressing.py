@@ -10,7 +10,7 @@ from ...analysis.ir.buffers import Batched, Buffer, Part
 from ...analysis.ir.exprs import Expr, HashTable, Read, Ref, ScatterIndex, ScatterRead
 from ...analysis.ir.plan import KernelPlan
 from ...analysis.ir.stages import Nest
-from ...builder.ir.boundaries import AxisRule, Clamp, Rule, Sides, ghost_of
+from ...builder.ir.boundaries import Clamp, Rule, Sides, ghost_of, only_moves
 from ...builder.ir.dtypes import DType, is_bool, rounded
 from ...builder.ir.failures import Failure
 from ...builder.ir.statics import Static
@@ -73,11 +73,6 @@ def validity(valid: Box, axes: Sequence[int]) -> list[cxx.Expr]:
     """The tests that the present cell lies in `valid`, along these axes."""
     spans = spans_of(valid)
     return [contains(spans[a], a, index(a)) for a in axes if spans.get(a, WHOLE) != WHOLE]
-
-
-def only_moves(rule: AxisRule) -> bool:
-    """Whether each cell outside is a plain copy of one inside."""
-    return not isinstance(rule, Sides) or all(ghost_of(side).is_copy for side in rule.rules)
 
 
 def _image(rule: Rule, sign: int = 1) -> cxx.Expr:
@@ -180,14 +175,21 @@ class Memory:
         self._functions[key] = name = self._locals.fresh(f"{key[0].buffer.name}_{label}")
         self.accessors.append(cxx.Let("const auto", name, function))
 
-    def source_index(self, read: Read, axis: int, coordinate: cxx.Expr) -> cxx.Expr:
-        """The index of the cell from which the rules of an axis make the one at `coordinate`."""
+    def source_index(
+        self, read: Read, axis: int, coordinate: cxx.Expr, once: bool = False
+    ) -> cxx.Expr:
+        """The index of the cell from which the rules of an axis make the one at `coordinate`.
+
+        If one reflection or wrap is enough for all cells that matter, `once` saves the branches.
+        """
         rule, span = read.rules[axis], spans_of(read.buffer.type.box)[axis]
         local, size = cxx.minus(coordinate, bound(span.lower, axis)), length(span, axis)
         if rule in ("cyclic", "open", Sides(Clamp(), Clamp())):
-            return cxx.call("om::wrap" if rule == "cyclic" else "om::clamp", local, size)
+            return cxx.call(
+                "om::wrap" + "_once" * once if rule == "cyclic" else "om::clamp", local, size
+            )
         assert isinstance(rule, Sides)
-        return cxx.call("om::fold", local, size, *map(_image, rule.rules))
+        return cxx.call("om::fold" + "_once" * once, local, size, *map(_image, rule.rules))
 
     def ruled(
         self,

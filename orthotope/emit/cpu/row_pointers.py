@@ -14,6 +14,7 @@ from ...analysis.cpu.prefetch import Fetch
 from ...analysis.ir.buffers import Buffer, Part
 from ...analysis.ir.exprs import Read, Ref, ScatterRead
 from ...analysis.ir.stages import Ring
+from ...builder.ir.boundaries import only_moves
 from ...builder.ir.dtypes import DType
 from ...builder.ir.graph import Offset
 from ..common.addressing import (
@@ -25,7 +26,6 @@ from ..common.addressing import (
     extent,
     index,
     listed_cell,
-    only_moves,
     position,
     stays_inside,
 )

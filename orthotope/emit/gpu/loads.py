@@ -36,14 +36,11 @@ class Transfers:
         locals: Locals,
         unstored: Collection[Buffer],
     ) -> None:
-        self._turn, self._memory, self._locals, self._inside = (
-            stream_step,
-            memory,
-            locals,
-            stream_step.inside,
-        )
+        self._turn, self._memory, self._locals = stream_step, memory, locals
+        self._inside = stream_step.inside
         self._unstored = unstored  # values that only a register has to hold
-        self._is_long = [grid.exceeds(axis, n) for axis, n in enumerate(stream_step.stage.radius)]
+        radius, spans = stream_step.stage.radius, spans_of(stream_step.stage.domain).items()
+        self._is_long = {a: grid.exceeds(a, radius[a] + max(*x.overhang, 0)) for a, x in spans}
         self._needed = {} if stream_step.inside else stream_step.needed()
         self._indices: dict[cxx.Expr, cxx.Name] = {}
         self.per_tile: list[cxx.Statement] = []
@@ -104,9 +101,8 @@ class Transfers:
         found: dict[int, cxx.Expr] = {}
         for axis in () if self._inside else read.buffer.axes:
             source = read if axis in leaves else read.unruled
-            found[axis] = self._shared(
-                self._memory.source_index(source, axis, cxx.plus(index(axis), offset[axis])), axis
-            )
+            at, once = cxx.plus(index(axis), offset[axis]), self._is_long[axis]
+            found[axis] = self._shared(self._memory.source_index(source, axis, at, once), axis)
         return found
 
     def _shared(self, source: cxx.Expr, axis: int) -> cxx.Name:
@@ -127,10 +123,13 @@ class Transfers:
             return memory.element(buffer, read.part, [*outer, last])
         axis = buffer.axes[-1]
         if axis in leaves and isinstance(read.rules[axis], Sides):
-            source = cxx.Lambda((index(axis),), memory.source_index(read, axis, index(axis)))
+            folded = memory.source_index(read, axis, index(axis), self._is_long[axis])
+            source = cxx.Lambda((index(axis),), folded)
             row = memory.row(buffer, read.part, outer)
             return cxx.call(vector, row, at[axis], extent(axis), source)
-        start = self._shared(cxx.call("om::wrap", at[axis], extent(axis)), axis)
+        start = self._shared(
+            cxx.call("om::wrap" + "_once" * self._is_long[axis], at[axis], extent(axis)), axis
+        )
         return cxx.call(vector, cxx.Prefix("&", memory.element(buffer, read.part, [*outer, start])))
 
     def store(

@@ -86,7 +86,9 @@ def test_a_wall_applies_between_the_calls(rule):
         padded = WALLS[rule](u)
         u = 3 * padded[PAD - 2 : -PAD - 2] + padded[PAD + 1 : -PAD + 1]
     [effect] = lowered.effects
-    assert_array_equal(evaluated(effect.output.value, WALLS[rule](start)), u)
+    is_copied = rule in (om.Clamp(), om.Mirror("face"))  # the other rules need no ghost in memory
+    memory = WALLS[rule](start) if is_copied else np.pad(start, PAD, constant_values=np.nan)
+    assert_array_equal(evaluated(effect.output.value, memory), u)
     assert least == (3,)  # the cell and the two that it reads past the wall
 
 
@@ -97,11 +99,6 @@ def test_on_an_open_axis_the_invalid_cells_are_zero_between_the_calls():
     assert found[:3].tolist() == [32, 42, 1]
 
 
-def with_moving_wall():
-    m = machine(lambda u, s: {"u": u[1], "s": s + 1})
-    return m, om.Fixed(m._program().static("s"))
-
-
 def with_history():
     m = om.Machine("History", 1)
     log = m.table("log", 4)
@@ -110,12 +107,11 @@ def with_history():
 
 
 @pytest.mark.parametrize(("case", "reason"), [
-    (lambda: (machine(lambda u: {"u": u / om.reduce(u, "max")}), "cyclic"), "the whole grid"),
-    (lambda: (machine(lambda u: {"u": om.scan(np.add, u, 0, axis=0)}), "open"), "the whole grid"),
+    (lambda: (machine(lambda u: {"u": u / om.reduce(u, "max")}), "cyclic"), "a reduction"),
+    (lambda: (machine(lambda u: {"u": om.scan(np.add, u, 0, axis=0)}), "open"), "a scan"),
     (lambda: (machine(lambda u: {"u": u[9]}), om.Clamp()), "far past a wall"),
-    (with_moving_wall, "a wall whose value changes"),
     (with_history, "a table that is written, and used again"),
-], ids=["reduction", "scan", "far", "wall", "table"])  # fmt: skip
+], ids=["reduction", "scan", "far", "table"])  # fmt: skip
 def test_what_keeps_calls_apart_is_named(case, reason):
     m, boundary = case()
     with pytest.raises(Unfusable, match=reason):

@@ -87,6 +87,62 @@ def test_fused_steps_keep_walls_corners_regions_and_counters(cuda, walls):
     assert plan_of(sim).time_tiles[sim._routine("step")].steps == 2
 
 
+def fuses_in_one_stage(m, steps, **options):
+    options = {"shape": (20, 70), "schedule": om.Schedule(steps_per_pass=steps), **options}
+
+    def state(sim):
+        testing.randomize(sim, 0)
+        sim["n"] = 0
+
+    testing.assert_backends_agree(
+        m, "step", backends=["cuda"], steps=2 * steps + 1, rtol=0, state=state, **options
+    )
+    [tile] = plan_of(m.build(**options, backend="cuda", math="strict")).time_tiles.values()
+    return tile.steps == steps and sum(len(x.axes) == 2 for x in tile.kernel.stages) == 1
+
+
+def test_steps_are_fused_through_walls_whose_values_change(cuda):
+    m = om.Machine("Moving", 2)
+    u, depth, n, inflow = m.array("u"), m.array("depth"), m.scalar("n"), m.array("in", axes=(1,))
+
+    @m.kernel
+    def step(b):
+        t = b.load(u)
+        b.store(u, (t[1, 1] + t[-2, 0] - t[0, -1] + b.load(depth)[-1, 1]) / 4)
+        b.store(n, b.load(n) + 1)
+        b.store(inflow, b.load(inflow) / 2 + b.load(n))
+
+    walls = [om.Dirichlet(inflow), om.Sides(om.Neumann(n), om.Fixed(n))]
+    assert fuses_in_one_stage(m, 3, boundary=walls, override={"depth": walls, "in": om.Clamp()})
+
+
+@pytest.mark.parametrize("boundary", ["cyclic", "open", om.Dirichlet(1)], ids=repr)
+def test_steps_are_fused_through_reductions_that_nothing_waits_for(cuda, boundary):
+    m = om.Machine("Diagnosed", 2)
+    u, n, history = m.array("u"), m.scalar("n", "int64"), m.table("history", 7)
+    lowest, signs = m.scalar("lowest"), m.scalar("signs", "int64")
+
+    @m.kernel
+    def step(b):
+        new = (b.load(u)[1, 0] + b.load(u)[-1, 1] + b.load(u)[0, -1]) / 3
+        b.store(u, new)
+        b.store(history, om.reduce(new, "max", interior=True), at=b.load(n))
+        b.store(lowest, om.minimum(b.load(lowest), om.reduce(b.load(u), "min", interior=True)))
+        b.store(signs, b.load(signs) + om.reduce(om.cast(new > 0.5, "int64"), "sum", interior=True))
+        b.store(n, b.load(n) + 1)
+
+    assert fuses_in_one_stage(m, 3, boundary=boundary)
+
+
+def test_a_value_that_is_kept_far_past_a_wall_meets_its_images_of_images(cuda):
+    def far(u):
+        square = om.buffered(u * u + u)
+        return square[20] - square[-20]
+
+    options = {"shape": 3, "boundary": om.Dirichlet(1), "rtol": 0}
+    testing.assert_backends_agree(one_array(far, 1), "step", backends=["cuda"], **options)
+
+
 def test_three_dimensions_march_with_rims_on_two_axes(cuda):
     schedule = om.Schedule(tile=(5, 5, 5), block=(1, 4, 16), cells=(1, 2, 2), steps_per_pass=3)
     testing.assert_backends_agree(

@@ -37,6 +37,18 @@ struct Tiles {
 template <int threads, int distance>
 OM_INLINE Index place() { return Index(threadIdx.x / distance % threads); }
 
+// Like `wrap` and `fold`, with no branch. A cell that lies further out gets the index 0.
+OM_INLINE Index wrap_once(Index i, Index n) {
+  i += i < 0 ? n : i < n ? 0 : -n;
+  return u64(i) < u64(n) ? i : 0;
+}
+
+template <class Lower, class Upper>
+OM_INLINE Index fold_once(Index i, Index n, Lower, Upper) {
+  i = bounce<Lower, Upper>(i, n);
+  return u64(i) < u64(n) ? i : 0;
+}
+
 // Cells of a row that move in one instruction.
 template <class T, int n>
 struct Cells {
