@@ -27,7 +27,7 @@ class Location(NamedTuple):
 @cache
 def _is_ours(module: str | None, package: str | None) -> bool:
     # contextlib runs our context managers.
-    return module == "contextlib" or str(package).partition(".")[0] == "orthotope"
+    return module in ("contextlib", "functools") or str(package).partition(".")[0] == "orthotope"
 
 
 def user_frame() -> FrameType:

@@ -248,7 +248,7 @@ def test_a_large_stage_is_collapsed_and_no_boxes_overlap(most_lines, monkeypatch
     monkeypatch.setattr(dataflow, "_MOST_LINES", most_lines)
     graph = max(stages(euler.machine(2).build((16, 16), "cyclic", backend="numpy")), key=len)
     assert sum(box.role in ("computed", "ring") for box in graph) <= most_lines
-    assert any("half_slope" in box.title and box.role == "ring" for box in graph)
+    assert any("flux" in box.title and box.role == "ring" for box in graph)
     sizes = {box: draw_kernel._size(box) for box in graph}
     centres = graph_layout.lay_out(graph, sizes).centres
     for one, other in itertools.combinations(graph, 2):

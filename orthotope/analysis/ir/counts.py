@@ -36,11 +36,12 @@ def operations(stage: Stage) -> int:
 
 
 def arithmetic(stage: Stage) -> int:
-    """The number of its operations, whatever each costs."""
+    """The number of its operations, whatever each costs. A fused multiply-add is two."""
     return stage.batches * sum(
-        isinstance(expr.op, Apply) and bool(expr.axes) and expr not in nest.inputs
+        1 + (expr.op.name == "fma")
         for nest in stage.nests
         for expr, _ in nest.steps
+        if isinstance(expr.op, Apply) and expr.axes and expr not in nest.inputs
     )
 
 

@@ -70,7 +70,7 @@ class Routines:
         kernel, deferral = self.plan.kernels[routine], self.plan.deferral
         (later, now), waits = deferral.split(stage), stage in self.plan.waiting
         if later:
-            yield self._deferred(f"{name}_late", later, kernel, waits)
+            yield self._deferred(f"{name}_late" if now else name, later, kernel, waits)
         if now is None:
             return
         if waits or (not now.on_grid and deferral.writes(now, kernel)):

@@ -334,7 +334,7 @@ struct Columns {
 
 // Each call has its own points and totals, since earlier calls may still wait for a pass.
 // Each that is counted adds a job, so one more copy than a pass has jobs is enough.
-template <Index copies, class State>
+template <Index copies, class State> [[gnu::pure]]
 OM_INLINE Index copy_number(const State& state) { return state.calls % copies; }
 
 // Scattered amounts. The points of a row share a chain.
