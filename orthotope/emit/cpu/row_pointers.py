@@ -12,7 +12,7 @@ from ...analysis.boxes import WHOLE, spans_of
 from ...analysis.cpu.loops import RowLoop
 from ...analysis.cpu.prefetch import Fetch
 from ...analysis.ir.buffers import Buffer, Part
-from ...analysis.ir.exprs import Read, Ref, ScatterRead
+from ...analysis.ir.exprs import Gather, Read, Ref, ScatterRead
 from ...analysis.ir.stages import Ring
 from ...builder.ir.boundaries import only_moves
 from ...builder.ir.dtypes import DType
@@ -48,7 +48,10 @@ class Rows:
         found = self._by_row()
         arrays = ((x, along) for x, _, along, _ in found if isinstance(x, Read))
         # Scratch memory has room to spare, so a loop that touches nothing else takes whole vectors.
-        self.is_whole = not self.nest.outputs and all(self._is_copied(*each) for each in arrays)
+        # What lies there may be any number, and so must not be an index into a table.
+        gathers = any(isinstance(expr.op, Gather) for expr, _ in self.nest.steps)
+        is_private = not (self.nest.outputs or gathers)
+        self.is_whole = is_private and all(self._is_copied(*each) for each in arrays)
         self.cells: cxx.Expr = self.stride.numbers(tile(self.inner))
         origin = cxx.plus(lo(self.cells), loop.first)
         self.cells = grown(self.cells, self.nest.reach[self.inner])

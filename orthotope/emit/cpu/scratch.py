@@ -84,7 +84,8 @@ class Workspace:
         self._arrays: list[Scratch] = []
         self._banks: dict[tuple[DType, RingShape], str] = {}
         self._members = Counter[tuple[DType, RingShape]]()
-        self._vector = max(lanes(stage, nest) for nest in stage.nests)
+        parts = (loop.nest for row in loops.rows.values() for loop in row)
+        self._vector = max(lanes(stage, nest) for nest in parts)
         self._reach = hull(nest.reach for nest in stage.nests)
         self.free: dict[DType, list[int]] = defaultdict(list)  # members that hold no value now
         self.slots = {
@@ -150,7 +151,8 @@ class Workspace:
         bank = cxx.Subscript(cxx.Member(SCRATCH, self._banks[slot[:2]]), turn)
         # A reader that starts on a whole vector may look up to one further back than it needs.
         start = (self._reach[self.inner][0] // self._vector - 1) * self._vector
-        rows = cxx.call("om::base", bank, cxx.plus(lo(tile(self.inner)), start))
+        first = lo(self.loop_stride.numbers(tile(self.inner)))
+        rows = cxx.call("om::base", bank, cxx.plus(first, start))
         place = slot.member * self.pitch(slot.dtype) + -slot.first % self._vector
         return cxx.plus(self.once("auto", "rows", rows), place)
 

@@ -150,3 +150,11 @@ def test_a_swap_between_layouts_reads_no_cell_that_it_has_written():
     m.kernel(lambda b: (b.store(u, b.load(v)), b.store(v, b.load(u)))[0], name="step")
     for length in (13, 21, 45):
         agree(m, length, "cyclic", steps=1, layout={"v": om.Layout(stride=2)})
+
+
+def test_loops_hand_values_on_at_a_stride_in_a_tile_far_along_the_row():
+    m = om.Machine("Phases", 2)
+    u = m.array("u", "int64")
+    m.kernel(lambda b: b.store(u, b.load(u)[1, 0] + b.index(1) ** 2), name="step")
+    options = {"layout": om.Layout(stride=3), "schedule": om.Schedule(tile=(2, 2048))}
+    agree(m, (3, 60_000), "cyclic", **options)
