@@ -36,7 +36,7 @@ from orthotope.runtime.toolchain import device
 
 DEVICES = {"80": "A100", "90": "H200", "120": "RTX 5090"}
 MOST_REGISTERS, BLOCK_REGISTERS, MOST_SHARED, MOST_THREADS = 255, 2**16, 48 * 1024, 1024
-FACTOR = 1.6  # by which the registers of a benchmark may differ from the estimate
+FACTOR = 2  # by which the registers of a benchmark may differ from the estimate
 BATCH = 10  # random programs in a machine
 SIDES = {1: 2**22, 2: 2048, 3: 256, 4: 48, 5: 24, 6: 12}  # large enough to fill a device
 

@@ -25,6 +25,8 @@ LAUNCH = 1.2e-6  # seconds from one kernel of a graph to the next
 MOST_REGISTERS = 255
 _MOST_SHARED = 48 * 1024  # what a block gets on every device, without asking
 _MOST_RESIDENT = 24  # blocks on a processor
+_DOUBT = 1.2  # a kernel may need this many times the registers that are estimated
+_SPILL = 1  # for each one too many. It is a last resort, whatever it may really cost
 _SECTOR, _LINE = 32, 128  # bytes
 
 # Memory.
@@ -34,7 +36,7 @@ _SPLIT_SECTORS = 0.27  # what stores cost more where a tile ends within a sector
 _STREAM_OVERLAP, _OTHER_OVERLAP = 0.14, 0.036  # the share of an overlap that misses the cache
 # Instructions.
 _OPERATION, _NARROW = 0.52, 0.83  # a multiplication and an addition fuse; bytes must be unpacked
-_START, _LOAD, _MOVE, _SPILL = 19, 8.8, 0.34, 2.1
+_START, _LOAD, _MOVE = 19, 8.8, 0.34
 _RULE, _CHOICE = 3, 2  # near an end, for each word that is loaded and for each more operation
 _TOUCH = 1.4  # cycles for a line
 # Waiting, in cycles.
@@ -90,6 +92,10 @@ class StageModel:
         self._lines = sum(0.5 + max(WARP * across * size / _LINE, 1) for size in sizes)
         self._sharing: dict[tuple[int, ...], tuple[int, int, int]] = {}
 
+    def fills_processor(self, threads: int) -> bool:
+        """Whether a block of so many may leave too few registers for a second."""
+        return 2 * threads * min(_DOUBT * self.registers, MOST_REGISTERS) > self.gpu.registers
+
     def shared_bytes(self, config: LaunchConfig) -> int:
         return shared_bytes(config, self._paths)
 
@@ -113,14 +119,14 @@ class StageModel:
             return 0
         sizes = dict(zip(stage.axes, shape_of(stage.domain, extents), strict=True))
         budget = min(MOST_REGISTERS, gpu.registers // config.size)
-        materialised = _SPILL * max(self.registers - budget, 0)
+        spilled = max(_DOUBT * self.registers - budget, 0)
         resident = min(
             _MOST_RESIDENT,
             gpu.threads // config.size,
             gpu.registers // (config.size * -(-min(self.registers, budget) // 8) * 8),
             gpu.shared_memory // (shared + 1024),
         )
-        resident = max(resident, 1)
+        resident = 1 if config.is_alone else max(resident, 1)
         serial = math.prod(max(sizes[a] // config.threads[a], 1) for a in stage.reduced)
         team = max(config.blocks(stage, extents) // tiles, 1)
         tiles, serial = tiles * team, max(serial // team, 1)
@@ -128,17 +134,17 @@ class StageModel:
         turns = (planes + self.stream_step.warm_up) * serial
 
         inner = math.prod(max(1 - 2 * n / sizes[a], 0) for a, n in tile.items() if stage.radius[a])
-        instructions = self._instructions + passed + materialised + _START / turns
+        instructions = self._instructions + passed + _START / turns
         instructions += (1 - inner) * self._near_ends
         warps = -(-tiles // gpu.processors) * config.size / WARP * turns
-        lines = _TOUCH * self._lines + passed + materialised
+        lines = _TOUCH * self._lines + passed
         busy = warps * max(instructions / 4, self._float64 / 4, lines)
         delay = _DEPENDENT * instructions + _BARRIER * barriers * config.size / 128
         delay += _DELAY * (not (self._fed and stage.rings))
         waves = max(tiles / (gpu.processors * resident), 1)
         memory = self._bytes(config, tile, sizes) / (_BEST_RATE * gpu.bandwidth)
         idle = _LAST_WAVE / waves + _ALONE / resident**2
-        return LAUNCH + (1 + idle) * math.hypot(
+        return LAUNCH + (1 + idle) * (1 + _SPILL * spilled) * math.hypot(
             memory, busy / gpu.clock, waves * turns * delay / gpu.clock
         )
 

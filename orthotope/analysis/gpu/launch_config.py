@@ -25,6 +25,7 @@ class LaunchConfig(NamedTuple):
     # form a team, and share an axis that is reduced.
     fill: int = 0
     shared_axis: int | None = None
+    is_alone: bool = False  # on its processor; ptxas must know, or it spills to fit in another
 
     @property
     def size(self) -> int:

@@ -138,7 +138,8 @@ class ConfigSearch:
         model = StageModel(stage, thread_tile, self.gpu, self.approximate)
 
         def timed(threads: tuple[int, ...], march: int) -> tuple[float, LaunchConfig]:
-            config = LaunchConfig(thread_tile, threads, march)
+            is_alone = model.fills_processor(math.prod(threads))
+            config = LaunchConfig(thread_tile, threads, march, is_alone=is_alone)
             return model.seconds(config, self.grid.extents), config
 
         blocks, marches = self._blocks(across), self._marches(stage, thread_tile.stream)

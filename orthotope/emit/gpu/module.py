@@ -88,7 +88,8 @@ class CudaModule:
             ("Index", each) for each in (*map(extent, range(len(stage.domain))), MARCH, *halves)
         ]
         parameters = [*arrays.parameters, ("Scalars*", _SCALARS), ("u64*", WORKSPACE), *sizes]
-        head = f"{self._linkage}__global__ void __launch_bounds__({threads})"
+        bounds = f"{threads}, 1" if config and config.is_alone else threads
+        head = f"{self._linkage}__global__ void __launch_bounds__({bounds})"
         opening = cxx.Let("Scalars&", STATE, cxx.Prefix("*", _SCALARS))
         stop = [cxx.If(STOPPED, [cxx.Return()])] if self._may_stop else []
         body = [opening, *stop, *arrays.views, *body]
