@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOAK_PROGRAMS ?= 20000
 
-.PHONY: demo test test-quick test-lowest lint soak bench bench-gpu sanitize-gpu has-gpu
+.PHONY: demo test test-quick test-lowest test-ptxas lint soak bench
+.PHONY: bench-gpu check-gpu fit-gpu sanitize-gpu has-gpu
 
 demo: .venv/.plain
 	$(BIN)/python examples/kelvin_helmholtz.py
@@ -27,6 +28,9 @@ test-lowest: .venv/.dev
 	$(BIN)/uv pip install --python $(LOWEST) --quiet mpich pytest pytest-randomly pytest-xdist
 	$(LOWEST)/bin/pytest $(PARALLEL) --disable-warnings $(LOWEST_TESTS:%=tests/%)
 
+test-ptxas: .venv/.dev
+	$(BIN)/python tests/ptxas.py
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -49,11 +53,21 @@ bench: .venv/.bench
 bench-gpu: has-gpu .venv/.bench-gpu
 	$(BIN)/python benchmarks/run.py --gpu
 
+# It uses $(PYTHON) if that has CuPy and pytest-xdist, and else installs what it needs.
+REPORT ?= gpu-report.json
+check-gpu: has-gpu
+	@if $(PYTHON) -c "import cupy, xdist" 2>/dev/null; then python=$(PYTHON); \
+	else $(MAKE) .venv/.dev .venv/.cuda13 && python=$(BIN)/python || exit; fi; \
+	$$python benchmarks/check_gpu.py $(REPORT)
+
+fit-gpu: .venv/.dev
+	$(BIN)/python benchmarks/fit_gpu.py $(REPORT)
+
 # The soak runs its kernels in child processes. CuPy probes the device with calls that may fail.
 SANITIZE := compute-sanitizer --error-exitcode 1 --target-processes all --report-api-errors no \
 	--launch-timeout 600
 
-sanitize-gpu: has-gpu .venv/.dev
+sanitize-gpu: has-gpu .venv/.dev .venv/.cuda13
 	@command -v compute-sanitizer >/dev/null || \
 		{ echo "compute-sanitizer is not on PATH. It comes with the CUDA toolkit." >&2; exit 1; }
 	@# If CuPy could not use the GPU, the tests would pass on the stand-in.

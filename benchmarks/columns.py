@@ -5,7 +5,6 @@ On the CPU, vertical advection runs against GT4Py and Numba, and 100 tracers in 
 Each result is checked against NumPy first. GT4Py compiles into $GT_CACHE_ROOT, or else ~/.cache.
 """
 
-import os
 import runpy
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,7 +15,7 @@ import numpy as np
 from contender import STEPS
 from races import Race, main, measure_apart
 from workloads.base import NUMPY, Fields, Runner, Shape, tiled, uniform
-from workloads.peers import jit, repeated, staggered
+from workloads.peers import gt4py, jit, repeated, staggered
 
 import orthotope as om
 
@@ -114,19 +113,13 @@ def with_numba(shape: Shape) -> Iterator[Runner]:
 
 
 def with_gt4py(shape: Shape, backend: str) -> Iterator[Runner]:
-    if "GT_CACHE_ROOT" not in os.environ:  # or it would be the current folder
-        (cache := Path.home() / ".cache").mkdir(exist_ok=True)
-        os.environ["GT_CACHE_ROOT"] = str(cache)
-    from gt4py import storage
-    from gt4py.cartesian import gtscript
+    gtscript, storage, options = gt4py(backend)
     from gt4py.cartesian.gtscript import BACKWARD, FORWARD, computation, interval
 
     Field = gtscript.Field[np.float64]
     on_gpu = backend == "gt:gpu"
-    # Left alone, it would wait for the GPU after each call, and not use this processor's vectors.
-    options = {"device_sync": False} if on_gpu else {"extra_opt_flags": "-march=native"}
 
-    @gtscript.stencil(backend=backend, externals={"R": RATE}, **options)
+    @gtscript.stencil(externals={"R": RATE}, **options)
     def advect(w: Field, s: Field, p: Field, t: Field, q: Field) -> None:
         from __externals__ import R
 

@@ -4,19 +4,21 @@ import math
 import multiprocessing
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 
 from workloads import named
 from workloads.base import Fields, Peers, Runner, Shape, Workload, check, tiled
-from workloads.gpu_peers import GPU_PEERS
+from workloads.gpu_peers import FOR_ALL
 from workloads.peers import repeated
 
 STEPS = 24
 MANY, SINGLE = f"{STEPS} steps", "1 step"  # Orthotope, by the steps that it makes in a call
 FAST = "fast math"  # as MANY, with math="fast"
 OURS = (MANY, SINGLE, FAST)
+TUNED_ON_GPU = ("pystencils",)  # the others time nothing while they prepare
+GPU_PEERS = (*FOR_ALL, "pystencils", "gt4py")
 CPU_PEERS = ("numba", "jax", "halide", "devito")
 
 
@@ -34,7 +36,7 @@ class Setup:
     @property
     def duration(self) -> float:
         """The seconds that one timing lasts."""
-        return 0.05 if self.small else 0.6
+        return 0.05 if self.small else 0.2 if self.gpu else 0.6
 
     def shape(self, work: Workload) -> Shape:
         if self.small:
@@ -45,20 +47,25 @@ class Setup:
         return [MANY, SINGLE, FAST] if self.gpu and work.fast_math else [MANY, SINGLE]
 
     def peers(self, work: Workload) -> Peers:
-        return GPU_PEERS if self.gpu else work.peers
+        return FOR_ALL | work.gpu_peers if self.gpu else work.peers
 
 
 class Contender:
-    """Compiles, checks and tunes at once, and then sleeps until it is asked for a rate."""
+    """Starts to compile, check and tune at once, and then sleeps until it is asked for a rate."""
 
-    def __init__(self, workload: str, name: str, setup: Setup) -> None:
+    def __init__(self, serve: Callable[..., None], *arguments: object) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
-        arguments = (far_end, workload, name, setup)
-        self._process = context.Process(target=serve, args=arguments, daemon=True)
+        self._process = context.Process(target=serve, args=(far_end, *arguments), daemon=True)
         self._process.start()
         far_end.close()
-        self.tuning = str(self._answer())
+
+    def tuning(self, deadline: float | None = None) -> str:
+        """Waits until it is ready, or until that time on the monotonic clock."""
+        if not self._pipe.poll(deadline and max(deadline - time.monotonic(), 0)):
+            self._process.kill()
+            raise ContenderError("it was not ready in time")
+        return str(self._answer())
 
     def rate(self) -> float:
         """Millions of cells a second."""

@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import multiprocessing
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -33,19 +32,6 @@ class Race:
     contenders: dict[str, Tunings]  # the first is set against the fastest of the rest
     moved_bytes: int | None = None  # for each cell, if a copy sets a bound
     steps: int = 1  # before the check
-
-
-class Racer(Contender):
-    """A contender whose process serves a race."""
-
-    def __init__(self, race: Race, name: str, setup: Setup) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._pipe, far_end = context.Pipe()
-        arguments = (far_end, race, name, setup)
-        self._process = context.Process(target=serve, args=arguments, daemon=True)
-        self._process.start()
-        far_end.close()
-        self.tuning = str(self._answer())
 
 
 def serve(pipe: Connection, race: Race, name: str, setup: Setup) -> None:
@@ -87,15 +73,15 @@ def measure_apart(race: Race, setup: Setup, rounds: int) -> report.Result:
             continue
         print(f"{race.title}: preparing {name}", file=sys.stderr)
         try:
-            racers[name] = Racer(race, name, setup)
+            racer = Contender(serve, race, name, setup)
+            result.tunings[name], racers[name] = racer.tuning(), racer
         except ContenderError as error:
             result.failures[name] = str(error)
     # Taking turns spreads a noisy host's slow spells over everyone.
     for _ in range(rounds):
         for name, racer in racers.items():
             result.rates.setdefault(name, []).append(racer.rate())
-    for name, racer in racers.items():
-        result.tunings[name] = racer.tuning
+    for racer in racers.values():
         racer.close()
     return result
 

@@ -1,4 +1,4 @@
-"""Times Orthotope against Numba, JAX, Halide and Devito, or on a GPU against CuPy, JAX and PyTorch.
+"""Times Orthotope against Numba, JAX, Halide and Devito, or on a GPU against its peers there.
 
 Orthotope runs on a cyclic grid with its default schedule. The peers get padded arrays, do no
 boundary work, and run the best of a few tunings. Each result is checked against NumPy first.
@@ -7,37 +7,40 @@ boundary work, and run the best of a few tunings. Each result is checked against
 import argparse
 import json
 import sys
+import time
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 
 import gpu
 import report
-from contender import CPU_PEERS, Contender, ContenderError, Setup
+from contender import CPU_PEERS, GPU_PEERS, TUNED_ON_GPU, Contender, ContenderError, Setup, serve
 from workloads import WORKLOADS, generated, named
 from workloads.base import TOLERANCE
-from workloads.gpu_peers import GPU_PEERS
 
 import orthotope as om
 from orthotope.runtime.toolchain.device import import_cupy
 
 
-def measure(workload: str, peers: list[str], setup: Setup, rounds: int) -> report.Result:
+def measure(
+    workload: str, peers: list[str], setup: Setup, rounds: int, deadline: float | None
+) -> report.Result:
     work = named(workload)
-    result = report.Result(setup.shape(work))
-    contenders = {}
-    for name in [*setup.ours(work), *(peer for peer in peers if peer in setup.peers(work))]:
-        print(f"{workload}: preparing {name}", file=sys.stderr)
-        try:
-            contenders[name] = Contender(workload, name, setup)
-        except ContenderError as error:
-            result.failures[name] = str(error)
+    result, contenders = report.Result(setup.shape(work)), {}
+    names = [*setup.ours(work), *(peer for peer in peers if peer in setup.peers(work))]
+    alone = [name for name in names if not setup.gpu or name in TUNED_ON_GPU]
+    for group in filter(None, [*([x] for x in alone), [x for x in names if x not in alone]]):
+        print(f"{workload}: preparing {', '.join(group)}", file=sys.stderr)
+        for name, contender in {x: Contender(serve, workload, x, setup) for x in group}.items():
+            try:
+                result.tunings[name], contenders[name] = contender.tuning(deadline), contender
+            except ContenderError as error:
+                result.failures[name] = str(error)
     # Taking turns spreads a noisy host's slow spells over everyone.
     for _ in range(rounds):
         for name, contender in contenders.items():
             result.rates.setdefault(name, []).append(contender.rate())
-    for name, contender in contenders.items():
-        result.tunings[name] = contender.tuning
+    for contender in contenders.values():
         contender.close()
     return result
 
@@ -55,6 +58,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--peers", nargs="*", metavar="PEER", help=choices)
     parser.add_argument("--small", action="store_true", help="small grids, as a quick check")
     parser.add_argument("--rounds", type=int, default=3, metavar="N", help="3 by default")
+    parser.add_argument("--seconds", type=float, help="for all; a late contender then fails")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the ratios")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save every measurement")
     args = parser.parse_args(argv)
@@ -86,7 +90,7 @@ def measure_gpu(setup: Setup, rounds: int) -> gpu.Gpu:
 
 
 def main(argv: list[str] | None = None) -> None:
-    args = parse(argv)
+    args, began = parse(argv), time.monotonic()
     setup = Setup(args.gpu, args.small)
     peers = [peer for peer in args.peers if find_spec(peer)]
     device = measure_gpu(setup, args.rounds) if args.gpu else None
@@ -94,7 +98,12 @@ def main(argv: list[str] | None = None) -> None:
         if peer not in peers:
             print(f"{peer} is not installed, so it is skipped")
     names = args.workloads or WORKLOADS
-    results = {name: measure(name, peers, setup, args.rounds) for name in names}
+    results = {}
+    for done, name in enumerate(names):
+        # This one's timings, and each workload that is still to come, keep a share of the time.
+        kept = (0.15 + 0.5 * (len(names) - done - 1)) / len(names)
+        deadline = args.seconds and began + args.seconds * (1 - kept)
+        results[name] = measure(name, peers, setup, args.rounds, deadline)
 
     hardware = device.name if device else report.hardware()
     tolerances = ", ".join(f"{limit:g} in {dtype}" for dtype, limit in TOLERANCE.items())

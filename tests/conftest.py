@@ -28,6 +28,10 @@ if providers := sys.modules.get("hypothesis.internal.conjecture.providers"):
 def pytest_collection_modifyitems(items):
     for item in filter(is_quick, items):
         item.add_marker(pytest.mark.quick)
+    for item in items:
+        case = item.callspec.params if hasattr(item, "callspec") else {}
+        if "cuda" in item.fixturenames or case.get("backend") == "cuda":
+            item.add_marker(pytest.mark.gpu)
 
 
 @pytest.fixture(scope="session", autouse=True)

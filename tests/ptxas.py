@@ -146,8 +146,8 @@ def kernels(build, architecture):
 
 
 def builder(kind, name):
-    if kind == "benchmark":
-        work, walls = WORKLOADS[name[0]], om.Dirichlet(0) if name[1:] else "cyclic"
+    if kind in ("benchmark", "walls"):
+        work, walls = WORKLOADS[name], om.Dirichlet(0) if kind == "walls" else "cyclic"
         return lambda: work.machine().build(work.gpu_shape, walls)
     if kind == "example":
         return lambda: EXAMPLES[name](importlib.import_module(name))
@@ -170,8 +170,8 @@ def main():
     parser.add_argument("--count", type=int, default=300, help="random programs")
     parser.add_argument("--seed", type=int, default=0, help="that of their first batch")
     options = parser.parse_args()
-    cases = [("benchmark", (name,)) for name in WORKLOADS]
-    cases += [("benchmark", (name, "walls")) for name in ("heat3d", "wave3d", "hdiff")]
+    cases = [("benchmark", name) for name in WORKLOADS]
+    cases += [("walls", name) for name in ("heat3d", "wave3d", "hdiff")]
     cases += [("example", name) for name in EXAMPLES]
     cases += [("random", options.seed + k) for k in range(math.ceil(options.count / BATCH))]
     everything, failed = [], False

@@ -5,6 +5,7 @@ A workload writes its arithmetic once, as a function of a namespace `xp` that ha
 and those of the array libraries and of Halide are in peers.py.
 """
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -57,7 +58,10 @@ class Workload:
     machine: Callable[[], om.Machine]  # has a kernel or a sequence called "step"
     initial: Callable[[Shape, np.random.Generator], Fields]
     step: Step
-    peers: "Peers"  # on the CPU; those on a GPU serve every workload
+    peers: "Peers"  # on the CPU
+    gpu_peers: "Peers" = dataclasses.field(
+        default_factory=dict
+    )  # besides those that serve every workload
     vector: str | None = None  # the static whose components are the fields, if there is one
     fast_math: bool = False  # whether a GPU is also timed with approximate division and roots
 

@@ -1,11 +1,14 @@
-"""The peers on a GPU. Each runs any workload's own step, on slices of padded arrays."""
+"""The peers on a GPU. Each runs any workload's own step, on padded arrays."""
 
+import importlib
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 from . import peers
-from .base import Fields, Runner, Workload, shape_of
+from .base import NUMPY, Fields, Runner, Workload, interior, shape_of
 
 
 def with_cupy(work: Workload, fields: Fields) -> Iterator[Runner]:
@@ -70,4 +73,40 @@ def with_torch(work: Workload, fields: Fields) -> Iterator[Runner]:
     )
 
 
-GPU_PEERS = {"cupy": with_cupy, "jax": with_jax, "torch": with_torch}
+def with_pystencils(work: Workload, fields: Fields, on_gpu: bool = True) -> Iterator[Runner]:
+    """One kernel, in which SymPy shares what it can. It suits light stencils."""
+    import pystencils as ps
+    import sympy
+
+    library = importlib.import_module("cupy" if on_gpu else "numpy")
+    arrays = {name: library.asarray(peers.padded(x, work.halo)) for name, x in fields.items()}
+    arrays |= {f"new_{name}": arrays[name].copy() for name in peers.written(work)}
+    symbols = {name: ps.Field.create_from_numpy_array(name, x) for name, x in arrays.items()}
+
+    def shift(value: Any, distance: int, axis: int) -> Any:
+        return value.xreplace(
+            {x: x.neighbor(axis, -distance) for x in value.atoms(ps.Field.Access)}
+        )
+
+    xp = SimpleNamespace(shift=shift, keep=NUMPY.keep)
+    xp.where = lambda test, a, b: sympy.Piecewise((a, test), (b, True))
+    results = peers.computed(work, xp, {name: symbols[name].center for name in fields})
+    updates = [ps.Assignment(symbols[f"new_{name}"].center, x) for name, x in results.items()]
+
+    def read() -> Fields:
+        new = {name: interior(arrays[f"new_{name}"], work.halo) for name in results}
+        return {name: x.get() if on_gpu else x for name, x in new.items()}
+
+    for block in [(128, 2, 1), (64, 4, 1), (32, 4, 2)]:
+        config = ps.CreateKernelConfig(
+            default_dtype=next(iter(fields.values())).dtype.name,
+            ghost_layers=[(h, h) for h in work.halo],
+        )
+        if on_gpu:
+            config.target, config.gpu.default_block_size = ps.Target.CUDA, block
+        kernel = ps.create_kernel(updates, config).compile()
+        runner = Runner(peers.repeated(partial(kernel, **arrays)), read, f"blocks of {block}")
+        yield replace(runner, wait=library.cuda.Device().synchronize) if on_gpu else runner
+
+
+FOR_ALL = {"cupy": with_cupy, "jax": with_jax, "torch": with_torch}

@@ -1,14 +1,15 @@
 """COSMO's horizontal diffusion: fourth order, with limited fluxes, float64. Axis 0 is vertical."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 import orthotope as om
 
-from . import peers
-from .base import Fields, Runner, Shape, Workload, neighbours, uniform
+from . import gpu_peers, peers
+from .base import Fields, Runner, Shape, Workload, interior, neighbours, shape_of, uniform
 
 HORIZONTAL = (1, 2)
 
@@ -85,6 +86,37 @@ def with_halide(work: Workload, fields: Fields) -> Iterator[Runner]:
         yield from peers.with_halide(work, fields, heights=(32, 256), slide=slide)
 
 
+def with_gt4py(work: Workload, fields: Fields, backend: str = "gt:gpu") -> Iterator[Runner]:
+    gtscript, storage, options = peers.gt4py(backend)
+    from gt4py.cartesian.gtscript import PARALLEL, computation, interval
+
+    Field = gtscript.Field[np.float64]
+
+    @gtscript.stencil(**options)
+    def diffuse(u: Field, c: Field, out: Field) -> None:
+        with computation(PARALLEL), interval(...):
+            lap = 4.0 * u - (u[0, 1, 0] + u[0, -1, 0] + u[1, 0, 0] + u[-1, 0, 0])
+            north = lap[0, 1, 0] - lap
+            north = 0.0 if north * (u[0, 1, 0] - u) > 0.0 else north
+            east = lap[1, 0, 0] - lap
+            east = 0.0 if east * (u[1, 0, 0] - u) > 0.0 else east
+            out = u - c * (north - north[0, -1, 0] + (east - east[-1, 0, 0]))  # noqa: F841
+
+    origin = work.halo[::-1]  # its axes are (i, j, k)
+    arrays = {
+        name: storage.from_array(
+            peers.padded(x, work.halo).T, backend=backend, aligned_index=origin
+        )
+        for name, x in (fields | {"out": fields["u"]}).items()
+    }
+    frozen = diffuse.freeze(origin=dict.fromkeys(arrays, origin), domain=shape_of(fields)[::-1])
+    new = interior(arrays["out"].T, work.halo)
+    runner = Runner(peers.repeated(lambda: frozen(**arrays)), lambda: {"u": new})
+    if backend == "gt:gpu":
+        runner = replace(runner, read=lambda: {"u": new.get()}, wait=new.device.synchronize)
+    yield runner
+
+
 WORKLOAD = Workload(
     shape=(80, 512, 512),
     gpu_shape=(80, 1024, 1024),
@@ -94,4 +126,5 @@ WORKLOAD = Workload(
     initial=initial,
     step=step,
     peers={"numba": with_numba, "jax": peers.with_jax, "halide": with_halide},
+    gpu_peers={"pystencils": gpu_peers.with_pystencils, "gt4py": with_gt4py},
 )

@@ -8,7 +8,7 @@ import numpy as np
 
 import orthotope as om
 
-from . import peers
+from . import gpu_peers, peers
 from .base import Fields, Runner, Shape, Workload, neighbours, uniform
 
 RATE = 0.125
@@ -80,4 +80,5 @@ WORKLOAD = Workload(
         "halide": peers.with_halide,
         "devito": with_devito,
     },
+    gpu_peers={"pystencils": gpu_peers.with_pystencils},
 )

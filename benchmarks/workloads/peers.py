@@ -4,11 +4,13 @@ Peers get padded arrays and never refresh the padding, so only their first step 
 """
 
 import operator
+import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -273,3 +275,21 @@ def with_devito(
 
         reset()
         yield Runner(advance, read, f"blocks of {x}×{y}", batch=12)  # `apply` is slow to start
+
+
+# GT4Py
+
+
+def gt4py(backend: str) -> tuple[Any, Any, dict[str, Any]]:
+    """Its modules `gtscript` and `storage`, and the options for a stencil."""
+    if "GT_CACHE_ROOT" not in os.environ:  # or it would be the current folder
+        (cache := Path.home() / ".cache").mkdir(exist_ok=True)
+        os.environ["GT_CACHE_ROOT"] = str(cache)
+    from gt4py import storage
+    from gt4py.cartesian import gtscript
+
+    # Left alone, it would wait for the GPU after each call, and not use this processor's vectors.
+    options = (
+        {"device_sync": False} if backend == "gt:gpu" else {"extra_opt_flags": "-march=native"}
+    )
+    return gtscript, storage, {"backend": backend, **options}

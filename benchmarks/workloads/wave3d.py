@@ -7,7 +7,7 @@ import numpy as np
 
 import orthotope as om
 
-from . import peers
+from . import gpu_peers, peers
 from .base import Fields, Runner, Shape, Workload, interior, neighbours, uniform
 
 WEIGHTS = (3 * -205 / 72, 8 / 5, -1 / 5, 8 / 315, -1 / 560)  # the Laplacian's, by distance
@@ -103,4 +103,5 @@ WORKLOAD = Workload(
         "halide": peers.with_halide,
         "devito": with_devito,
     },
+    gpu_peers={"pystencils": gpu_peers.with_pystencils},
 )

@@ -36,6 +36,7 @@ class Device:
 
     id = 0
     compute_capability = "80"
+    mem_info = 2**34, 2**34
 
     def __init__(self, device=None):
         self.attributes = {

@@ -75,9 +75,15 @@ void make_ready(int thread, int base) {
     ready[place] = thread;
 }
 
+// Half of the time, whole warps take turns, so that one can get far ahead of another.
 void release_block() {
     at_barrier = 0;
-    for (int thread = 0; thread < thread_count; ++thread) make_ready(thread, 0);
+    const int group = random_below(2) ? WARP : thread_count, groups = (thread_count - 1) / group + 1;
+    for (int k = 0, start = random_below(groups); k < groups; ++k) {
+        const int first = (start + k) % groups * group, base = ready_count;
+        for (int thread = first; thread < first + group && thread < thread_count; ++thread)
+            make_ready(thread, base);
+    }
 }
 
 // Ends the exchange under `mask`, if all of its lanes that are still alive have come.

@@ -1,7 +1,7 @@
 """The GPU's cost model: the time that a stage takes with a given launch configuration.
 
 Three things can set the pace: device memory, the processors' instructions, and the delay of each
-step where too few threads are resident to hide it. The constants are fitted to timings on an H200.
+step where too few threads are resident to hide it.
 """
 
 from __future__ import annotations
@@ -17,31 +17,17 @@ from ..hardware import Gpu
 from ..ir.counts import operation_cost
 from ..ir.exprs import Expr, Read
 from ..ir.stages import Stage
+from .costs import FITTED, Costs
 from .launch_config import WARP, LaunchConfig
 from .resources import registers, shared_bytes, walls, words
 from .streaming import StreamStep, ThreadTile
 
-LAUNCH = 1.2e-6  # seconds from one kernel of a graph to the next
 MOST_REGISTERS = 255
 _MOST_SHARED = 48 * 1024  # what a block gets on every device, without asking
 _MOST_RESIDENT = 24  # blocks on a processor
 _DOUBT = 1.2  # a kernel may need this many times the registers that are estimated
 _SPILL = 1  # for each one too many. It is a last resort, whatever it may really cost
 _SECTOR, _LINE = 32, 128  # bytes
-
-# Memory.
-_BEST_RATE = 1.1  # over that of a copy
-_NEW_ROW = 26  # bytes that each row of a tile costs besides its own
-_SPLIT_SECTORS = 0.27  # what stores cost more where a tile ends within a sector
-_STREAM_OVERLAP, _OTHER_OVERLAP = 0.14, 0.036  # the share of an overlap that misses the cache
-# Instructions.
-_OPERATION, _NARROW = 0.52, 0.83  # a multiplication and an addition fuse; bytes must be unpacked
-_START, _LOAD, _MOVE = 19, 8.8, 0.34
-_RULE, _CHOICE = 3, 2  # near an end, for each word that is loaded and for each more operation
-_TOUCH = 1.4  # cycles for a line
-# Waiting, in cycles.
-_DELAY, _BARRIER, _DEPENDENT = 97, 21, 5.0
-_LAST_WAVE, _ALONE = 0.43, 0.064  # the share of a wave that is idle, and of a block with no other
 
 
 class StageModel:
@@ -72,12 +58,10 @@ class StageModel:
             cost = 3 if quick else operation_cost(expr)
             self._arithmetic += cost
             self._float64 += cost * is_double * gpu.float64_cost
-        moved = sum(words(column.dtype) * (n - 1) for column, (_, n) in stream_step.windows.items())
-        self._instructions = _OPERATION * self._arithmetic * (1 + _NARROW * (min(self._sizes) < 4))
-        self._instructions += _LOAD * len(loads) + _MOVE * moved
-        ruled = sum(x.width * words(x.read.buffer.type.dtype) * walls(x) for x in loads)
-        choices = len(_computed(self._paths[-1])) - len(_computed(stream_step))
-        self._near_ends = _RULE * ruled + _CHOICE * choices
+        self._loads = len(loads)
+        self._moved = sum(words(x.dtype) * (n - 1) for x, (_, n) in stream_step.windows.items())
+        self._ruled = sum(x.width * words(x.read.buffer.type.dtype) * walls(x) for x in loads)
+        self._choices = len(_computed(self._paths[-1])) - len(_computed(stream_step))
         self._hops = Counter[tuple[int, ...]]()
         for accesses in stream_step.accesses.values():
             for column, _, thread_offset in accesses.values():
@@ -96,6 +80,11 @@ class StageModel:
         """Whether a block of so many may leave too few registers for a second."""
         return 2 * threads * min(_DOUBT * self.registers, MOST_REGISTERS) > self.gpu.registers
 
+    def spilled(self, config: LaunchConfig) -> float:
+        """The registers that may not fit."""
+        budget = min(MOST_REGISTERS, self.gpu.registers // config.size)
+        return max(_DOUBT * self.registers - budget, 0)
+
     def shared_bytes(self, config: LaunchConfig) -> int:
         return shared_bytes(config, self._paths)
 
@@ -108,7 +97,7 @@ class StageModel:
             self._sharing[config.threads] = size, len(exchanges), put + self._hops.total()
         return self._sharing[config.threads]
 
-    def seconds(self, config: LaunchConfig, extents: Sequence[int]) -> float:
+    def seconds(self, config: LaunchConfig, extents: Sequence[int], costs: Costs = FITTED) -> float:
         """Infinite where the tile has no cell left, or its rings cannot be had."""
         stage, gpu, stream = self.stage, self.gpu, config.thread_tile.stream
         tile, (shared, barriers, passed) = config.tile(stage), self._shared(config)
@@ -118,12 +107,10 @@ class StageModel:
         if not (tiles := config.tiles(stage, extents)):
             return 0
         sizes = dict(zip(stage.axes, shape_of(stage.domain, extents), strict=True))
-        budget = min(MOST_REGISTERS, gpu.registers // config.size)
-        spilled = max(_DOUBT * self.registers - budget, 0)
         resident = min(
             _MOST_RESIDENT,
             gpu.threads // config.size,
-            gpu.registers // (config.size * -(-min(self.registers, budget) // 8) * 8),
+            gpu.registers // (config.size * -(-min(self.registers, MOST_REGISTERS) // 8) * 8),
             gpu.shared_memory // (shared + 1024),
         )
         resident = 1 if config.is_alone else max(resident, 1)
@@ -134,21 +121,28 @@ class StageModel:
         turns = (planes + self.stream_step.warm_up) * serial
 
         inner = math.prod(max(1 - 2 * n / sizes[a], 0) for a, n in tile.items() if stage.radius[a])
-        instructions = self._instructions + passed + _START / turns
-        instructions += (1 - inner) * self._near_ends
+        instructions = (
+            costs.operation * self._arithmetic * (1 + costs.narrow * (min(self._sizes) < 4))
+        )
+        instructions += (
+            costs.load * self._loads + costs.move * self._moved + passed + costs.start / turns
+        )
+        instructions += (1 - inner) * (costs.rule * self._ruled + costs.choice * self._choices)
         warps = -(-tiles // gpu.processors) * config.size / WARP * turns
-        lines = _TOUCH * self._lines + passed
+        lines = costs.touch * self._lines + passed
         busy = warps * max(instructions / 4, self._float64 / 4, lines)
-        delay = _DEPENDENT * instructions + _BARRIER * barriers * config.size / 128
-        delay += _DELAY * (not (self._fed and stage.rings))
+        delay = costs.dependent * instructions + costs.barrier * barriers * config.size / 128
+        delay += costs.delay * (not (self._fed and stage.rings))
         waves = max(tiles / (gpu.processors * resident), 1)
-        memory = self._bytes(config, tile, sizes) / (_BEST_RATE * gpu.bandwidth)
-        idle = _LAST_WAVE / waves + _ALONE / resident**2
-        return LAUNCH + (1 + idle) * (1 + _SPILL * spilled) * math.hypot(
+        memory = self._bytes(config, tile, sizes, costs) / (costs.best_rate * gpu.bandwidth)
+        idle = costs.last_wave / waves + costs.alone / resident**2
+        return costs.launch + (1 + idle) * (1 + _SPILL * self.spilled(config)) * math.hypot(
             memory, busy / gpu.clock, waves * turns * delay / gpu.clock
         )
 
-    def _bytes(self, config: LaunchConfig, tile: dict[int, int], sizes: dict[int, int]) -> float:
+    def _bytes(
+        self, config: LaunchConfig, tile: dict[int, int], sizes: dict[int, int], costs: Costs
+    ) -> float:
         """Those that come from device memory or go there. Overlaps come from the cache."""
         stage, inner = self.stage, self.stage.axes[-1]
         row = min(tile.get(inner, sizes[inner]), sizes[inner]) * max(self._sizes)
@@ -156,8 +150,8 @@ class StageModel:
         cells = stage.batches * math.prod(sizes.values())
         if (read + self._written) * cells < self.gpu.cache / 2:
             return 0
-        moved = (read + self._written * (1 + _SPLIT_SECTORS * bool(row % _SECTOR))) * (
-            1 + _NEW_ROW / row
+        moved = (read + self._written * (1 + costs.split_sectors * bool(row % _SECTOR))) * (
+            1 + costs.new_row / row
         )
         for buffer, parts in self._read.items():
             size = buffer.type.dtype.itemsize
@@ -166,7 +160,11 @@ class StageModel:
                 extra = min(high - low, 16)
                 if axis == inner and (extra or side * size < _LINE):
                     extra += _SECTOR // size
-                missed = _STREAM_OVERLAP if axis == config.thread_tile.stream else _OTHER_OVERLAP
+                missed = (
+                    costs.stream_overlap
+                    if axis == config.thread_tile.stream
+                    else costs.other_overlap
+                )
                 moved += missed * parts * size * extra / min(side, sizes[axis])
         return moved * cells
 

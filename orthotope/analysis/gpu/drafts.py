@@ -21,7 +21,7 @@ from ..lowering.form_stages import form_stages
 from ..lowering.renames import rename_copies
 from ..lowering.storage import assign_storage
 from ..semantics.grid import Grid
-from .cost_model import LAUNCH
+from .costs import FITTED
 from .launch_config import WARP, LaunchConfig
 from .search import ConfigSearch
 from .time_fusion import Unfusable, fuse_calls
@@ -111,7 +111,7 @@ class Drafter:
         search = ConfigSearch(grid, self.gpu, context.schedule, context.math == "fast")
         choices = {stage: search.best(stage) for stage in stages if stage.on_grid}
         others = sum(not stage.on_grid for stage in stages)
-        seconds = LAUNCH * others + sum(seconds for seconds, _ in choices.values())
+        seconds = FITTED.launch * others + sum(seconds for seconds, _ in choices.values())
         return Draft(seconds, trace, context, {s: config for s, (_, config) in choices.items()})
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import shim
 from helpers.machines import leapfrog, leapfrog_machine, one_array, smooth
 from helpers.plans import gpu_plan, plan_of, stages_of
 from numpy.testing import assert_array_equal
@@ -11,6 +12,7 @@ from orthotope import testing
 from orthotope.analysis.gpu.streaming import StreamStep
 from orthotope.analysis.hardware import Gpu
 from orthotope.emit.gpu.module import emit_cuda
+from orthotope.runtime.toolchain import device
 
 
 def ways_to_neighbours(plan):
@@ -55,6 +57,44 @@ def test_the_code_shuffles_within_a_warp_and_shares_memory_between_warps(threads
     text = emit_cuda(gpu_plan(leapfrog_machine("float32"), (45, 404), schedule=schedule)).text
     kernels = text.split("}  // namespace om")[1]
     assert [each for each in ("om::from_lane", "exchange.get") if each in kernels] == [code]
+
+
+@pytest.mark.parametrize("barrier", [0, 2, 3, 4])
+def test_the_stand_in_notices_a_barrier_that_is_taken_out(barrier, monkeypatch):
+    """One is in the exchange between warps, and the others are in a team's total.
+
+    Only other blocks depend on number 1, and the stand-in runs one block at a time.
+    """
+    m = om.Machine("Barriers", 2)
+    u, total = m.array("u", "int64"), m.scalar("total", "int64")
+    lowest = m.scalar("lowest", "int64")
+
+    @m.kernel
+    def step(b):
+        square = om.buffered(b.load(u) * b.load(u) % 1000)
+        b.store(u, new := square[1, 0] - square[0, -1] + square[0, 1])
+        b.store(total, om.reduce(new, "sum"))
+        b.store(lowest, om.reduce(new, "min"))
+
+    def is_right():
+        schedule = om.Schedule(tile=(6, 6), block=(1, 128), cells=(1, 1), steps_per_pass=1)
+        options = {"shape": (30, 500), "boundary": "cyclic", "schedule": schedule}
+        try:
+            testing.assert_backends_agree(m, "step", backends=["cuda"], steps=8, **options)
+        except (AssertionError, shim.kernels.CUDADriverError):
+            return False
+        return True
+
+    def without_one(cupy, source, math, load=device.load):
+        parts = source.split("__syncthreads();")
+        assert len(parts) == 6
+        parts[barrier : barrier + 2] = ["".join(parts[barrier : barrier + 2])]
+        return load(cupy, "__syncthreads();".join(parts), math)
+
+    with shim.installed():
+        assert is_right()
+        monkeypatch.setattr(device, "load", without_one)
+        assert not is_right()
 
 
 WALLS = {
