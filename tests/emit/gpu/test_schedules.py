@@ -67,14 +67,14 @@ def test_the_stand_in_notices_a_barrier_that_is_taken_out(barrier, monkeypatch):
     """
     m = om.Machine("Barriers", 2)
     u, total = m.array("u", "int64"), m.scalar("total", "int64")
-    lowest = m.scalar("lowest", "int64")
+    squares = m.scalar("squares", "int64")
 
     @m.kernel
     def step(b):
         square = om.buffered(b.load(u) * b.load(u) % 1000)
         b.store(u, new := square[1, 0] - square[0, -1] + square[0, 1])
-        b.store(total, om.reduce(new, "sum"))
-        b.store(lowest, om.reduce(new, "min"))
+        b.store(total, b.load(total) + om.reduce(new, "sum"))
+        b.store(squares, b.load(squares) + om.reduce(square, "sum"))
 
     def is_right():
         schedule = om.Schedule(tile=(6, 6), block=(1, 128), cells=(1, 1), steps_per_pass=1)
