@@ -328,6 +328,10 @@ class Pipeline {
         axis.skew = 0;
         axis.tile = maximum(n, Index(1));
       }
+      if (depth == 1 && a + 1 < D) {  // no thin tile is left over, which would be mostly overlap
+        const Index chunk = maximum(n - 1, Index(0)) / axis.chunks + 1;
+        axis.tile = (chunk - 1) / ((chunk - 1) / axis.tile + 1) + 1;
+      }
       axis.ring = waits || (State::cyclic[a] && axis.skew > 0);
     }
     return true;
