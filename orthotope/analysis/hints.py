@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..builder.ir.graph import Component, Fill, Hint, Load, Node, Shift
+from ..builder.ir.graph import Component, Hint, Load, Node, Pad, Shift
 from ..builder.ir.program import Kernel, Program
 from .schedule import Schedule
 
@@ -18,7 +18,7 @@ def shifted_values(kernel: Kernel) -> dict[str, Node]:
 
 
 def _is_load(node: Node) -> bool:
-    while isinstance(node.op, Component | Fill):
+    while isinstance(node.op, Component | Pad):
         node = node.args[0]
     return isinstance(node.op, Load)
 

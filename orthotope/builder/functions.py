@@ -11,7 +11,7 @@ from . import nodes
 from .ir.boundaries import parse_rules
 from .ir.dtypes import BOOL, Type, as_dtype, fits, is_bool
 from .ir.failures import Failure
-from .ir.graph import Cast, Cyclic, Fill, Hint, Node, Require, Shift
+from .ir.graph import Cast, Cyclic, Hint, Node, Pad, Require, Shift
 from .ir.statics import Static
 from .values import (
     Value,
@@ -60,15 +60,15 @@ def fill(v: Any, rule: Any) -> Any:
     `(static, component)` names the rules of one component.
     """
 
-    def filled(v: Any, op: Fill) -> Any:
+    def filled(v: Any, op: Pad) -> Any:
         return lift(lambda node: nodes.derived(op, [nodes.settled(node)]), v)
 
     if isinstance(rule, tuple) and len(rule) == 2 and isinstance(rule[0], Static):
-        return filled(v, Fill(rule[0], rule[0].part(rule[1])))
+        return filled(v, Pad(rule[0], rule[0].part(rule[1])))
     if not isinstance(rule, Static):
-        return filled(v, Fill(parse_rules(rule)))
+        return filled(v, Pad(parse_rules(rule)))
     if rule.components is None:
-        return filled(v, Fill(rule))
+        return filled(v, Pad(rule))
     v = as_operand(v)
     components = components_of(v)
     if components is None:
@@ -78,8 +78,8 @@ def fill(v: Any, rule: Any) -> Any:
         )
     components.joined(rule.components)
     if nodes_of(v)[0].width:
-        return filled(v, Fill(rule))
-    return Vector([filled(each, Fill(rule, k)) for k, each in enumerate(v)], components.names)
+        return filled(v, Pad(rule))
+    return Vector([filled(each, Pad(rule, k)) for k, each in enumerate(v)], components.names)
 
 
 def cast(v: Any, dtype: Any) -> Any:

@@ -12,6 +12,7 @@ from .. import limits
 from ..arguments import axis_number, whole_number
 from ..errors import WrongTypeError, WrongValueError, user_line
 from .ir import dtypes
+from .ir.axes import OwnAxis
 from .ir.dtypes import (
     BOOL,
     FLOAT32,
@@ -30,12 +31,12 @@ from .ir.graph import (
     Component,
     Const,
     Elementwise,
+    Gather,
     Hint,
     Instruction,
     Node,
     Origin,
     Reduce,
-    Sample,
     Scatter,
 )
 from .ir.operations import COMPARISONS, OPERATIONS, evaluate
@@ -47,9 +48,9 @@ def leaf(
     type: Type,
     owner: Owner | None = None,
     axes: Sequence[int] = (),
-    width: int | None = None,
+    own_axis: OwnAxis | None = None,
 ) -> Node:
-    return Node(op, (), type, frozenset(axes), width, owner, Origin(user_line()))
+    return Node(op, (), type, frozenset(axes), own_axis, owner, Origin(user_line()))
 
 
 def derived(
@@ -62,17 +63,17 @@ def derived(
     carried = any(arg.carried for arg in args)
     if carried and not isinstance(op, Elementwise):
         raise WrongValueError(
-            f"the carry of a scan cannot take part in a {op.__class__.__name__.lower()}: it is "
+            "the carry of a scan cannot be shifted, filled, reduced or gathered: it is "
             "known only in the present cell, one level at a time.",
             "shift or reduce the scan's inputs or its result. To look two levels back, carry both.",
         )
     owners = [arg.owner for arg in args if arg.owner is not None]
     for owner in owners[1:]:
         check_owner(owner, owners[0], "an operand")
-    widths = [] if isinstance(op, Component) else [arg.width for arg in args if arg.width]
-    rows = [arg.row for arg in args if arg.row and not isinstance(op, Scatter)]
-    on_grid = [] if isinstance(op, Sample) else [arg for arg in args if arg.axes or arg.carried]
-    if rows and (on_grid or not isinstance(op, Elementwise | Sample)):
+    own_axes = (
+        [] if isinstance(op, Component | Scatter) else [x.own_axis for x in args if x.own_axis]
+    )
+    if any(arg.row for arg in _on_grid(op, args)):
         raise WrongTypeError(
             "a row has one number for each entry of a table, not for each cell. It cannot be "
             "shifted, reduced or combined with a value on the grid.",
@@ -84,12 +85,19 @@ def derived(
         tuple(args),
         type or args[0].type,
         frozenset().union(*(arg.axes for arg in args)).difference(drop),
-        widths[0] if widths else None,
+        own_axes[0] if own_axes else None,
         owners[0] if owners else None,
         Origin(user_line()),
         carried,
-        rows[0] if rows else None,
     )
+
+
+def _on_grid(op: Instruction, args: Sequence[Node]) -> Sequence[Node]:
+    """The operands that it takes cell by cell."""
+    if isinstance(op, Gather | Scatter):
+        return args[:1] if isinstance(op, Gather) else ()
+    is_off_grid = isinstance(op, Elementwise) and not any(x.axes or x.carried for x in args)
+    return () if is_off_grid else args
 
 
 def constant(number: Any) -> Node:

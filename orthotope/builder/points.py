@@ -15,7 +15,7 @@ from . import nodes
 from .functions import cast, ceil, floor, is_cyclic, require, shift, where
 from .ir.dtypes import INT64, Type, is_float, promote
 from .ir.failures import NUMBER, Failure
-from .ir.graph import Offset, Sample, Scatter, Size
+from .ir.graph import Gather, Offset, Scatter, Size
 from .tables import as_index, as_table, entries_of, indexed
 from .values import Value, Vector, as_operand, nodes_of
 
@@ -67,9 +67,8 @@ def _sampled(v: Any, cell: Sequence[Value]) -> Any:
         (node,), coordinates = nodes_of(value), [each._node for each in cell]
         if node.row:
             raise WrongTypeError("a row is not on the grid.", "read it with om.take.")
-        return Value(
-            nodes.derived(Sample(), [nodes.settled(node), *coordinates], drop=[*node.axes])
-        )
+        axes = tuple(range(len(cell)))
+        return Value(nodes.derived(Gather(axes), [nodes.settled(node), *coordinates], drop=axes))
 
     return _each_component(v, read)
 

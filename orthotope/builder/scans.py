@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import WrongTypeError, WrongValueError, ZeroPivotError, user_line
 from . import functions, nodes
+from .ir.axes import ComponentAxis
 from .ir.dtypes import FLOAT64, DType, Number, Type, is_float, promote
 from .ir.failures import Failure
 from .ir.graph import Body, Carry, Cast, Node, Scan, Solve, operands_first
@@ -50,7 +51,7 @@ def scan(
     running = []
     for number, carry in enumerate(carries):
         node = nodes.derived(Scan(along, bool(reverse), body, number), operands, carry.type)
-        running.append(replace(node, axes=node.axes | {along}, width=carry.width))
+        running.append(replace(node, axes=node.axes | {along}, own_axis=carry.own_axis))
     return _rebuilt(first, iter(running))
 
 
@@ -122,7 +123,7 @@ def _traced(f: Callable[[Any, Any], Any], xs: Any, init: Any) -> tuple[Any, list
 
 
 def _carry(first: Node) -> Node:
-    return replace(nodes.leaf(Carry(), first.type, first.owner, (), first.width), carried=True)
+    return replace(nodes.leaf(Carry(), first.type, first.owner, (), first.own_axis), carried=True)
 
 
 def _adapted(first: Node, result: Node) -> Node:
@@ -188,7 +189,7 @@ def _spread(one: Any, other: Any) -> Any:
         if _is_branch(other):
             return Vector([one] * len(other), other.names)
         alike = nodes.derived(Cast(), _leaves(one))
-        return wrap(replace(alike, width=len(other)), components_of(other))
+        return wrap(replace(alike, own_axis=ComponentAxis(len(other))), components_of(other))
     raise WrongValueError(
         "the scan's body does not return one value for each value of its init.",
         "return the new carry, in the same form as init: one value, or a tuple of that length.",

@@ -12,9 +12,10 @@ from ..arguments import whole_number
 from ..errors import OutOfRangeError, WrongTypeError, WrongValueError, user_line
 from . import nodes
 from .functions import cast, floor, maximum, minimum, require, where
+from .ir.axes import TableAxis
 from .ir.dtypes import INT64, UINT64, Type, is_float
 from .ir.failures import NUMBER, Failure
-from .ir.graph import Apply, Cast, Entry, Length, Node, Reduce, Take
+from .ir.graph import Apply, Cast, Gather, Index, Node, Size, Take
 from .ir.statics import Static, check_owner
 from .values import Value, as_operand, lift, nodes_of
 
@@ -101,19 +102,26 @@ def _says_nowhere(index: Node) -> Any:
 
 
 def _length(static: Static, dimension: int) -> Value:
-    return Value(nodes.leaf(Length(static, dimension), Type(INT64, weak=True), static.owner))
+    return Value(
+        nodes.leaf(Size(TableAxis(static, dimension)), Type(INT64, weak=True), static.owner)
+    )
 
 
 def entries_of(static: Static, dimension: int) -> Value:
-    length = Length(static, dimension)
-    return Value(replace(nodes.leaf(Entry(length), Type(INT64), static.owner), row=length))
+    axis = TableAxis(static, dimension)
+    return Value(nodes.leaf(Index(axis), Type(INT64), static.owner, own_axis=axis))
 
 
 def as_table(thing: Any) -> Table:
     if isinstance(thing, Table):
         return thing
     node = nodes_of(as_operand(thing))[0] if isinstance(thing, Value | Static) else None
-    if node and isinstance(node.op, Take) and isinstance(node.args[-1].op, Entry):
+    if (
+        node
+        and isinstance(node.op, Take)
+        and node.args[-1].row
+        and isinstance(node.args[-1].op, Index)
+    ):
         return Table(node.op.table, tuple(map(Value, node.args[:-1])))
     raise WrongTypeError(
         f"{thing!r} is not a loaded table.", "pass b.load(t), where t comes from m.table."
@@ -159,7 +167,6 @@ def at(v: Any, k: int, *, axis: int) -> Any:
 
     def pick(node: Node) -> Node:
         along = nodes.axis_of(axis, [node])
-        op = Reduce("maximum", (along,), interior=True, level=level)
-        return nodes.derived(op, [nodes.settled(node)], drop=[along])
+        return nodes.derived(Gather((along,), level), [nodes.settled(node)], drop=[along])
 
     return lift(pick, v)

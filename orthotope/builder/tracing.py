@@ -10,6 +10,7 @@ from ..arguments import axis_number, valid_name, whole_number
 from ..errors import OutOfRangeError, WrongTypeError, WrongValueError, user_line, warn
 from . import nodes, randomness, tables
 from .box import Box, slices_of
+from .ir.axes import ComponentAxis
 from .ir.dtypes import FLOAT32, FLOAT64, INT64, Type, kind
 from .ir.graph import Graph, Index, Load, Node, Size, Slices, Store
 from .ir.statics import Components, Owner, Static, check_owner
@@ -33,8 +34,8 @@ class Builder:
         self._check(static)
         if static.table:
             return tables.indexed(static, ())
-        width = static.components.count if static.components else None
-        node = nodes.leaf(Load(static), static.type, self._owner, static.axes, width)
+        components = ComponentAxis(static.components.count) if static.components else None
+        node = nodes.leaf(Load(static), static.type, self._owner, static.axes, components)
         return wrap(node, static.components)
 
     def index(self, axis: int) -> Value:

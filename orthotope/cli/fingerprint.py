@@ -17,6 +17,7 @@ import numpy as np
 from ..builder.ir.graph import Body, Hint, Node, Origin, operands_first
 from ..builder.ir.program import Kernel, Routine
 from ..builder.ir.statics import Owner, Static
+from ..builder.ir.stored import as_stored
 from ..errors import Location
 
 
@@ -45,7 +46,7 @@ class _Digests:
             self._found[each] = self._found[each.args[0]]
             return
         else:
-            facts = self.plain([each.op, each.args, each.dtype])
+            facts = self.plain([as_stored(each.op), each.args, each.dtype])
         self._found[each] = _digest(facts)
 
     def plain(self, thing: Any) -> Any:

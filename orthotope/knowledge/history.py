@@ -19,6 +19,7 @@ from ..analysis.legality.user_schedule import check_names
 from ..analysis.schedule import Schedule, Schedules
 from ..analysis.semantics.grid import Grid
 from ..builder.ir.program import Program, Routine, kernel_calls
+from ..builder.ir.stored import as_stored
 from ..errors import OrthotopeError
 from . import Tuning
 
@@ -63,7 +64,10 @@ class Case:
         )
         for graph in (kernel.graph for kernel in kernel_calls(routine)):
             numbers = {node: number for number, node in enumerate(graph.nodes)}
-            facts += [(x.op, str(x.type), x.width, [numbers[a] for a in x.args]) for x in numbers]
+            facts += [
+                (as_stored(x.op), str(x.type), x.width, [numbers[a] for a in x.args])
+                for x in numbers
+            ]
             facts += [(x.static, x.region, [numbers[a] for a in x.roots]) for x in graph.stores]
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..arguments import is_sequence, one_of
 from ..builder import functions
-from ..builder.ir.graph import Component, Fill, Load
+from ..builder.ir.graph import Component, Load, Pad
 from ..builder.ir.statics import Static
 from ..builder.values import Value, Vector, as_operand, components_of, nodes_of
 from ..errors import WrongTypeError, WrongValueError
@@ -138,7 +138,7 @@ def _padded(stage: Any, start: Value | Vector, rule: Any) -> Any:
     if isinstance(node.op, Component):
         part, node = node.op.number, node.args[0]
     match node.op:
-        case Load(static) | Fill(static, None) if part is None or isinstance(static, Static):
+        case Load(static) | Pad(static, None) if part is None or isinstance(static, Static):
             return functions.fill(stage, static if part is None else (static, part))
     raise WrongValueError(
         "the state was not loaded from a static, so its stages have no boundary rules.",

@@ -156,7 +156,7 @@ class _Reader:
                 return Linear({(static, part): Shift((0,) * self.ndim)})
             case ops.Load(static):
                 return Linear({}, sp.Symbol(static.label(part)))
-            case ops.Size(axis) | ops.Index(axis):
+            case ops.Size(int(axis)) | ops.Index(int(axis)):
                 return Linear(
                     {}, sp.Symbol(f"{'n' if isinstance(node.op, ops.Size) else 'i'}{axis}")
                 )
@@ -165,7 +165,7 @@ class _Reader:
                 moved = args[0].moved(Shift(offset))
                 indices = zip(sp.symbols(f"i:{self.ndim}"), offset, strict=True)
                 return moved if self.is_frozen else moved.replaced({i: i + n for i, n in indices})
-            case ops.Component() | ops.Hint() | ops.Fill():
+            case ops.Component() | ops.Hint() | ops.Pad():
                 return args[0]
             case ops.Cast() if kind(node.dtype) >= kind(node.args[0].dtype):
                 return args[0]

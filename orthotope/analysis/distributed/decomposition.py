@@ -10,10 +10,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...builder.ir.graph import Graph, Node, Reduce, Sample, Scan, Solve
+from ...builder.ir.graph import Gather, Graph, Node, Reduce, Scan, Solve
 from ...builder.ir.program import Program
 from ...errors import Location, WrongValueError
-from ..semantics.bounds import required_regions, valid_regions
+from ..semantics.bounds import access, required_regions, valid_regions
 from ..semantics.grid import Grid
 
 Coordinates: TypeAlias = tuple[int, ...]  # a rank's number along each axis
@@ -58,9 +58,9 @@ class Decomposition:
 
     def across(self, node: Node) -> frozenset[int]:
         """The cut axes along which ranks must combine what each finds for a node."""
-        if isinstance(node.op, Reduce):
-            return node.op.along(self.grid.ndim) & self.axes
-        return node.args[0].axes & self.axes if isinstance(node.op, Sample) else frozenset()
+        if not isinstance(node.op, Reduce | Gather):
+            return frozenset()
+        return (node.args[0].axes if node.row else access(node.op, self.grid.ndim)[1]) & self.axes
 
 
 def decompose(
@@ -98,11 +98,11 @@ def _whole_axes(graph: Graph, grid: Grid) -> Iterator[tuple[int, str, Location]]
     for node in graph.nodes:
         if isinstance(node.op, Scan | Solve):
             yield node.op.axis % grid.ndim, "a scan or a solve", node.origin.at
-        elif isinstance(node.op, Reduce):
+        elif isinstance(node.op, Reduce | Gather) and not node.row:
             # Ranks combine their totals in an array, which must be as good as the value.
             as_array = [(0, 0) if a in node.axes & open_axes else None for a in range(grid.ndim)]
             if any(map(any, needed[node])) or list(lost[node]) != as_array:
-                for axis in node.op.along(grid.ndim):
+                for axis in access(node.op, grid.ndim)[1]:
                     yield axis, "a reduction that reaches past another axis's end", node.origin.at
 
 

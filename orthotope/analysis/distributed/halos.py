@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from ...builder.ir.boundaries import Sides, statics_of
-from ...builder.ir.graph import Apply, Component, Fill, Graph, Load, Node, Scan
+from ...builder.ir.graph import Apply, Component, Graph, Load, Node, Pad, Scan
 from ...builder.ir.program import Kernel, Program, Routine, kernel_calls, loops_in
 from ...builder.ir.statics import Static
 from ..boxes import Reach, here, hull, moved
@@ -84,7 +84,7 @@ def _before(graph: Graph, after: Halo, cut: Decomposition) -> Halo:
     def transfer(value: _Value, box: Reach) -> Iterator[tuple[_Value, Reach]]:
         node, part = value
         box = moved(box, access(node.op, graph.ndim)[0])
-        if isinstance(node.op, Load | Fill):
+        if isinstance(node.op, Load | Pad):
             box = _with_images(box, cut)
             for static in {s for k in node.parts for s in statics_of(cut.grid.rules_at(node, k))}:
                 _add(arrays[static], None, along(box, static.axes))

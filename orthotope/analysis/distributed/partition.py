@@ -74,8 +74,9 @@ class _Rewriter:
             depth[node] = max((depth[arg] for arg in node.args), default=0)
             if not (across := self.cut.across(node)):
                 return self._placed(same)
+            same = self._without_level(same)
             store, whole = self._contribution(same, across)
-            combine = node.op.combine if isinstance(node.op, ops.Reduce) else None
+            combine = same.op.combine if isinstance(same.op, ops.Reduce) else None
             early[depth[node]][store] = Combine(store.static, across, combine)
             depth[node] += 1
             return whole
@@ -92,9 +93,9 @@ class _Rewriter:
 
     def _placed(self, node: Node) -> Node:
         match node.op:
-            case ops.Size(axis) if axis in self.cut.axes:
+            case ops.Size(int(axis)) if axis in self.cut.axes:
                 return self._size(axis)._node
-            case ops.Index(axis) if axis in self.cut.axes:
+            case ops.Index(int(axis)) if axis in self.cut.axes:
                 return self._index(axis)._node
             case ops.Solve() if cut := sorted(node.axes & self.cut.axes):  # halos may hold anything
                 is_own = _all([self._is_own(axis, self._local_index(axis)) for axis in cut])
@@ -170,17 +171,21 @@ class _Rewriter:
 
     # Values that need all ranks
 
+    def _without_level(self, node: Node) -> Node:
+        """Subdomains differ in where a level lies, so each takes the maximum of it alone."""
+        match node.op:
+            case ops.Gather((axis,), int(level)):
+                is_there = self._index(axis) == level % self.grid.shape[axis]
+                only = _or_nothing(is_there._node, node.args[0], "maximum")
+                return replace(node, op=ops.Reduce("maximum", (axis,), True), args=(only,))
+        return node
+
     def _contribution(self, node: Node, across: frozenset[int]) -> tuple[Store, Node]:
         """The store of this rank's part, and the load of the whole."""
         operand, *point = map(Value, node.args)
         if isinstance(op := node.op, ops.Reduce):
             tests = [self._is_own(axis, self._local_index(axis)) for axis in across]
-            if op.level is not None:
-                (axis,) = across
-                tests.append(self._index(axis) == op.level % self.grid.shape[axis])
-            nothing = node.dtype.type(identity(op.combine, node.dtype))
-            counted = nodes.apply("where", _all(tests), operand._node, nodes.constant(nothing))
-            part = replace(node, op=replace(op, level=None), args=(counted,))
+            part = replace(node, args=(_or_nothing(_all(tests), operand._node, op.combine),))
             components = Components(node.width) if node.width else None
             static = self._declare("total", node, tuple(sorted(node.axes)), components=components)
             whole = replace(node, op=ops.Load(static), args=(), owner=self.owner)
@@ -192,9 +197,9 @@ class _Rewriter:
             found = replace(node, args=(operand._node, *(each._node for each in point)))
             is_own = _all([self._is_own(axis, point[axis]) for axis in across])
             part = nodes.apply("where", is_own, found, nodes.constant(node.dtype.type(0)))
-            static = self._declare("samples", node, (), table=(self.grid.length(node.row),))
-            self.tables[static] = (self.grid.length(node.row),)
-            entry = replace(nodes.leaf(ops.Entry(node.row), _WHOLE, self.owner), row=node.row)
+            static = self._declare("samples", node, (), table=(self.grid.size(node.row),))
+            self.tables[static] = (self.grid.size(node.row),)
+            entry = nodes.leaf(ops.Index(node.row), _WHOLE, self.owner, own_axis=node.row)
             whole = replace(node, op=ops.Take(static), args=(entry,))
         return Store(static, (part,), None, node.origin.at), whole
 
@@ -212,6 +217,11 @@ class _Rewriter:
         names = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(len(self._names))))
         self._names.add(found := next(each for each in names if each not in self._names))
         return found
+
+
+def _or_nothing(counts: Node, value: Node, combine: str) -> Node:
+    nothing = nodes.constant(value.dtype.type(identity(combine, value.dtype)))
+    return nodes.apply("where", counts, value, nothing)
 
 
 def _all(tests: list[Any]) -> Node:

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Sequence
 from ... import limits
 from ...builder.ir.graph import (
     Component,
-    Fill,
+    Gather,
     Graph,
     Load,
     Node,
+    Pad,
     Reduce,
     Scan,
     Store,
@@ -33,9 +34,9 @@ def stored_parts(static: Static, stores: Sequence[Store], grid: Grid) -> Sequenc
         return static.parts
     nodes = operands_first([store.values[0] for store in stores], lambda node: node.args)
     picks = {node.op.number for node in nodes if isinstance(node.op, Component)}
-    padded = [node for node in nodes if node.width and isinstance(node.op, Load | Fill)]
+    padded = [node for node in nodes if node.width and isinstance(node.op, Load | Pad)]
     rules = [{grid.rules_at(node, part) for part in node.parts} for node in padded]
-    reduces = any(node.width and isinstance(node.op, Reduce) for node in nodes)
+    reduces = any(node.width and isinstance(node.op, Reduce | Gather) for node in nodes)
     couples = any(isinstance(node.op, Scan) and node.op.body.couples for node in nodes)
     if reduces or couples or len(picks) > _BATCH or any(len(each) > 1 for each in rules):
         return static.parts

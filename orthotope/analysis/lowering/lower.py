@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from ...builder.ir import graph as ops
+from ...builder.ir.axes import TableAxis
 from ...builder.ir.boundaries import Boundary
 from ...builder.ir.dtypes import BOOL, INT64
 from ...builder.ir.failures import Failure
@@ -79,10 +80,10 @@ class _Lowering:
                 return exprs.constant(value, node.dtype, origin)
             case ops.Load(static):
                 return self._load(static, part, origin)
-            case ops.Index(axis):
+            case ops.Index(int(axis)):
                 position = exprs.coordinate(axis, axis in grid.axes("cyclic"), origin)
                 return exprs.with_number(position, "subtract", grid.margins[axis][0])
-            case ops.Size(axis):
+            case ops.Size(int(axis)):
                 return exprs.bound(Bound(-sum(grid.margins[axis]), from_end=True), axis, origin)
             case ops.Cyclic(axis):
                 return exprs.constant(axis in grid.axes("cyclic"), BOOL, origin)
@@ -102,40 +103,42 @@ class _Lowering:
             case ops.Hint(keep):
                 self.hints[args[0].expr] = keep
                 return args[0]
-            case ops.Length() as length:
-                return exprs.constant(grid.length(length), INT64, origin)
-            case ops.Entry(length):
-                return exprs.make(Iota(grid.length(length)), (), INT64, origin)
+            case ops.Size(axis):
+                return exprs.constant(grid.size(axis), INT64, origin)
+            case ops.Index(axis):
+                return exprs.make(Iota(grid.size(axis)), (), INT64, origin)
             case ops.Take(table):
                 return Points(exprs, grid, origin).take(table, args)
-            case ops.Sample():
+            case ops.Gather((axis,), int()):  # a stage on that level alone sets its cells aside
+                counted = tuple(grid.level(node) if a == axis else None for a in range(grid.ndim))
+                return exprs.make(Reduction("maximum", counted), args, node.dtype, origin)
+            case ops.Gather():
                 assert node.row
-                return Points(exprs, grid, origin).sample(args[0], args[1:], grid.length(node.row))
+                return Points(exprs, grid, origin).sample(args[0], args[1:], grid.size(node.row))
             case ops.Scatter(offsets):
                 row = node.args[0].row
                 assert row
                 amounts = dict(zip(offsets, args[grid.ndim :], strict=True))
                 return Points(exprs, grid, origin).scatter(
-                    args[: grid.ndim], amounts, grid.length(row)
+                    args[: grid.ndim], amounts, grid.size(row)
                 )
-            case ops.Reduce(combine, _, interior, level) as op:
-                only = None if level is None else grid.level(node)
+            case ops.Reduce(combine, _, interior) as op:
                 counted = tuple(
-                    only or grid.interior(axis) if span and interior else span
+                    grid.interior(axis) if span and interior else span
                     for axis, span in enumerate(self._valid(node.args[0], op.along(grid.ndim)))
                 )
                 return exprs.make(Reduction(combine, counted), args, node.dtype, origin)
-            case ops.Fill():
-                return self._fill(node, part, args[0])
+            case ops.Pad():
+                return self._pad(node, part, args[0])
             case ops.Solve() as solve:
                 return self._solve(node, solve, part, args)
         raise AssertionError(f"{node.op} belongs in the body of a scan")
 
-    def _guard(self, failure: Failure, row: ops.Length | None, holds: Ref, *numbers: Ref) -> None:
+    def _guard(self, failure: Failure, row: TableAxis | None, holds: Ref, *numbers: Ref) -> None:
         broken = self.exprs.apply("invert", [holds], Origin(failure.at))
         alarm = Output.alarm(failure, broken, whole((), self.grid.ndim), numbers)
         if literal(broken) is not False:
-            entries = PointDomain(self.grid.length(row)) if row else None
+            entries = PointDomain(self.grid.size(row)) if row else None
             self.effects.append(Effect.at_points(Turn.GUARDS, alarm, entries))
 
     def _columns(self, node: Node, axis: int) -> Columns:
@@ -191,7 +194,7 @@ class _Lowering:
         read = Read(Buffer.on(self.grid, static), part, rules, amounts_of(self.grid, rules))
         return self.exprs.make(read, (), static.dtype, origin, static.axes)
 
-    def _fill(self, node: Node, part: Part, value: Ref) -> Ref:
+    def _pad(self, node: Node, part: Part, value: Ref) -> Ref:
         if not self.reached[node]:
             return value
         rules = self._used(self.grid.rules_at(node, _any_of(part)), self.reached[node])

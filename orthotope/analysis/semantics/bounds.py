@@ -53,9 +53,9 @@ def access(op: ops.Instruction, ndim: int) -> tuple[Offset, frozenset[int]]:
             return zero, op.along(ndim)
         case ops.Scan(axis) | ops.Solve(axis):
             return zero, frozenset([axis])
-        case ops.Sample():
-            return zero, frozenset(range(ndim))
-    assert isinstance(op, ops.Leaf | ops.Elementwise | ops.Fill | ops.Scatter), op
+        case ops.Gather(axes):
+            return zero, frozenset(axes)
+    assert isinstance(op, ops.Leaf | ops.Elementwise | ops.Pad | ops.Scatter), op
     return zero, frozenset()
 
 
@@ -107,7 +107,7 @@ def _must_cover_interior(graph: Graph) -> Iterator[tuple[Node, Iterable[int]]]:
     for store in graph.stores:
         yield from ((value, store.static.axes) for value in store.values)
     for node in graph.nodes:
-        if isinstance(node.op, ops.Sample) or (
+        if isinstance(node.op, ops.Gather) or (
             isinstance(node.op, ops.Reduce) and node.op.interior
         ):
             yield node.args[0], range(graph.ndim)
@@ -128,7 +128,7 @@ def required_regions(
 
     def transfer(node: Node, reach: Reach) -> Iterator[tuple[Node, Reach]]:
         offset, whole = access(node.op, graph.ndim)
-        passed = open_axes if isinstance(node.op, ops.Fill) else (filled | open_axes) - whole
+        passed = open_axes if isinstance(node.op, ops.Pad) else (filled | open_axes) - whole
         return ((arg, along(moved(reach, offset), passed & arg.axes)) for arg in node.args)
 
     cells = written or (lambda _: here(graph.ndim))

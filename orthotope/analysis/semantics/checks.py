@@ -11,6 +11,7 @@ import numpy as np
 
 from ... import limits
 from ...builder import nodes
+from ...builder.ir.axes import TableAxis
 from ...builder.ir.boundaries import (
     Boundary,
     Rule,
@@ -21,7 +22,7 @@ from ...builder.ir.boundaries import (
     statics_of,
 )
 from ...builder.ir.dtypes import DType, fits, is_bool, is_float, kind
-from ...builder.ir.graph import Fill, Graph, Length, Load, Node, Reduce, Scan, Solve, Take
+from ...builder.ir.graph import Gather, Graph, Load, Node, Pad, Reduce, Scan, Solve, Take
 from ...builder.ir.program import Program
 from ...builder.ir.statics import Static, check_owner
 from ...errors import Location, OutOfRangeError, WrongTypeError, WrongValueError
@@ -61,10 +62,10 @@ def check(program: Program, grid: Grid) -> None:
             if store.index:
                 _check_indices(store.static, store.index, grid, store.at)
             if row := store.values[0].row:
-                _check_rows([row, Length(store.static, len(store.index))], grid, store.at)
+                _check_rows([row, TableAxis(store.static, len(store.index))], grid, store.at)
         for node in kernel.graph.nodes:
             _check_rows([arg.row for arg in node.args if arg.row], grid, node.origin.at)
-            if isinstance(node.op, Reduce) and node.op.level is not None:
+            if isinstance(node.op, Gather) and node.op.level is not None:
                 grid.level(node)
             steps = node.op.body.steps if isinstance(node.op, Scan) else ()
             for step in (node, *steps):
@@ -77,8 +78,8 @@ def check(program: Program, grid: Grid) -> None:
             fix = "shift less far, or make the axis cyclic."
             what = "the kernel reaches # cells past the end of an axis"
             limits.check(farthest, limits.REACH, what, fix, kernel.at)
-            for part in node.parts if isinstance(node.op, Load | Fill) else ():
-                if isinstance(node.op, Fill) and isinstance(node.op.rules, Static):
+            for part in node.parts if isinstance(node.op, Load | Pad) else ():
+                if isinstance(node.op, Pad) and isinstance(node.op.rules, Static):
                     check_owner(node.op.rules.owner, program.owner, "the static in om.fill")
                 boundary = grid.rules_at(node, part)
                 if isinstance(node.op, Load):
@@ -108,7 +109,7 @@ def _check_indices(table: Static, indices: Sequence[Node], grid: Grid, at: Locat
 def _check_solve_has_walls(padded: Node, grid: Grid) -> None:
     """`om.fill` leaves an open axis alone, but a solve would lose the wall that it was given."""
     match padded.op, padded.args[0].op:
-        case Fill(rules), Solve(axis, walls="filled") if not isinstance(rules, Static):
+        case Pad(rules), Solve(axis, walls="filled") if not isinstance(rules, Static):
             has_wall = isinstance(per_axis(rules, grid.ndim, padded.origin.at)[axis], Sides)
             if has_wall and axis in grid.axes("open"):
                 raise WrongValueError(
@@ -135,11 +136,11 @@ def _check_margins(graph: Graph, grid: Grid) -> None:
                     )
 
 
-def _check_rows(rows: list[Length], grid: Grid, at: Location) -> None:
+def _check_rows(rows: list[TableAxis], grid: Grid, at: Location) -> None:
     for one, other in itertools.pairwise(rows):
-        if grid.length(one) != grid.length(other):
+        if grid.size(one) != grid.size(other):
             raise WrongValueError(
-                f"{grid.length(one)} entries from {one.table.name!r} meet {grid.length(other)} "
+                f"{grid.size(one)} entries from {one.table.name!r} meet {grid.size(other)} "
                 f"from {other.table.name!r}.",
                 "give both tables one entry for each point.",
                 at,

@@ -12,6 +12,7 @@ from ...builder.ir.graph import (
     Apply,
     Cast,
     Const,
+    Gather,
     Hint,
     Index,
     Node,
@@ -42,7 +43,7 @@ def known(
             moves = enumerate(node.op.offset(grid.ndim))
             offset = tuple(offset[axis] - n * (axis in cells) for axis, n in moves)
         is_plain = isinstance(node.op, Apply | Cast | Hint | Shift)
-        is_plain |= isinstance(node.op, Reduce) and not node.args[0].axes
+        is_plain |= isinstance(node.op, Reduce | Gather) and not (node.row or node.args[0].axes)
         return [(arg, offset) for arg in node.args] if is_plain else []
 
     def value(node: Node, offset: Offset, args: list[Array | None]) -> Array | None:
@@ -50,11 +51,11 @@ def known(
             case Const(number):
                 return np.array(number, node.dtype)
             case Size(axis):
-                return np.array(grid.shape[axis], node.dtype)
-            case Index(axis) if axis in cells:
+                return np.array(grid.size(axis), node.dtype)
+            case Index(int(axis)) if axis in cells:
                 index = cells[axis] + offset[axis]
                 return index % grid.shape[axis] if axis in grid.axes("cyclic") else index
-            case Hint() | Shift():
+            case Hint() | Shift() | Gather() if args:
                 return args[0]
             case Cast() if args[0] is not None:
                 return convert(np.asarray(args[0]), node.dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ...builder.ir.boundaries import AxisRule, Sides, ghost_of
-from ...builder.ir.graph import Fill, Index
+from ...builder.ir.graph import Index, Pad
 from ...builder.ir.program import Program
 from ...errors import WrongValueError
 from .grid import Grid
@@ -14,7 +14,7 @@ from .grid import Grid
 def check_coordinates(program: Program, grid: Grid) -> None:
     for node in (node for kernel in program.kernels for node in kernel.graph.nodes):
         if isinstance(node.op, Index) and node.op.is_unplaced:
-            axis = node.op.axis
+            (axis,) = node.axes
             along = (each for each in _rules(program, grid, axis) if isinstance(each, Sides))
             for wall in (
                 rule for sides in along for rule in sides.rules if ghost_of(rule).about == "face"
@@ -32,5 +32,5 @@ def _rules(program: Program, grid: Grid, axis: int) -> Iterator[AxisRule]:
     yield grid.boundary[axis]
     yield from (rules[axis] for (array, _), rules in grid.overrides.items() if axis in array.axes)
     for node in (node for kernel in program.kernels for node in kernel.graph.nodes):
-        if isinstance(node.op, Fill) and axis in node.axes:
+        if isinstance(node.op, Pad) and axis in node.axes:
             yield from (grid.rules_at(node, part)[axis] for part in node.parts)

@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from ...arguments import whole_numbers
+from ...builder.ir.axes import Axis, ComponentAxis, TableAxis
 from ...builder.ir.boundaries import AxisRule, Boundary, Sides, parse_rules, per_axis
-from ...builder.ir.graph import Fill, Length, Load, Node, Reduce, Store
+from ...builder.ir.graph import Gather, Load, Node, Pad, Store
 from ...builder.ir.program import Program
 from ...builder.ir.statics import Static, check_owner, find_static
 from ...errors import Location, OutOfRangeError, UnknownNameError, WrongTypeError, WrongValueError
@@ -91,12 +92,18 @@ class Grid:
         inner = () if margins else tuple(self.shape[axis] for axis in static.axes)
         return whole[: len(whole) - len(inner)] + inner
 
-    def length(self, length: Length) -> int:
-        return self.tables[length.table][length.dimension]
+    def size(self, axis: Axis) -> int:
+        """Its extent, without any margins."""
+        match axis:
+            case ComponentAxis(extent):
+                return extent
+            case TableAxis(table, dimension):
+                return self.tables[table][dimension]
+        return self.shape[axis]
 
     def level(self, node: Node) -> Span:
         """The one cell that `om.at` reads."""
-        assert isinstance(node.op, Reduce) and node.op.axes and node.op.level is not None
+        assert isinstance(node.op, Gather) and node.op.level is not None
         (axis,), level = node.op.axes, node.op.level
         if not -self.shape[axis] <= level < self.shape[axis]:
             raise OutOfRangeError(
@@ -127,11 +134,11 @@ class Grid:
         match node.op:
             case Load(static):
                 return self.rules_of(static, part)
-            case Fill(Static() as static, chosen):
+            case Pad(Static() as static, chosen):
                 return self.rules_of(
                     static, part if chosen is None and static.components else chosen
                 )
-            case Fill(rules) if not isinstance(rules, Static):
+            case Pad(rules) if not isinstance(rules, Static):
                 given = per_axis(rules, self.ndim, node.origin.at)
                 filled = self.axes("filled")
                 mixed = tuple(

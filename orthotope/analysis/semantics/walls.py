@@ -11,6 +11,7 @@ import numpy as np
 
 from ...builder import nodes
 from ...builder.functions import cast, fill, reduce, require, where
+from ...builder.ir.axes import ComponentAxis
 from ...builder.ir.boundaries import (
     Clamp,
     Fixed,
@@ -22,11 +23,11 @@ from ...builder.ir.boundaries import (
 from ...builder.ir.dtypes import INT64, Type
 from ...builder.ir.failures import Failure
 from ...builder.ir.graph import (
-    Fill,
     Graph,
     Index,
     Load,
     Node,
+    Pad,
     Size,
     Solve,
     Stack,
@@ -59,7 +60,7 @@ def _meets_wall(node: Node, grid: Grid) -> bool:
 
 
 def _rewritten(kernel: Kernel, grid: Grid, written: Node, node: Node) -> Node:
-    solve = node.args[0] if isinstance(node.op, Fill) else node
+    solve = node.args[0] if isinstance(node.op, Pad) else node
     if not (isinstance(solve.op, Solve) and _meets_wall(solve, grid)):
         return node
     axis, walls = solve.op.axis, solve.op.walls
@@ -163,4 +164,8 @@ def _by_component(amounts: Sequence[Any], solve: Node) -> Value:
 
     if len(set(amounts)) == 1:
         return Value(value(amounts[0]))
-    return Value(replace(nodes.derived(Stack(), [*map(value, amounts)]), width=len(amounts)))
+    return Value(
+        replace(
+            nodes.derived(Stack(), [*map(value, amounts)]), own_axis=ComponentAxis(len(amounts))
+        )
+    )

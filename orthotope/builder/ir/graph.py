@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 from ...arguments import axis_number, axis_numbers
 from ...errors import Location, WrongValueError
+from .axes import Axis, ComponentAxis, OwnAxis, TableAxis
 from .boundaries import AxisRule, Boundary
 from .dtypes import DType, Number, Type
 from .failures import Failure
@@ -34,14 +35,14 @@ class Load:
 
 @dataclass(frozen=True)
 class Index:
-    axis: int
+    axis: Axis
     # It stands for a coordinate, and nobody has said where 0 lies.
     is_unplaced: bool = field(default=False, repr=False)
 
 
 @dataclass(frozen=True)
 class Size:
-    axis: int
+    axis: Axis
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,6 @@ class Reduce:
     combine: str  # "add", "minimum" or "maximum"
     axes: tuple[int, ...] | None  # None: all
     interior: bool
-    level: int | None = None  # counts only the cells at this level of its one axis
     is_unsaid: bool = field(default=False, repr=False)  # nobody chose `interior`
 
     def along(self, ndim: int, at: Location | None = None) -> frozenset[int]:
@@ -103,7 +103,7 @@ class Reduce:
 
 
 @dataclass(frozen=True)
-class Fill:
+class Pad:
     """Pads the operand's interior again, by given rules or by those of a static."""
 
     rules: AxisRule | Boundary | Static
@@ -173,35 +173,26 @@ class Solve:
 
     axis: int
     failure: Failure = field(repr=False, compare=False)
-    # With "filled", its one user is a `Fill`, whose rules supply the unknowns past the ends.
+    # With "filled", its one user is a `Pad`, whose rules supply the unknowns past the ends.
     walls: Literal["unsaid", "ignored", "filled"] = field(repr=False)
 
 
 @dataclass(frozen=True)
-class Length:
-    """The size of one dimension of a table."""
-
-    table: Static
-    dimension: int
-
-
-@dataclass(frozen=True)
-class Entry:
-    """Counts along a row, which is a value with one number for each entry of a table."""
-
-    length: Length
-
-
-@dataclass(frozen=True)
 class Take:
-    """The operands are its indices."""
+    """An entry of a table. The operands are its indices."""
 
     table: Static
 
 
 @dataclass(frozen=True)
-class Sample:
-    """The first operand, at the cells whose coordinates are the others."""
+class Gather:
+    """The first operand, at a position in the interior along each of `axes`.
+
+    The other operands give those, unless it has one axis and a fixed `level`.
+    """
+
+    axes: tuple[int, ...]
+    level: int | None = None  # a negative one counts from the end
 
 
 @dataclass(frozen=True)
@@ -211,11 +202,9 @@ class Scatter:
     offsets: tuple[Offset, ...]
 
 
-Leaf: TypeAlias = Const | Load | Index | Size | Cyclic | Carry | Length | Entry
+Leaf: TypeAlias = Const | Load | Index | Size | Cyclic | Carry
 Elementwise: TypeAlias = Apply | Cast | Component | Stack | Hint | Require | Take
-Instruction: TypeAlias = (
-    Leaf | Elementwise | Shift | Reduce | Fill | Scan | Solve | Sample | Scatter
-)
+Instruction: TypeAlias = Leaf | Elementwise | Shift | Reduce | Pad | Scan | Solve | Gather | Scatter
 
 
 @dataclass(eq=False, slots=True)
@@ -231,16 +220,24 @@ class Node:
     op: Instruction
     args: tuple[Node, ...]
     type: Type
-    axes: frozenset[int]  # those along which it varies
-    width: int | None  # its number of components, if it is a vector
+    axes: frozenset[int]  # those of the grid along which it varies
+    own_axis: OwnAxis | None  # and at most one other: a vector of rows has a node for each row
     owner: Owner | None  # None while it is made of numbers alone
     origin: Origin
     carried: bool = False  # whether it depends on the carry of a scan
-    row: Length | None = None  # its number of entries, if it is a row
 
     @property
     def dtype(self) -> DType:
         return self.type.dtype
+
+    @property
+    def width(self) -> int | None:
+        """Its number of components, if it is a vector."""
+        return self.own_axis.extent if isinstance(self.own_axis, ComponentAxis) else None
+
+    @property
+    def row(self) -> TableAxis | None:
+        return self.own_axis if isinstance(self.own_axis, TableAxis) else None
 
     @property
     def parts(self) -> tuple[int | None, ...]:
@@ -363,8 +360,10 @@ class Graph:
                 node.op.offset(self.ndim, node.origin.at)
             elif isinstance(node.op, Reduce):
                 node.op.along(self.ndim, node.origin.at)
-            elif isinstance(node.op, Scan | Solve | Index):
+            elif isinstance(node.op, Scan | Solve):
                 axis_number(node.op.axis, self.ndim, node.origin.at)
+            elif isinstance(node.op, Gather):
+                axis_numbers(node.op.axes, self.ndim, node.origin.at)
 
     def __str__(self) -> str:
         names = {node: f"%{number}" for number, node in enumerate(self.nodes)}

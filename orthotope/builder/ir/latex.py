@@ -84,9 +84,9 @@ class _Formulas:
                 return exact(number, node.dtype)
             case ops.Load(static):
                 return self._letter(node, sp.latex(sp.Symbol(static.name)), zero)
-            case ops.Index(axis):
+            case ops.Index(int(axis)):
                 return sp.Symbol(_INDICES[axis])
-            case ops.Size(axis):
+            case ops.Size(int(axis)):
                 return sp.Symbol(f"N_{_INDICES[axis]}")
             case ops.Shift() as shift if node.axes:
                 name, offset = self._name(node.args[0])
@@ -109,6 +109,10 @@ class _Formulas:
                 return function(name, *args)
             case ops.Reduce(combine):
                 return sp.Function({"add": "sum"}.get(combine, combine))(*args)
+            case ops.Gather(_, level):
+                return sp.Function("at")(*args, *[level] * (level is not None))
+            case ops.Pad():
+                return sp.Function("fill")(*args)
             case ops.Take(table):
                 return sp.Function(table.name)(*args)
         name = type(node.op).__name__.lower()

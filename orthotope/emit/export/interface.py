@@ -12,7 +12,7 @@ from ...analysis.semantics.bounds import Margins
 from ...analysis.semantics.overflow import longest_axis
 from ...builder.ir.dtypes import BOOL, DType, is_float
 from ...builder.ir.failures import NUMBER
-from ...builder.ir.graph import Reduce
+from ...builder.ir.graph import Gather
 from ...builder.ir.program import Routine, stored_by
 from ...builder.ir.statics import Static
 from ...errors import Location, WrongValueError
@@ -195,7 +195,7 @@ def _least_sizes(plan: Plan) -> tuple[int, ...]:
     least, graphs = [1] * plan.grid.ndim, [kernel.graph for kernel in plan.program.kernels]
     for node in (node for graph in graphs for node in graph.nodes):
         match node.op:
-            case Reduce(axes=(axis,), level=int(level)):
+            case Gather((axis,), int(level)):
                 least[axis] = max(least[axis], -level, level + 1)
     for store in (store for graph in graphs for store in graph.stores):
         for axis, entry in zip(store.static.axes, store.region or (), strict=False):

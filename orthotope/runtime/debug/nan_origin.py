@@ -59,7 +59,8 @@ class Tracer(Interpreter):
         return result
 
     def _marked(self, node: Node, result: Array, values: dict[Node, Array], state: Arrays) -> Array:
-        if isinstance(node.op, ops.Shift | ops.Component | ops.Hint):
+        is_level = isinstance(node.op, ops.Gather) and not node.row
+        if is_level or isinstance(node.op, ops.Shift | ops.Component | ops.Hint):
             return super()._evaluate(node, self._marks, state)
         if isinstance(node.op, ops.Require):
             return self._crop(node.args[0], self._marks[node.args[0]], self.needed[node])

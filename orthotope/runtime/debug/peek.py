@@ -35,7 +35,7 @@ def peek(
     stores = tuple(
         Store(_static_for(x, axes, program, grid), (x,), None, x.origin.at) for x in nodes
     )
-    rows = {x.static: (grid.length(row),) for x in stores if (row := x.values[0].row)}
+    rows = {x.static: (grid.size(row),) for x in stores if (row := x.values[0].row)}
     grid = replace(grid, tables={**grid.tables, **rows})
     graph = Graph(grid.ndim, stores)
     graph.verify()
@@ -50,5 +50,5 @@ def peek(
 
 def _static_for(node: Node, axes: tuple[int, ...], program: Program, grid: Grid) -> Static:
     components = Components(node.width) if node.width else None
-    table = (grid.length(node.row),) if node.row else ()
+    table = (grid.size(node.row),) if node.row else ()
     return Static(program.owner, "", Type(node.dtype), axes, node.origin.at, components, 0, table)

@@ -134,21 +134,23 @@ class Interpreter:
             case ops.Const(value):
                 return np.full((1,) * (ndim + 1), value, node.dtype)
             case ops.Size(axis):
-                return np.full((1,) * (ndim + 1), self.grid.shape[axis], node.dtype)
+                return np.full((1,) * (ndim + 1), self.grid.size(axis), node.dtype)
             case ops.Cyclic(axis):
                 return np.full((1,) * (ndim + 1), axis not in self.ended)
-            case ops.Index(axis):
+            case ops.Index(int(axis)):
                 return _along(self._cells(axis, reach) - self.grid.margins[axis][0], axis, ndim)
             case ops.Load(static):
                 return self._padded(node, self._spread(static, state[static]), state, self.ended)
-            case ops.Fill():
+            case ops.Index(axis):
+                return _along(np.arange(self.grid.size(axis)), -1, ndim)
+            case ops.Pad():
                 inside = tuple((0, 0) if a in self.filled else reach[a] for a in range(ndim))
                 return self._padded(node, operand(node.args[0], inside), state, self.filled)
-            case ops.Length() as length:
-                return np.full((1,) * (ndim + 1), self.grid.length(length), node.dtype)
-            case ops.Entry(length):
-                return _along(np.arange(self.grid.length(length)), -1, ndim)
-            case ops.Sample():
+            case ops.Gather((axis,), int(level)):
+                column = tuple((0, 0) if a == axis else reach[a] for a in range(ndim))
+                cell = self._interior(axis).start + level % self.grid.shape[axis]
+                return operand(node.args[0], column).take([cell], axis + 1, mode="clip")
+            case ops.Gather():
                 field, *point = (operand(arg, here(ndim)) for arg in node.args)
                 return points.sample(field, point, self.grid)
             case ops.Scatter(offsets):
@@ -266,9 +268,6 @@ class Interpreter:
             shape = list(value.shape)
             shape[axis + 1] = self.grid.extents[axis]
             counted = self._interior(axis) if reduce.interior else self._valid(node, axis)
-            if reduce.level is not None:
-                level = counted.start + reduce.level % self.grid.shape[axis]
-                counted = slice(level, level + 1)
             value = _cut(np.broadcast_to(value, shape), axis, counted)
         ufunc: Any = OPERATIONS[reduce.combine].evaluate
         result: Array = ufunc.reduce(
@@ -302,7 +301,7 @@ class Interpreter:
             return np.array(amount or 0, node.dtype)
         profile = self._spread(amount, state[amount]).astype(node.dtype)
         for other in self.ended.intersection(amount.axes):
-            if other < axis or (other not in self.filled and isinstance(node.op, ops.Fill)):
+            if other < axis or (other not in self.filled and isinstance(node.op, ops.Pad)):
                 profile = profile.take(
                     self._cells(other, self.needed[node]), other + 1, mode="clip"
                 )
