@@ -22,6 +22,10 @@ class Cpu:
     def host_threads(self) -> int:
         return self.threads
 
+    @property
+    def vector_registers(self) -> int:
+        return 16 if self.vector_bytes == 32 else 32  # AVX2, or else AVX-512 or NEON
+
     @classmethod
     def with_caches(
         cls, name: str, threads: int, shares: Mapping[int, int], vector: int | None

@@ -85,7 +85,7 @@ def plan_loops(
         packs = min(_MOST_REPEATED // (2 * nest_operations(nest)), _MOST_AT_END) * is_short
         parts = [once] * bool(once.steps) + split(rest, inner, overwrites)
         if len(nests) == len(parts) == 1 and not overwrites and is_packed(rest):
-            parts = [jammed(stage, rest)]
+            parts = [jammed(stage, rest, cpu)]
         for part in parts:
             packed = is_packed(part)
             vector = types(part, inner)[-1 if packed else 0]

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from ..boxes import WHOLE
-from ..ir.counts import nest_operations
+from ..hardware import Cpu
+from ..ir.counts import most_alive, nest_operations
 from ..ir.exprs import Read
 from ..ir.stages import Nest, Stage
+from .vectorise import loads_dominate
 
 _MOST_ROWS = 4
-_LONGEST = 100  # operations
+_SHORT, _LONGEST = 30, 100  # operations. A core overlaps the turns of a short loop by itself
 _POINTERS = 11  # that stay in registers; each further one costs a load
 _CLEARLY = 0.85
+_SHARED = 0.8  # of the loads for each row, at most
 
 
-def jammed(stage: Stage, nest: Nest) -> Nest:
+def jammed(stage: Stage, nest: Nest, cpu: Cpu) -> Nest:
     """For a stage that has this one loop, and overwrites nothing that it reads."""
     if not _is_plain(stage, nest) or nest_operations(nest) > _LONGEST:
         return nest
@@ -29,8 +32,17 @@ def jammed(stage: Stage, nest: Nest) -> Nest:
         pointers = len({(x.expr, x.offset[:inner]) for x in reads}) + len(each.results)
         return (len(reads) + max(pointers - _POINTERS, 0)) / len(each.points) + len(each.points) / 2
 
-    best = min(map(rows, range(2, _MOST_ROWS + 1)), key=loads)
-    return best if loads(best) < _CLEARLY * loads(rows(1)) else nest
+    def is_free(each: Nest) -> bool:
+        """Rows that fit in the registers save loads, and hide each other's latency."""
+        shares = len([*each.accesses()]) <= _SHARED * len(each.points) * len([*nest.accesses()])
+        return shares and most_alive(each) <= cpu.vector_registers + 1  # one can stay in memory
+
+    options = [rows(count) for count in range(2, _MOST_ROWS + 1)]
+    if loads_dominate(nest) and loads(best := min(options, key=loads)) < _CLEARLY * loads(rows(1)):
+        return best  # a value that spills is only loaded again
+    if nest_operations(nest) <= _SHORT:
+        return nest
+    return next(filter(is_free, reversed(options)), nest)
 
 
 def _is_plain(stage: Stage, nest: Nest) -> bool:

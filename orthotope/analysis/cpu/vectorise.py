@@ -53,5 +53,8 @@ def first_vector(nest: Nest, inner: int) -> int:
 
     Where loads set the pace, aligning them with the arrays repays one more vector a row.
     """
-    loads_dominate = nest_operations(nest) < 3 * sum(1 for _ in nest.accesses())
-    return 0 if loads_dominate else nest.reach[inner][0]
+    return 0 if loads_dominate(nest) else nest.reach[inner][0]
+
+
+def loads_dominate(nest: Nest) -> bool:
+    return nest_operations(nest) < 3 * sum(1 for _ in nest.accesses())

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from ...builder.ir.boundaries import Sides
 from ...builder.ir.dtypes import DType
-from ..ir.exprs import Read, Ref, Solved
-from ..ir.stages import Nest
+from ..ir.counts import most_alive
+from ..ir.exprs import Solved
 from .launch_config import LaunchConfig
 from .streaming import DeviceLoad, StreamStep
 
@@ -41,7 +41,7 @@ def registers(stream_step: StreamStep) -> int:
     held = sum(words(column.dtype) * window.depth for column, window in stream_step.windows.items())
     batches = [stream_step.loads(nest) for nest in (None, *stream_step.nests)]
     alive = len({load.offset[:-1] for loads in batches for load in loads})
-    alive += max(map(_most_alive, stream_step.nests))
+    alive += max(most_alive(nest, words) for nest in stream_step.nests)
     if not stream_step.inside:
         # All loads come before their rules, and each offset has its own index.
         ruled = [[load for load in loads if walls(load)] for loads in batches]
@@ -53,21 +53,3 @@ def registers(stream_step: StreamStep) -> int:
 
 def _loaded(loads: list[DeviceLoad]) -> int:
     return sum(-(-load.width * load.read.buffer.type.dtype.itemsize // 4) for load in loads)
-
-
-def _most_alive(nest: Nest) -> int:
-    """The most registers that its values take at once, if each is made when it is first needed."""
-    last: dict[Ref, int] = {}
-    for position, ref in enumerate(nest.steps):
-        last |= dict.fromkeys([ref, *nest.operands(ref)], position)
-    change = [0] * (len(nest.steps) + 1)
-    for position, ref in enumerate(nest.steps):
-        source = nest.inputs.get(ref.expr)
-        if ref.expr.axes and (source is None or isinstance(source, Read)):
-            change[position] += words(ref.expr.dtype)
-            change[last[ref] + 1] -= words(ref.expr.dtype)
-    alive = most = 0
-    for step in change:
-        alive += step
-        most = max(most, alive)
-    return most

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
 from operator import mod
 from typing import TypeAlias
 
+from ...builder.ir.dtypes import DType
 from ...builder.ir.graph import Apply
 from ...builder.ir.operations import OPERATIONS
 from ...builder.ir.program import Routine, loops_in
 from ..boxes import shape_of
 from .buffers import Batched, Buffer, Part
-from .exprs import Expr, Read
+from .exprs import Expr, Read, Ref
 from .plan import KernelPlan, Plan
 from .stages import Nest, Stage
 
@@ -104,3 +106,17 @@ def long_routines(plan: Plan, work: int, overhead: int = 1000) -> frozenset[Rout
     """Those with loops that can make one call take more operations than this."""
     looping = (routine for routine in plan.program.routines if loops_in(routine))
     return frozenset(routine for routine in looping if most_work(plan, routine, overhead) > work)
+
+
+def most_alive(nest: Nest, registers: Callable[[DType], int] = lambda _: 1) -> int:
+    """The most registers that its values take at once, if each is made when it is first needed."""
+    last: dict[Ref, int] = {}
+    for position, ref in enumerate(nest.steps):
+        last |= dict.fromkeys([ref, *nest.operands(ref)], position)
+    changes = [0] * (len(nest.steps) + 1)
+    for position, ref in enumerate(nest.steps):
+        source = nest.inputs.get(ref.expr)
+        if ref.expr.axes and (source is None or isinstance(source, Read)):
+            changes[position] += registers(ref.expr.dtype)
+            changes[last[ref] + 1] -= registers(ref.expr.dtype)
+    return max(accumulate(changes))
