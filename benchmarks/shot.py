@@ -72,7 +72,7 @@ def shots(size: int) -> list[Entry]:
     others = [devito_shot(sim)] if find_spec("devito") else []
 
     # With the source silent, both kernels must carry the shot's wave on alike.
-    middle = waves(sim)
+    middle, sim["time"] = waves(sim), STEPS - 24
     sim.run("step", 24)
     expected = waves(sim)
     restore(sim, middle)
