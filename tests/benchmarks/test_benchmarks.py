@@ -14,7 +14,7 @@ import layouts
 import races
 import report
 from contender import MANY, SINGLE, Setup, prepare, seconds_per_step
-from workloads import WORKLOADS
+from workloads import WORKLOADS, generated
 from workloads.base import WrongResultError, check, tiled
 
 EVERY = WORKLOADS | {"filter": layouts.FILTER, "redblack": layouts.RED_BLACK}
@@ -42,6 +42,13 @@ def test_the_check_notices_a_missing_step(work):
 @each_workload
 def test_the_small_grid_tiles_the_full_ones(work):
     assert not np.remainder([work.shape, work.gpu_shape], work.small).any()
+
+
+@pytest.mark.parametrize("name", generated.draw(0))
+def test_a_generated_stencil_agrees_with_numpy_and_tiles_its_grid(name):
+    work = generated.workload(name)
+    test_the_machine_agrees_with_numpy(work)
+    test_the_small_grid_tiles_the_full_ones(work)
 
 
 def test_copies_of_a_grid_evolve_as_it_does():

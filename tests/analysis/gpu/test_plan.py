@@ -1,6 +1,7 @@
 """The GPU's plans follow the graph and the device."""
 
 import re
+from dataclasses import replace
 
 import euler
 import numpy as np
@@ -9,7 +10,9 @@ from helpers.machines import leapfrog_machine, one_array, smooth
 from helpers.plans import gpu_plan
 
 import orthotope as om
+from orthotope.analysis.gpu.streaming import StreamStep
 from orthotope.analysis.hardware import Gpu
+from orthotope.analysis.ir.counts import arithmetic
 from orthotope.emit.gpu.module import emit_cuda
 
 
@@ -64,3 +67,19 @@ def test_the_default_schedule_fits_in_the_registers(nvrtc, machine, shape):
     found = registers_and_spills(nvrtc, gpu_plan(machine(), shape), 90)
     assert max(registers for registers, _ in found) > 64
     assert not any(spilled for _, spilled in found)
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_a_separable_filter_shares_its_partial_sums(steps):
+    weights = np.einsum("i,j,k", *[[0.3, 0.5, 0.3]] * 3)
+    terms = [(float(w), tuple(n - 1 for n in at)) for at, w in np.ndenumerate(weights)]
+    m = one_array(lambda u: sum(w * u[at] for w, at in terms), 3, "float32")
+    plan = gpu_plan(m, (512,) * 3, schedule=om.Schedule(steps_per_pass=steps))
+    _, kernel = plan.all_kernels[-1]
+    tiles = [(stage, plan.configs[stage].thread_tile) for stage in kernel.stages]
+    made = sum(
+        arithmetic(replace(stage, nests=tuple(step.nests))) / len(step.points)
+        for stage, tile in tiles
+        for step in [StreamStep(stage, tile, inside=True)]
+    )
+    assert made / steps < (2 * len(terms) - 1) / 2
