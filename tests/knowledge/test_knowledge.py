@@ -94,9 +94,7 @@ def test_a_changed_cache_size_changes_the_tiles(write):
 
     def tiles(size):
         write(LAB.replace("1048576", str(size)))
-        plan = plan_for_cpu(
-            sim._program, grid, cpu_target("lab", 2), om.Schedule.checked(None, 3), "fused"
-        )
+        plan = plan_for_cpu(sim._program, grid, cpu_target("lab", 2), om.Schedule(), "fused")
         return [tiling.tile for tiling in plan.tilings[sim._program.kernels[0]]]
 
     assert tiles(2**16) != tiles(2**23)
@@ -117,7 +115,9 @@ def test_a_file_corrects_this_host(write, cuda, monkeypatch):
         "hw:hostL2 om:size 4096 ; om:sharedBy 2 . hw:hostL3 om:size 9000 ; om:sharedBy 1 ."
         "hw:hostCpu om:threads 7 . hw:hostGpuMemory om:bandwidth 1e9 ."
     )
-    assert cpu_target(None, None) == Cpu(7, 2048, 9000, host.probe().name)
+    assert cpu_target(None, None) == replace(
+        host.this_cpu(7), private_cache=2048, shared_cache=9000
+    )
     assert gpu_target(None) == replace(device.this_gpu(), bandwidth=0.88e9)
     monkeypatch.setenv("OMP_NUM_THREADS", "5")
     assert (cpu_target(None, None).threads, cpu_target(None, 3).threads) == (5, 3)
