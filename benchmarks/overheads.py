@@ -330,7 +330,7 @@ def analysis(settings: Settings) -> Figures:
     def plan_and_emit(machine: om.Machine) -> None:
         program = machine._program()  # `build` would go on to the C++ compiler
         grid = make_grid(program, (1024, 1024), "cyclic", None)
-        emit_cpp(plan_for_cpu(program, grid, this_cpu(None), om.Schedule.checked(None, 2), "fused"))
+        emit_cpp(plan_for_cpu(program, grid, this_cpu(None), om.Schedule(), "fused"))
 
     counts = (5000, 500) if settings.small else (50_000, 5000)
     for name, shifted in [("pointwise", False), ("shifted", True)]:

@@ -58,7 +58,7 @@ from .builder.functions import (
     trunc,
     where,
 )
-from .builder.ir.boundaries import Clamp, Dirichlet, Fixed, Mirror, Neumann, Sides
+from .builder.ir.boundaries import Clamp, Dirichlet, Fixed, Mirror, Neumann, Robin, Sides
 from .builder.points import sample, sample_between, scatter, scatter_between
 from .builder.scans import scan, solve_tridiagonal
 from .builder.tables import at, interpolate, take
@@ -87,6 +87,7 @@ __all__ = [
     "Neumann",
     "OrthotopeError",
     "OrthotopeWarning",
+    "Robin",
     "Schedule",
     "Series",
     "Shift",

@@ -54,6 +54,12 @@ def axis_numbers(axes: Any, ndim: int, at: Location | None = None) -> tuple[int,
     return numbers
 
 
+def axes_as_given(axes: Any, what: str) -> tuple[int | str, ...]:
+    """Names or numbers, before there is a machine to check them against."""
+    items = axes if is_sequence(axes) else [axes]
+    return tuple(x if isinstance(x, str) else whole_number(x, what, least=0) for x in items)
+
+
 def one_of(value: object, what: str, choices: Iterable[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise UnknownNameError.among(what, value, choices)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from . import knowledge, limits
 from .analysis.hardware import Target
@@ -48,6 +49,8 @@ def simulate(program: Program, grid: Grid, options: Options, check: bool = False
         if isinstance(error, OutOfMemoryError):
             raise
         raise no_room(grid, _bytes(program, grid), str(error)) from None
+    for static in (static for static in program.hidden if static.entries):
+        engine.assign(engine.storage(static), np.array(static.entries))
     return Simulation(
         program, grid, CheckedEngine(program, grid, engine) if check else engine, again
     )
@@ -116,7 +119,7 @@ def export(program: Program, grid: Grid, options: Options, directory: object) ->
         "use a smaller shape.",
     )
     backend, schedule = BACKENDS[options.backend], options.schedule or Schedule()
-    grid = with_layouts(program, replace(grid, resizable=True), options.layout, schedule, ())
+    grid = with_layouts(program, grid, options.layout, schedule, ())
     target = backend.target(options.target, options.threads, runs_here=False)
     plan = _request(program, grid, backend, target, schedule, options.math).plan
     library = describe(plan, options.backend)

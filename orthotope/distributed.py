@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+from .analysis.boxes import WHOLE
 from .analysis.distributed.decomposition import Coordinates, decompose
 from .analysis.distributed.halos import halos
 from .analysis.distributed.messages import Piece
@@ -42,7 +43,10 @@ class Distributed(Simulation):
         cut = decompose(program, grid, comm.size, counts)
         deep = halos(program, cut, options.schedule or Schedule())
         depths = [len(deep.get(routine, ())) for routine in program.routines]
-        sides = "; ".join(map(str, grid.boundary))
+        sides = "; ".join(map(str, grid.as_given.boundary))
+        sides += f", in a domain of checksum {zlib.crc32(repr(grid.domain).encode())}" * any(
+            grid.domain
+        )
         communicator.agree(f"cut {cut.counts}, with {depths} calls for each exchange, and {sides}")
         place = cut.place(comm.rank if cut.axes else 0)
         subdomain = Subdomain.of(program, cut, place, itertools.chain(*deep.values()))
@@ -63,7 +67,7 @@ class Distributed(Simulation):
 
     @property
     def part(self) -> tuple[slice, ...]:
-        spans = self._within(self._subdomain.place, margins=False)
+        spans = self._within(self._subdomain.place, None, margins=False)
         return tuple(self._global(axis, cells, margins=False) for axis, cells in enumerate(spans))
 
     def explain(self, after: str | None = None) -> str:
@@ -86,7 +90,7 @@ class Distributed(Simulation):
         whole = np.empty(self._grid.shape_of(static, margins), static.dtype)
         counts = (cut.busy(axis) if axis in static.axes else 1 for axis in range(self._grid.ndim))
         for place in np.ndindex(*counts):
-            piece, owner = Piece(static, self._within(place, margins)), cut.rank(place)
+            piece, owner = Piece(static, self._within(place, static, margins)), cut.rank(place)
             if owner == comm.rank:
                 data = self._engine.to_host(self._cells(static, margins))
             else:
@@ -100,7 +104,7 @@ class Distributed(Simulation):
         self._communicator.agree(f"assign {self._told(static, data)}to {static.name!r}")
         if static.axes:
             xp = np if isinstance(data, np.ndarray) else self._engine.xp
-            piece = Piece(static, self._within(self._subdomain.place, margins))
+            piece = Piece(static, self._within(self._subdomain.place, static, margins))
             data = xp.broadcast_to(data, self._grid.shape_of(static, margins))[
                 self._index(piece, margins)
             ]
@@ -129,17 +133,19 @@ class Distributed(Simulation):
 
     def _within_storage(self, storage: Any, static: Static, margins: bool) -> Any:
         """This rank's own."""
-        own = self._within(self._subdomain.place, margins)
+        own = self._within(self._subdomain.place, static, margins)
         return storage[self._subdomain.index(Piece(static, own))] if static.axes else storage
 
-    def _within(self, place: Coordinates, margins: bool) -> tuple[range, ...]:
-        own, grid = self._subdomain.cut.own(place), self._grid
-        inner = (grid.interior(axis).at(extent) for axis, extent in enumerate(grid.extents))
-        clipped = (
-            range(min(max(x.start, y.start), y.stop), min(x.stop, y.stop))
-            for x, y in zip(own, inner, strict=True)
-        )
-        return own if margins else tuple(clipped)
+    def _within(
+        self, place: Coordinates, static: Static | None, margins: bool
+    ) -> tuple[range, ...]:
+        """A rank's own entries of a static, or else its own cells."""
+        grid, found = self._grid, []
+        for axis, own in enumerate(self._subdomain.cut.own(place)):
+            seen = (WHOLE if margins else grid.interior(axis)).at(grid.extents[axis])
+            stop = seen.stop - (axis in grid.widened.difference(static.faces if static else ()))
+            found.append(range(min(max(own.start, seen.start), stop), min(own.stop, stop)))
+        return tuple(found)
 
     def _global(self, axis: int, cells: range, margins: bool) -> slice:
         first = 0 if margins else self._grid.margins[axis][0]

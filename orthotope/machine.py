@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from collections.abc import Sequence as SequenceOf
+from dataclasses import replace
 from functools import partial
 from math import isinf
 from numbers import Real
@@ -13,20 +14,21 @@ from pathlib import Path
 from typing import Any, overload
 
 from . import limits
+from .analysis.expansion.expand import expand
 from .analysis.layouts import Layout
 from .analysis.legality.user_schedule import check_names
 from .analysis.schedule import Schedule, Schedules
-from .analysis.semantics import checks
 from .analysis.semantics.grid import Grid, make_grid
-from .analysis.semantics.walls import with_walls
-from .arguments import axis_numbers, one_of, valid_name, whole_number
+from .arguments import one_of, valid_name, whole_number
 from .backends import BACKENDS
 from .build import Options, export, language_for, simulate
 from .builder import nodes
+from .builder.declarations import attributes, axes_and_faces, new_owner
+from .builder.functions import Axes
 from .builder.ir.dtypes import FLOAT64, Type, as_dtype, kind, rounded
 from .builder.ir.failures import Failure
 from .builder.ir.program import Kernel, Loop, Program, Routine, Sequence
-from .builder.ir.statics import Components, Owner, Static, as_flag, check_owner, find_static
+from .builder.ir.statics import Components, Static, as_flag, check_owner, find_static
 from .builder.tracing import Builder, record
 from .errors import (
     ConvergenceError,
@@ -39,16 +41,21 @@ from .errors import (
 from .simulation import Simulation
 
 KernelFunction = Callable[[Builder], object]
+Shape = int | SequenceOf[int] | Mapping[Any, int]
 
 
 class Machine:
     """Named statics, which hold the state, and kernels, which change it."""
 
-    def __init__(self, name: str, ndim: int) -> None:
-        ndim = whole_number(ndim, "ndim")
-        if not 1 <= ndim <= 6:
-            raise WrongValueError(f"a machine cannot have {ndim} dimensions.", "use 1 to 6.")
-        self._owner = Owner(valid_name(name, "a machine"), ndim)
+    def __init__(
+        self,
+        name: str,
+        ndim: int | None = None,
+        *,
+        axes: SequenceOf[str] | Mapping[str, str | None] | None = None,
+    ) -> None:
+        """`axes` has their names, or is a dict from those to the units of their positions."""
+        self._owner = new_owner(name, ndim, axes)
         self._statics: dict[str, Static] = {}
         self._routines: dict[str, Routine] = {}
         self._calls: dict[Routine, int] = {}  # how many kernels a sequence or a loop expands to
@@ -62,31 +69,42 @@ class Machine:
     def ndim(self) -> int:
         return self._owner.ndim
 
+    @property
+    def axes(self) -> tuple[str, ...]:
+        """Their names."""
+        return self._owner.axes
+
     def array(
         self,
         name: str,
         dtype: Any = "float64",
         *,
-        axes: SequenceOf[int] | None = None,
+        axes: Axes | None = None,
         components: int | SequenceOf[str] | None = None,
+        faces: Axes = (),
+        units: str | None = None,
+        attrs: Mapping[str, Any] | None = None,
     ) -> Static:
-        """Declares an array of zeros that varies along `axes` (by default, all of them)."""
-        along = tuple(range(self.ndim)) if axes is None else axis_numbers(axes, self.ndim)
-        if not along or list(along) != sorted(along):
-            raise WrongValueError(
-                f"an array cannot have axes={axes!r}.",
-                "list one axis or more, in rising order; m.scalar declares a static with none.",
-            )
-        parts = None if components is None else Components.parse(components)
-        name = _unused(name, "static", self._statics)
-        static = Static(self._owner, name, Type(as_dtype(dtype)), along, user_line(), parts)
-        self._statics[name] = static
-        return static
+        """Declares an array of zeros that varies along `axes` (by default, all of them).
 
-    def scalar(self, name: str, dtype: Any = None, *, initial: Any = 0) -> Static:
+        Along each of `faces`, entry i lies between cells i - 1 and i.
+        """
+        along, staggered = axes_and_faces(self._owner, axes, faces)
+        parts = None if components is None else Components.parse(components)
+        type, notes = Type(as_dtype(dtype)), attributes(units, attrs)
+        return self._declare(name, type, along, components=parts, faces=staggered, attrs=notes)
+
+    def scalar(
+        self,
+        name: str,
+        dtype: Any = None,
+        *,
+        initial: Any = 0,
+        units: str | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> Static:
         """Declares a parameter or a result. With no `dtype` it is a weak float64."""
         type = Type(FLOAT64, weak=True) if dtype is None else Type(as_dtype(dtype))
-        name = _unused(name, "static", self._statics)
         first = nodes.constant(initial)
         number = nodes.literal(first)
         assert number is not None
@@ -98,12 +116,16 @@ class Machine:
         start = rounded(number, type.dtype)
         if isinf(start) and not isinf(number):
             raise DoesNotFitError(f"the number {number} does not fit in float32.", "use float64.")
-        static = Static(self._owner, name, type, (), user_line(), None, start)
-        self._statics[name] = static
-        return static
+        return self._declare(name, type, (), initial=start, attrs=attributes(units, attrs))
 
     def table(
-        self, name: str, shape: int | SequenceOf[int | None] | None, dtype: Any = "float64"
+        self,
+        name: str,
+        shape: int | SequenceOf[int | None] | None,
+        dtype: Any = "float64",
+        *,
+        units: str | None = None,
+        attrs: Mapping[str, Any] | None = None,
     ) -> Static:
         """Declares zeros that are not on the grid. `build(sizes=...)` gives what is None."""
         sizes = tuple(
@@ -112,10 +134,13 @@ class Machine:
         )
         if not sizes:
             raise WrongValueError("a table needs a dimension.", "m.scalar declares one number.")
+        notes = attributes(units, attrs)
+        return self._declare(name, Type(as_dtype(dtype)), (), table=sizes, attrs=notes)
+
+    def _declare(self, name: str, type: Type, axes: tuple[int, ...], **fields: Any) -> Static:
         name = _unused(name, "static", self._statics)
-        static = Static(self._owner, name, Type(as_dtype(dtype)), (), user_line(), table=sizes)
-        self._statics[name] = static
-        return static
+        self._statics[name] = Static(self._owner, name, type, axes, user_line(), **fields)
+        return self._statics[name]
 
     @overload
     def kernel(self, function: KernelFunction, name: str | None = None) -> Kernel: ...
@@ -183,11 +208,12 @@ class Machine:
 
     def build(
         self,
-        shape: int | SequenceOf[int],
+        shape: Shape,
         boundary: Any = None,
         *,
         backend: str = "auto",
         math: str = "fused",
+        domain: Any = None,
         override: Mapping[Any, Any] | None = None,
         sizes: Mapping[Any, Any] | None = None,
         schedule: Schedule | Mapping[Any, Schedule] | None = None,
@@ -201,7 +227,7 @@ class Machine:
         if comm is not None:
             _join(comm)
         backend = one_of(backend, "back end", ("auto", "numpy", *BACKENDS))
-        program, grid = self._on_grid(shape, boundary, override, sizes)
+        program, grid = self._on_grid(shape, boundary, override, sizes, domain)
         options = self._options(program, backend, math, schedule, threads, layout, target)
         if comm is None:
             return simulate(program, grid, options, check)
@@ -214,11 +240,12 @@ class Machine:
     def export(
         self,
         directory: str | os.PathLike[str],
-        shape: int | SequenceOf[int],
+        shape: Shape,
         boundary: Any = None,
         *,
         language: str | None = None,
         math: str = "fused",
+        domain: Any = None,
         override: Mapping[Any, Any] | None = None,
         sizes: Mapping[Any, Any] | None = None,
         schedule: Schedule | Mapping[Any, Schedule] | None = None,
@@ -232,14 +259,14 @@ class Machine:
         """
         language = language_for(target) if language is None else language
         language = one_of(language, "language", (*BACKENDS,))
-        program, grid = self._on_grid(shape, boundary, override, sizes)
+        program, grid = self._on_grid(shape, boundary, override, sizes, domain, resizable=True)
         options = self._options(program, language, math, schedule, threads, layout, target)
         return export(program, grid, options, directory)
 
     def tune(
         self,
         kernel: Routine | str,
-        shape: int | SequenceOf[int],
+        shape: Shape,
         boundary: Any = None,
         *,
         seconds: float,
@@ -248,6 +275,7 @@ class Machine:
         progress: bool = True,
         backend: str = "auto",
         math: str = "fused",
+        domain: Any = None,
         override: Mapping[Any, Any] | None = None,
         sizes: Mapping[Any, Any] | None = None,
         schedule: Schedule | None = None,
@@ -264,8 +292,8 @@ class Machine:
         if isinstance(seconds, bool) or not isinstance(seconds, Real) or not 0 < seconds < 1e9:
             raise WrongValueError(f"seconds cannot be {seconds!r}.", "pass a positive number.")
         backend = one_of(backend, "back end to tune", ("auto", *BACKENDS)).replace("auto", "cpp")
-        start = None if schedule is None else Schedule.checked(schedule, self.ndim)
-        program, grid = self._on_grid(shape, boundary, override, sizes)
+        start = None if schedule is None else Schedule.checked(schedule, self._owner)
+        program, grid = self._on_grid(shape, boundary, override, sizes, domain)
         options = self._options(program, backend, math, start, threads, layout, None)
         return tune(
             program,
@@ -299,7 +327,7 @@ class Machine:
 
     def _schedule(self, program: Program, schedule: object) -> Schedule:
         def checked(each: object) -> Schedule:
-            found = Schedule.checked(each, self.ndim)
+            found = Schedule.checked(each, self._owner)
             check_names(program, found)
             return found
 
@@ -309,7 +337,13 @@ class Machine:
         return checked(schedule)
 
     def _on_grid(
-        self, shape: Any, boundary: Any, override: Any, sizes: Any
+        self,
+        shape: Any,
+        boundary: Any,
+        override: Any,
+        sizes: Any,
+        domain: Any = None,
+        resizable: bool = False,
     ) -> tuple[Program, Grid]:
         if boundary is None:
             raise WrongTypeError(
@@ -317,9 +351,8 @@ class Machine:
                 'pass "cyclic", "open", a rule such as om.Dirichlet(0), or one for each axis.',
             )
         program = self._program()
-        grid = make_grid(program, shape, boundary, override, sizes)
-        checks.check(program, grid)
-        return with_walls(program, grid), grid
+        grid = make_grid(program, shape, boundary, override, sizes, domain)
+        return expand(program, replace(grid, resizable=resizable))
 
     def _program(self) -> Program:
         return Program(self._owner, tuple(self._statics.values()), tuple(self._routines.values()))

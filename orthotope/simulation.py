@@ -49,7 +49,7 @@ class Simulation:
     @property
     def shape(self) -> tuple[int, ...]:
         """The size of the interior."""
-        return self._grid.shape
+        return self._grid.as_given.shape
 
     @property
     def part(self) -> tuple[slice, ...]:
@@ -240,9 +240,16 @@ class Simulation:
 
     def peek(self, kernel: str | Routine, name: str) -> Any:
         """The interior of a value from `b.name`, as the kernel's next call would compute it."""
-        read = partial(self.read, margins=True)
         with self._lock:
-            return peek(self._program, self._grid, self._routine(kernel), name, read)
+            return peek(self._program, self._grid, self._routine(kernel), name, self._allocation)
+
+    def _allocation(self, static: Static) -> Any:
+        """A copy, with zeros in any spare cells."""
+        if static in self._program.hidden:
+            return self._engine.to_host(self._engine.storage(static))
+        whole = np.zeros(self._grid.allocation(static), static.dtype)
+        whole[self._grid.index_of(static, margins=True)] = self.read(static, margins=True)
+        return whole
 
     def profile(self, kernel: str | Routine) -> str:
         """The calls, time and bandwidth of each stage. It runs them, and puts the state back."""
@@ -321,9 +328,8 @@ class Simulation:
         return self._within_storage(self._bindings.storage(static), static, margins)
 
     def _within_storage(self, storage: Any, static: Static, margins: bool) -> Any:
-        if margins or not static.axes:
-            return storage
-        return storage[self._grid.interior_index(static.axes)]
+        is_whole = not static.axes or (margins and not self._grid.widened)
+        return storage if is_whole else storage[self._grid.index_of(static, margins)]
 
     @property
     def _subject(self) -> Subject:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..arguments import is_sequence, one_of, whole_number, whole_numbers
+from ..arguments import axes_as_given, is_sequence, one_of, whole_number
 from ..builder.ir.program import Program
 from ..builder.ir.statics import Static, find_static
 from ..errors import WrongTypeError, WrongValueError
@@ -19,13 +19,15 @@ _WIDEST = 1024  # for a tile or a stride; each may pad a row by that many cells
 class Layout:
     """How an array lies in memory. It changes no kernel, no result and no `sim[name]`."""
 
-    order: str | tuple[int, ...] = "C"  # "C", "F", or the axes from the slowest to the fastest
+    order: str | tuple[int | str, ...] = (
+        "C"  # "C", "F", or the axes from the slowest to the fastest
+    )
     components: str | int = "soa"  # "soa", "aos", or the cells in a tile of each component
     stride: int = 1  # cells that lie this far apart along the fastest axis become neighbours
 
     def __post_init__(self) -> None:
         if is_sequence(self.order):
-            object.__setattr__(self, "order", whole_numbers(self.order, "an axis", least=0))
+            object.__setattr__(self, "order", axes_as_given(self.order, "an axis"))
         else:
             one_of(self.order, "order", ("C", "F"))
         if isinstance(self.components, str):
@@ -88,7 +90,7 @@ def given_layouts(program: Program, layout: object) -> dict[Static, IndexMap]:
     if layout is None:
         return {}
     if isinstance(layout, Layout):
-        every = _axes_in_order(layout, tuple(range(program.owner.ndim)), "the machine")
+        every = _axes_in_order(layout, program, tuple(range(program.owner.ndim)), "the machine")
         return {static: _index_map(layout, static, every) for static in arrays.values()}
     if not isinstance(layout, Mapping):
         raise WrongTypeError(
@@ -105,19 +107,24 @@ def given_layouts(program: Program, layout: object) -> dict[Static, IndexMap]:
             )
         is_own = len(each.order) == len(static.axes)
         axes = static.axes if is_own else tuple(range(program.owner.ndim))
-        found[static] = _index_map(each, static, _axes_in_order(each, axes, repr(static.name)))
+        found[static] = _index_map(
+            each, static, _axes_in_order(each, program, axes, repr(static.name))
+        )
     return found
 
 
-def _axes_in_order(layout: Layout, axes: tuple[int, ...], owner: str) -> tuple[int, ...]:
+def _axes_in_order(
+    layout: Layout, program: Program, axes: tuple[int, ...], owner: str
+) -> tuple[int, ...]:
     if isinstance(layout.order, str):
         return axes if layout.order == "C" else axes[::-1]
-    if sorted(layout.order) != list(axes):
+    order: tuple[int, ...] = program.owner.numbered(layout.order)
+    if sorted(order) != list(axes):
         raise WrongValueError(
             f"the order {layout.order} is not a permutation of {axes}, the axes of {owner}.",
             "name each axis once, from the slowest to the fastest.",
         )
-    return layout.order
+    return order
 
 
 def _index_map(layout: Layout, static: Static, order: Sequence[int]) -> IndexMap:

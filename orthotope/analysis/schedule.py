@@ -7,8 +7,17 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from ..arguments import axis_numbers, is_sequence, one_of, valid_name, whole_number, whole_numbers
+from ..arguments import (
+    axes_as_given,
+    axis_numbers,
+    is_sequence,
+    one_of,
+    valid_name,
+    whole_number,
+    whole_numbers,
+)
 from ..builder.ir.program import Routine, kernel_calls
+from ..builder.ir.statics import Owner
 from ..errors import OrthotopeError, WrongTypeError, WrongValueError
 from .layouts import Layout
 
@@ -26,8 +35,8 @@ class Schedule:
 
     tile: tuple[int, ...] | None = None  # cells along each axis that are worked on together
     steps_per_pass: int | None = None  # calls that share one trip through memory
-    order: tuple[int, ...] | None = None  # the axes, from the outermost loop inwards
-    parallel: tuple[int, ...] | None = None  # the axes that the CPU's threads share
+    order: tuple[Any, ...] | None = None  # the axes, from the outermost loop inwards
+    parallel: tuple[Any, ...] | None = None  # the axes that the CPU's threads share
     skew: tuple[int, ...] | None = (
         None  # cells by which its tiles skew with each stage of a time tile
     )
@@ -47,10 +56,13 @@ class Schedule:
         one_of(self.keep, "`keep` option", ("auto", "all", "none"))
         one_of(self.solver, "solver", ("auto", "thomas", "reduction"))
         for name in (*_BY_AXIS, "order", "parallel"):
-            if (numbers := getattr(self, name)) is not None:
-                least = int(name in ("tile", "block", "cells"))
-                what = f"{'a size' if name in _BY_AXIS else 'an axis'} in {name}"
-                object.__setattr__(self, name, whole_numbers(numbers, what, least=least))
+            if (given := getattr(self, name)) is not None:
+                found = (
+                    whole_numbers(given, f"a size in {name}", least=int(name != "skew"))
+                    if name in _BY_AXIS
+                    else axes_as_given(given, f"an axis in {name}")
+                )
+                object.__setattr__(self, name, found)
         if max(self.skew or [0]) > _STEEPEST:
             raise WrongValueError(f"skew cannot be {self.skew}.", f"use up to {_STEEPEST} cells.")
         for name, most in [("block", 1024), ("cells", 64)]:
@@ -100,7 +112,8 @@ class Schedule:
         return replace(self, **sizes, order=None, parallel=parallel)
 
     @classmethod
-    def checked(cls, schedule: object, ndim: int) -> Schedule:
+    def checked(cls, schedule: object, owner: Owner) -> Schedule:
+        """With numbers for the axes that it names."""
         if schedule is None:
             return cls()
         if not isinstance(schedule, Schedule):
@@ -108,6 +121,11 @@ class Schedule:
                 f"{schedule!r} is not a schedule.",
                 "pass om.Schedule(...), or a dict from kernels to those.",
             )
+        ndim, order, parallel = (
+            owner.ndim,
+            *map(owner.numbered, (schedule.order, schedule.parallel)),
+        )
+        schedule = replace(schedule, order=order, parallel=parallel)
         for name in _BY_AXIS:
             if (sizes := getattr(schedule, name)) is not None and len(sizes) != ndim:
                 raise WrongValueError(

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from ..arguments import one_of, whole_numbers
 from ..errors import WrongTypeError, WrongValueError
 from . import nodes
-from .ir.boundaries import parse_rules
+from .formulas import traced_rules
 from .ir.dtypes import BOOL, Type, as_dtype, fits, is_bool
 from .ir.failures import Failure
 from .ir.graph import Cast, Cyclic, Hint, Node, Pad, Require, Shift
@@ -25,11 +25,19 @@ from .values import (
     shifted,
 )
 
+Axes: TypeAlias = int | str | Sequence[int | str]
 
-def shift(v: Any, offset: int | Sequence[int], axis: int | Sequence[int] | None = None) -> Any:
+
+def _numbers(axes: Axes | None, v: Any) -> tuple[int, ...] | None:
+    if axes is None:
+        return None
+    return whole_numbers(nodes.numbered(axes, nodes_of(as_operand(v))), "an axis")
+
+
+def shift(v: Any, offset: int | Sequence[int], axis: Axes | None = None) -> Any:
     """Moves data as `numpy.roll` does: the result at x is `v` at x - offset."""
     distances = shift_distances(offset)
-    axes = None if axis is None else whole_numbers(axis, "an axis")
+    axes = _numbers(axis, v)
     if axes is not None and len(distances) == 1:
         distances *= len(axes)
     if axes is not None and len(distances) != len(axes):
@@ -40,15 +48,13 @@ def shift(v: Any, offset: int | Sequence[int], axis: int | Sequence[int] | None 
     return shifted(v, Shift(distances, axes))
 
 
-def reduce(
-    v: Any, op: str, *, axis: int | Sequence[int] | None = None, interior: bool | None = None
-) -> Any:
+def reduce(v: Any, op: str, *, axis: Axes | None = None, interior: bool | None = None) -> Any:
     """The "sum", "min", "max", "any" or "all" of the valid cells, or along `axis` only.
 
     `interior=True` leaves out the margins of open axes, and False counts their valid cells.
     """
     name = one_of(op, "reduction", nodes.REDUCTIONS)
-    axes = None if axis is None else whole_numbers(axis, "an axis")
+    axes = _numbers(axis, v)
     if axes == ():
         raise WrongValueError("the reduction has no axis.", "name one, or leave `axis` out.")
     return lift(lambda node: nodes.reduction(node, name, axes, interior), v)
@@ -66,7 +72,7 @@ def fill(v: Any, rule: Any) -> Any:
     if isinstance(rule, tuple) and len(rule) == 2 and isinstance(rule[0], Static):
         return filled(v, Pad(rule[0], rule[0].part(rule[1])))
     if not isinstance(rule, Static):
-        return filled(v, Pad(parse_rules(rule)))
+        return filled(v, Pad(traced_rules(rule, nodes.recording.get())))
     if rule.components is None:
         return filled(v, Pad(rule))
     v = as_operand(v)

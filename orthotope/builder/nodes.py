@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from .. import limits
-from ..arguments import axis_number, whole_number
+from ..arguments import whole_number
 from ..errors import WrongTypeError, WrongValueError, user_line
 from .ir import dtypes
 from .ir.axes import OwnAxis
@@ -32,8 +33,8 @@ from .ir.graph import (
     Const,
     Elementwise,
     Gather,
-    Hint,
     Instruction,
+    Marker,
     Node,
     Origin,
     Reduce,
@@ -41,6 +42,9 @@ from .ir.graph import (
 )
 from .ir.operations import COMPARISONS, OPERATIONS, evaluate
 from .ir.statics import Owner, check_owner
+
+# The builder whose kernel is being declared. Numbers alone have no machine to name their axes.
+recording: ContextVar[Any] = ContextVar("recording", default=None)
 
 
 def leaf(
@@ -57,8 +61,8 @@ def derived(
     op: Instruction, args: Sequence[Node], type: Type | None = None, drop: Sequence[int] = ()
 ) -> Node:
     """A node with the axes, components and machine of its operands."""
-    if isinstance(op, Component | Hint) and (precise := unrounded(args[0])) is not args[0]:
-        return _provisional(derived(op, [precise]))
+    if isinstance(op, Component | Marker) and (precise := unrounded(args[0])) is not args[0]:
+        return _provisional(derived(op, [precise, *args[1:]]))
     limits.count_operation()
     carried = any(arg.carried for arg in args)
     if carried and not isinstance(op, Elementwise):
@@ -259,10 +263,20 @@ def _compare_integers(name: str, left: Node, right: Node) -> Node:
     return apply("where", negative, if_negative, compare(name, UINT64, *wrapped))
 
 
+def owner_of(among: Sequence[Node]) -> Owner | None:
+    builder = recording.get()
+    return next((node.owner for node in among if node.owner), builder and builder._owner)
+
+
+def numbered(axes: Any, among: Sequence[Node]) -> Any:
+    """An axis or several, with numbers in place of names."""
+    return owner.numbered(axes) if (owner := owner_of(among)) else axes
+
+
 def axis_of(axis: object, among: Sequence[Node]) -> int:
     """Numbers alone belong to no machine yet, so their axes cannot be counted from the end."""
-    owner = next((node.owner for node in among if node.owner), None)
-    return axis_number(axis, owner.ndim) if owner else whole_number(axis, "an axis", least=0)
+    owner, axis = next((node.owner for node in among if node.owner), None), numbered(axis, among)
+    return owner.axis(axis) if owner else whole_number(axis, "an axis", least=0)
 
 
 REDUCTIONS = {"sum": "add", "min": "minimum", "max": "maximum", "any": "maximum", "all": "minimum"}

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from ..errors import OutOfRangeError, WrongTypeError, WrongValueError, user_line
-from . import nodes
+from . import geometry, nodes
 from .functions import cast, ceil, floor, is_cyclic, require, shift, where
-from .ir.dtypes import INT64, Type, is_float, promote
+from .ir.dtypes import is_float, promote
 from .ir.failures import NUMBER, Failure
-from .ir.graph import Gather, Offset, Scatter, Size
+from .ir.graph import Gather, Offset, Scatter
+from .places import Faces, faces_of
 from .tables import as_index, as_table, entries_of, indexed
 from .values import Value, Vector, as_operand, nodes_of
 
@@ -35,10 +36,13 @@ def _coordinates(points: Any) -> list[Value]:
     return [indexed(static, (*table.taken, entries, axis)) for axis in range(ndim)]
 
 
-def _on_grid(points: Any, axis: int, first: Any, last: Any, is_number: Any = True) -> Value:
+def _on_grid(
+    points: Any, axis: int, faces: Faces, first: Any, last: Any, is_number: Any = True
+) -> Value:
     """The coordinate of each point's `first` cell. It wraps, or else all its cells lie inside."""
     table = as_table(points)
-    size = Value(nodes.leaf(Size(axis), Type(INT64, weak=True), table.static.owner))
+    size = geometry.size(table.static.owner, axis)
+    size = where(is_cyclic(axis), size, size + 1) if axis in faces else size
     failure = Failure(
         OutOfRangeError,
         f"point {NUMBER} of {table.static.name!r} lies outside the grid, whose axis {axis} has "
@@ -52,9 +56,16 @@ def _on_grid(points: Any, axis: int, first: Any, last: Any, is_number: Any = Tru
     return cell
 
 
-def _cells(points: Any) -> list[Value]:
+def _faces(v: Any) -> Faces:
+    """The axes along which it has one more entry."""
+    values = nodes_of(as_operand(v))
+    found = faces_of(values)
+    return Faces.intersection(*(found[node] for node in values))
+
+
+def _cells(points: Any, faces: Faces = frozenset()) -> list[Value]:
     indices = (Value(as_index(each._node)) for each in _coordinates(points))
-    return [_on_grid(points, axis, index, index) for axis, index in enumerate(indices)]
+    return [_on_grid(points, axis, faces, index, index) for axis, index in enumerate(indices)]
 
 
 def _each_component(v: Any, function: Any) -> Any:
@@ -88,7 +99,7 @@ def _scattered(cell: Sequence[Value], amounts: dict[Offset, Value]) -> Value:
 
 def sample(v: Any, points: Any) -> Any:
     """A row with `v` at each point of a loaded (P, ndim) integer table."""
-    return _sampled(v, _cells(points))
+    return _sampled(v, _cells(points, _faces(v)))
 
 
 def scatter(points: Any, amounts: Any) -> Any:
@@ -97,13 +108,15 @@ def scatter(points: Any, amounts: Any) -> Any:
     return _each_component(amounts, lambda each: _scattered(cell, {(0,) * len(cell): each}))
 
 
-def _corners(positions: Any, may_pass_ends: bool) -> tuple[list[Value], dict[Offset, Any]]:
+def _corners(
+    positions: Any, may_pass_ends: bool, faces: Faces = frozenset()
+) -> tuple[list[Value], dict[Offset, Any]]:
     """The cell below each position, and the multilinear weight of each corner from there."""
     places, cell = _coordinates(positions), []
     for axis, x in enumerate(places):
         below = cast(floor(x), "int64")
         last = below if may_pass_ends else cast(ceil(x * _nearly_one(x)), "int64")
-        cell.append(_on_grid(positions, axis, below, last, abs(x * 1.0) < _FARTHEST))
+        cell.append(_on_grid(positions, axis, faces, below, last, abs(x * 1.0) < _FARTHEST))
     fractions = [x - floor(x) for x in places]
     weights = {
         corner: math.prod(f if up else 1 - f for f, up in zip(fractions, corner, strict=True))
@@ -124,7 +137,7 @@ def _like(weight: Any, v: Value) -> Any:
 
 def sample_between(v: Any, positions: Any) -> Any:
     """Like `sample`, for positions between cells, by multilinear interpolation."""
-    cell, weights = _corners(positions, may_pass_ends=True)  # a shift reads through the wall
+    cell, weights = _corners(positions, True, _faces(v))  # a shift reads through the wall
 
     def read(value: Value) -> Any:
         corners = (shift(value, [-n for n in corner]) for corner in weights)

@@ -21,7 +21,7 @@ _MOST_TRIES = 20
 
 
 def scan(
-    f: Callable[[Any, Any], Any], xs: Any, init: Any, *, axis: int, reverse: bool = False
+    f: Callable[[Any, Any], Any], xs: Any, init: Any, *, axis: int | str, reverse: bool = False
 ) -> Any:
     """The running value of `carry = f(carry, x)` along `axis`. Tuples and vectors are allowed.
 
@@ -56,7 +56,7 @@ def scan(
 
 
 def solve_tridiagonal(
-    lower: Any, diagonal: Any, upper: Any, rhs: Any, *, axis: int, fill: Any = None
+    lower: Any, diagonal: Any, upper: Any, rhs: Any, *, axis: int | str, fill: Any = None
 ) -> Any:
     """The x with lower·x[k−1] + diagonal·x[k] + upper·x[k+1] = rhs in each column. No pivoting.
 

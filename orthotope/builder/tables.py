@@ -156,7 +156,7 @@ def interpolate(table: Any, x: Any) -> Any:
     return where(fraction == 0, lower, (1 - fraction) * lower + fraction * upper)
 
 
-def at(v: Any, k: int, *, axis: int) -> Any:
+def at(v: Any, k: int, *, axis: int | str) -> Any:
     """`v` at the absolute level `k` of `axis`. A negative `k` counts from the end."""
     if isinstance(k, Value):
         raise WrongTypeError(

@@ -8,11 +8,13 @@ from typing import Any
 from .. import limits
 from ..arguments import axis_number, valid_name, whole_number
 from ..errors import OutOfRangeError, WrongTypeError, WrongValueError, user_line, warn
-from . import nodes, randomness, tables
+from . import geometry, nodes, randomness, tables
 from .box import Box, slices_of
+from .formulas import traced_rules
 from .ir.axes import ComponentAxis
-from .ir.dtypes import FLOAT32, FLOAT64, INT64, Type, kind
-from .ir.graph import Graph, Index, Load, Node, Size, Slices, Store
+from .ir.boundaries import Boundary, per_axis
+from .ir.dtypes import FLOAT32, FLOAT64, Type, kind
+from .ir.graph import Graph, Load, Node, Slices, Store
 from .ir.statics import Components, Owner, Static, check_owner
 from .values import Value, as_operand, components_of, nodes_of, note_names, wrap
 
@@ -38,15 +40,22 @@ class Builder:
         node = nodes.leaf(Load(static), static.type, self._owner, static.axes, components)
         return wrap(node, static.components)
 
-    def index(self, axis: int) -> Value:
-        """Each cell's position along `axis`, from 0 at the first cell of the interior."""
-        axis = axis_number(axis, self.ndim)
-        return Value(nodes.leaf(Index(axis), Type(INT64, weak=True), self._owner, [axis]))
+    def index(self, axis: int | str) -> Value:
+        """Each cell's number along `axis`, from 0 at the first cell of the interior."""
+        return geometry.index(self._owner, self._owner.axis(axis))
 
-    def size(self, axis: int) -> Value:
+    def size(self, axis: int | str) -> Value:
         """The number of interior cells along `axis`."""
-        axis = axis_number(axis, self.ndim)
-        return Value(nodes.leaf(Size(axis), Type(INT64, weak=True), self._owner))
+        return geometry.size(self._owner, self._owner.axis(axis))
+
+    def coordinate(self, axis: int | str, *, face: bool = False) -> Value:
+        """The position in the domain of each cell's centre, or of its lower face."""
+        of: Any = "face" if face else "centre"
+        return geometry.measure(self._owner.axis(axis), of, self.index(axis))
+
+    def spacing(self, axis: int | str) -> Value:
+        """Each cell's width in the domain."""
+        return geometry.measure(self._owner.axis(axis), "width", self.index(axis))
 
     def random(self, counter: Any, *, stream: Any, seed: Any = 0, dtype: Any = "float64") -> Any:
         """Uniform in [0, 1). Only the cell, `counter`, `stream` and `seed` decide it."""
@@ -70,7 +79,8 @@ class Builder:
         self._check(static)
         if self._stores is None:
             raise WrongValueError(
-                "this builder's kernel has already been declared.", "store inside its function."
+                "this builder's kernel has already been declared, or it serves a wall's formula.",
+                "store inside a kernel's function.",
             )
         operand = as_operand(value)
         note_names([operand])
@@ -159,7 +169,8 @@ class Builder:
                     + ".",
                 )
             raise WrongTypeError(
-                f"the value varies along axis {extra[0]}, which {static.name!r} lacks.",
+                f"the value varies along {static.owner.label(extra[0])}, "
+                f"which {static.name!r} lacks.",
                 f'reduce it first, as in om.reduce(v, "sum", axis={extra[0]}).',
             )
         if kind(node.dtype) > kind(static.dtype):
@@ -172,16 +183,28 @@ class Builder:
 
 def record(owner: Owner, function: Callable[[Builder], object]) -> Graph:
     builder = Builder(owner)
+    token = nodes.recording.set(builder)
     try:
         with limits.counting_operations():
             function(builder)
         graph = Graph(owner.ndim, tuple(builder._stores or ()), dict(builder._named))
     finally:
         builder._stores = None
+        nodes.recording.reset(token)
     what = "the kernel has # operations"
     limits.check(len(graph.nodes), limits.OPERATIONS, what, limits.FEWER_OPERATIONS)
     graph.verify()
     return graph
+
+
+def boundary_for(owner: Owner, boundary: Any) -> Boundary:
+    """A rule for each axis, with formulas in place of functions."""
+    builder = Builder(owner)
+    builder._stores, token = None, nodes.recording.set(builder)
+    try:
+        return per_axis(traced_rules(boundary, builder), owner.ndim)
+    finally:
+        nodes.recording.reset(token)
 
 
 def _parse_region(region: Any, static: Static) -> Slices:

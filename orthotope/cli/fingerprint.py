@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..builder.ir.graph import Body, Hint, Node, Origin, operands_first
+from ..builder.ir.graph import Body, Marker, Node, Origin, operands_first
 from ..builder.ir.program import Kernel, Routine
 from ..builder.ir.statics import Owner, Static
 from ..builder.ir.stored import as_stored
@@ -42,7 +42,7 @@ class _Digests:
             facts = self.plain(sorted(each.graph.stores, key=lambda store: store.static.name))
         elif not isinstance(each, Node):
             facts = self._fields(each, but="name")
-        elif isinstance(each.op, Hint):  # which only guides the schedule
+        elif isinstance(each.op, Marker):  # which older releases lack, or which guide a schedule
             self._found[each] = self._found[each.args[0]]
             return
         else:

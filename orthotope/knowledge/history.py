@@ -75,7 +75,9 @@ class Case:
         """Without demands, which could be refused. A record that does not fit is passed over."""
         for each in (each for each in self.history if each.kernel == routine.name):
             try:
-                schedule = Schedule.checked(Schedule(**json.loads(each.schedule)), self.grid.ndim)
+                schedule = Schedule.checked(
+                    Schedule(**json.loads(each.schedule)), self.program.owner
+                )
                 schedule = replace(
                     schedule, parallel=None, skew=None, in_place=bool(schedule.in_place)
                 )

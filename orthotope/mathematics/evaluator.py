@@ -16,7 +16,7 @@ from ..builder.values import as_operand, elementwise, nodes_of
 from ..errors import UnknownNameError, WrongTypeError, WrongValueError
 from .sums import signed_sum, widened
 
-Faces = frozenset[int]  # the axes along which a value sits at +½
+Faces = frozenset[int]  # the axes on whose faces a value lies
 _CELLS: Faces = frozenset()
 _LONGEST_PRODUCT = 16  # a higher power calls pow
 

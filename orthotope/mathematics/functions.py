@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..builder.ir.graph import Const
@@ -14,16 +14,23 @@ from .stencils import Stencil
 
 
 def discretize(
-    expression: Any, fields: Mapping[Any, Any], spacing: Mapping[Any, Any], accuracy: int = 2
+    expression: Any,
+    fields: Mapping[Any, Any],
+    spacing: Sequence[Any] | Mapping[Any, Any],
+    accuracy: int = 2,
+    *,
+    on: Any = None,
 ) -> Any:
     """A SymPy expression as a value, or a list or a matrix of them as a vector.
 
-    `fields` maps its functions and symbols to values, and `spacing` its coordinates, in the order
-    of the axes, to the width of a cell, or to (first, width) with the first cell's centre.
+    `fields` maps its functions and symbols to values. `spacing` lists its coordinates in the order
+    of the axes, and their geometry is the domain's. Or else it maps each to the width of a cell,
+    or to (first, width) with the first cell's centre. The result lies where the array `on` does,
+    by default in the cells.
     """
     from .equations import Discretization
 
-    return Discretization(fields, spacing, accuracy).result(expression)
+    return Discretization(fields, spacing, accuracy, on).result(expression)
 
 
 def stencil_of(kernel: Routine, target: Any = None, source: Any = None) -> Stencil:

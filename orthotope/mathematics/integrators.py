@@ -9,10 +9,10 @@ from fractions import Fraction
 from typing import Any
 
 from ..arguments import is_sequence, one_of
-from ..builder import functions
-from ..builder.ir.graph import Component, Load, Pad
+from ..builder import functions, nodes
+from ..builder.ir.graph import Component, Load, Node, Pad, Timed
 from ..builder.ir.statics import Static
-from ..builder.values import Value, Vector, as_operand, components_of, nodes_of
+from ..builder.values import Value, Vector, as_operand, components_of, lift, nodes_of
 from ..errors import WrongTypeError, WrongValueError
 
 
@@ -71,6 +71,7 @@ def advance(
 
     `state` is a value, a vector or a tuple of those. Each stage is padded as its static is, or by
     `fill`, which is what `om.fill` takes, a tuple of those for a tuple, or False for nothing.
+    A wall that reads the scalar in `time` is taken at the time of each stage.
     """
     tableau = (
         method if isinstance(method, Tableau) else _METHODS[one_of(method, "method", _METHODS)]
@@ -88,6 +89,8 @@ def advance(
         else [fill] * len(start)
     )
     slopes: list[Sequence[Any]] = []
+    clock = None if time is None else as_operand(time)
+    dt = _timed(dt, clock, clock)
 
     def moved(weights: Sequence[Any]) -> list[Any]:
         ahead = list(start)
@@ -101,12 +104,25 @@ def advance(
             x if x is first and rule is None else _padded(x, first, rule)
             for x, first, rule in zip(moved(row), start, rules, strict=True)
         ]
-        now = () if time is None else (as_operand(time) + dt * sum(row),)
-        found = rate(tuple(stage) if is_tuple else stage[0], *now)
-        slopes.append(
-            [*map(_slope, _matching(found, start, "the rate") if is_tuple else [found], start)]
-        )
-    return tuple(moved(tableau.b)) if is_tuple else moved(tableau.b)[0]
+        now = None if clock is None else clock + dt * sum(row)
+        found = rate(tuple(stage) if is_tuple else stage[0], *[now] * (now is not None))
+        rates = map(_slope, _matching(found, start, "the rate") if is_tuple else [found], start)
+        slopes.append([_timed(each, now, clock) for each in rates])
+    end = [_timed(each, None if clock is None else clock + dt, clock) for each in moved(tableau.b)]
+    return tuple(end) if is_tuple else end[0]
+
+
+def _timed(value: Any, now: Any, clock: Any) -> Any:
+    """`value`, with every wall that reads the clock taken at the time `now`."""
+    if not (isinstance(clock, Value) and isinstance(now, Value)) or now._node.axes or now._node.row:
+        return value
+
+    def marked(node: Node) -> Node:
+        operands = node, now._node, clock._node
+        is_plain = not (node.args and clock._node.owner) or any(x.carried for x in operands)
+        return node if is_plain else nodes.derived(Timed(), operands)
+
+    return lift(marked, value)
 
 
 def _matching(given: Any, start: Sequence[Any], what: str) -> list[Any]:

@@ -165,8 +165,13 @@ class _Reader:
                 moved = args[0].moved(Shift(offset))
                 indices = zip(sp.symbols(f"i:{self.ndim}"), offset, strict=True)
                 return moved if self.is_frozen else moved.replaced({i: i + n for i, n in indices})
-            case ops.Component() | ops.Hint() | ops.Pad():
+            case ops.Component() | ops.Hint() | ops.Pad() | ops.Closure() | ops.Timed():
                 return args[0]
+            case ops.Apply("where") if isinstance(node.args[0].op, ops.Stretched):
+                return args[2]  # Fourier takes the cells to be even
+            case ops.Geometry(axis, of) if node.owner:
+                name = node.owner.axes[axis]
+                return Linear({}, sp.Symbol(f"d{name}" if of == "width" else name))
             case ops.Cast() if kind(node.dtype) >= kind(node.args[0].dtype):
                 return args[0]
             case ops.Apply(name) if found := _arithmetic(name, args):

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import cache
+from typing import Any
 
 from ..arguments import one_of, whole_number
 from ..errors import WrongValueError
@@ -34,13 +36,23 @@ def weights(order: int, accuracy: int, staggered: bool, side: str | None) -> dic
 
 @cache
 def _weights(order: int, offsets: range, at: Fraction) -> dict[int, Fraction]:
-    """The derivatives of Lagrange's polynomials, in a unit that keeps them whole."""
+    """In a unit that keeps the arms whole."""
     arms = [int((n - at) * at.denominator) for n in offsets]
-    found = {}
-    for n, arm in zip(offsets, arms, strict=True):
-        series, divisor = [1] + [0] * order, 1
-        for other in (each for each in arms if each != arm):
+    found = zip(offsets, lagrange(order, arms), strict=True)
+    return {n: weight * at.denominator**order for n, weight in found}
+
+
+def lagrange(order: int, arms: Sequence[Any]) -> list[Any]:
+    """The weights for a derivative at 0, of the polynomial through points at these distances.
+
+    They are exact for whole numbers and fractions, and values for values.
+    """
+    found = []
+    for k, arm in enumerate(arms):
+        series: list[Any] = [1] + [0] * order
+        divisor: Any = Fraction(1)
+        for other in (*arms[:k], *arms[k + 1 :]):
             series = [low - other * a for low, a in zip([0, *series], series, strict=False)]
-            divisor *= arm - other
-        found[n] = Fraction(series[order] * math.factorial(order) * at.denominator**order, divisor)
+            divisor = divisor * (arm - other)
+        found.append(series[order] * math.factorial(order) / divisor)
     return found

@@ -185,7 +185,7 @@ class _Words:
         return Card("ring" if rings else "computed", _cut(title), tuple(notes))
 
     def _component(self, buffer: Buffer, part: Part) -> str:
-        statics = (each for each in self.program.statics if each.name == buffer.name)
+        statics = (each for each in self.program.all_statics if each.name == buffer.name)
         parts = None if buffer.role == "kept" else next(statics).components
         return parts.label(part) if parts and isinstance(part, int) else ""
 

@@ -58,11 +58,13 @@ class Bindings:
         self.arrays[static], self._given[static] = array, bound
         self._leases.pop(static, None)
         self._engine.pin(static, False)
-        (self._copied.discard if self._engine.borrow(static, array) else self._copied.add)(static)
+        is_whole = array.shape == self._grid.allocation(static)  # or it lacks the spare cells
+        is_used = self._engine.borrow(static, array if is_whole else None)
+        (self._copied.discard if is_used else self._copied.add)(static)
 
     def unfold(self, static: Static) -> None:
         """Holds a folded array in a plain copy, which can be viewed, and ends with its views."""
-        self.arrays[static] = self._engine.unfolded(self._engine.storage(static))
+        self.arrays[static] = self._engine.unfolded(self._own(static))
         self._copied.add(static)
 
     def leased(self, static: Static, cells: Any) -> Any:
@@ -81,7 +83,7 @@ class Bindings:
     def _unbind(self, static: Static) -> None:
         if static in self.arrays:
             self._engine.borrow(static, None)
-            self.assign(self._engine.storage(static), self.storage(static))
+            self.assign(self._own(static), self.storage(static))
             del self.arrays[static]
             self._copied.discard(static)
             self._given.pop(static, None)
@@ -89,6 +91,11 @@ class Bindings:
     def storage(self, static: Static) -> Any:
         self._follow_owners()
         return self.arrays[static] if static in self.arrays else self._engine.storage(static)
+
+    def _own(self, static: Static) -> Any:
+        """The engine's storage, without any spare cells."""
+        stored = self._engine.storage(static)
+        return stored[self._grid.index_of(static, True)] if self._grid.widened else stored
 
     def check_writable(self, static: Static) -> None:
         given = self._given.get(static)
@@ -124,13 +131,13 @@ class Bindings:
             self._engine.pin(static, False)
             self._unbind(static)
         for static in self._copied:
-            self._engine.assign(self._engine.storage(static), self.arrays[static])
+            self._engine.assign(self._own(static), self.arrays[static])
 
     def copy_out(self, routine: Routine) -> None:
         """Follows its calls."""
         self._engine.settle()
         for static in self._copied and self._copied & stored_by(routine):
-            self._engine.assign(self.arrays[static], self._engine.storage(static))
+            self._engine.assign(self.arrays[static], self._own(static))
         self._hand_back()
 
     @contextmanager

@@ -18,7 +18,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..analysis.schedule import Schedule
-from ..arguments import axis_number
 from ..builder.ir.dtypes import kind
 from ..builder.ir.program import Routine
 from ..errors import WrongTypeError, WrongValueError
@@ -139,7 +138,7 @@ def assert_mirror_symmetric(
     shape: Shape,
     boundary: Any,
     *,
-    axis: int,
+    axis: int | str,
     odd: Sequence[PartName] = (),
     steps: int = 3,
     state: Start = None,
@@ -150,7 +149,7 @@ def assert_mirror_symmetric(
 
     `odd` lists the statics and components that change sign, as in `["vx", ("q", 1)]`.
     """
-    axis = axis_number(axis, machine.ndim)
+    axis = machine._owner.axis(axis)
     trial = Trial(
         machine, kernel, steps, state, rtol, dict(options, shape=shape, boundary=boundary)
     )

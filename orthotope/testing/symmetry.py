@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..builder.ir.boundaries import Boundary, Dirichlet, Fixed, Neumann, Rule, Sides
+from ..builder.ir.boundaries import Boundary, Rule, Sides, amount_of, amounts_in
+from ..builder.ir.dtypes import Number
 from ..builder.ir.statics import Static
 from ..simulation import Simulation
 from .comparison import State
@@ -30,6 +31,8 @@ def mirrored(sim: Simulation, state: State, axis: int, odd: Parts) -> State:
     for static in sim._program.statics:
         if axis in static.axes:
             result[static.name] = np.flip(result[static.name], _position(static, axis))
+        if axis in static.faces & sim._grid.as_given.axes("cyclic"):  # the first is also the last
+            result[static.name] = np.roll(result[static.name], 1, _position(static, axis))
     for static, part in odd:
         result[static.name][... if part is None else part] *= -1
     return result
@@ -41,14 +44,17 @@ def without_signed_zeros(state: State) -> State:
 
 
 def mirrored_rules(sim: Simulation, axis: int, odd: Parts) -> dict[str, Any]:
-    """The `boundary` and `override` of the mirrored problem."""
-    grid = sim._grid
+    """The `domain`, `boundary` and `override` of the mirrored problem."""
+    grid = sim._grid.as_given
     override = dict(grid.overrides)
     for key in odd:
         rules = override.get(key, grid.boundary)
         if key[0].axes and (negated := _negated(rules)) != rules:
             override[key] = negated
+    faces = [each and (each.stretched or (each.start, each.end)) for each in grid.domain]
+    faces[axis] = faces[axis] and tuple(-x for x in reversed(faces[axis] or ()))
     return {
+        "domain": faces,
         "boundary": _swapped(grid.boundary, axis),
         "override": {
             static if part is None else (static, part): _swapped(rules, axis)
@@ -66,9 +72,11 @@ def _swapped(boundary: Boundary, axis: int) -> Boundary:
 
 def _negated(boundary: Boundary) -> Boundary:
     def negated(rule: Rule) -> Rule:
-        if isinstance(rule, Fixed | Dirichlet | Neumann) and not isinstance(rule.amount, Static):
-            return type(rule)(-rule.amount)
-        return rule
+        if not isinstance(amount := amount_of(rule), Number):
+            return rule
+        make: Any = type(rule)
+        changed: Rule = make(*amounts_in(rule)[:-1], -amount)
+        return changed
 
     return tuple(
         Sides(*map(negated, each.rules)) if isinstance(each, Sides) else each for each in boundary

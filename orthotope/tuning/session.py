@@ -143,7 +143,7 @@ def _save_start(sim: Simulation, state: Start, folder: Path) -> None:
     given = {sim._static(key) for key in state} if isinstance(state, Mapping) else set()
     for static in (static for static in statics if static not in given):
         if not static.is_scalar:
-            shape = sim._grid.allocation(static)
+            shape = sim._grid.shape_of(static, margins=True)
             floats = is_float(static.dtype)
             data = generator.uniform(1, 1.2, shape) if floats else generator.integers(2, size=shape)
             sim.write(static, data.astype(static.dtype), margins=True)

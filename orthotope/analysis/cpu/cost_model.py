@@ -46,7 +46,7 @@ def in_cache(stages: Iterable[Stage], loops: Mapping[Stage, LoopPlan], cpu: Cpu)
 
 
 def _row_loops(stage: Stage, loops: Mapping[Stage, LoopPlan]) -> Iterator[RowLoop]:
-    rows = (loops[phase].rows[nest] for phase in stage.phases for nest in phase.nests)
+    rows = (loops[x].rows[loops[x].usual(nest)] for x in stage.phases for nest in x.nests)
     return (loop for row in rows for loop in row if not loop.is_hoisted)
 
 
@@ -71,7 +71,11 @@ class Roofline:
         kernels = {stage: kernel for kernel, stage in stages}
         self.radius = np.max([(0,) * len(extents), *(stage.radius for stage in kernels)], axis=0)
         self.stream = int(np.argmax(self.radius > 0))  # tiles follow each other along this axis
-        widths = [lanes(stage, nest) for stage in kernels for nest in stage.nests]
+        widths = [
+            lanes(x, loops[x].usual(nest) if x in loops else nest)
+            for x in kernels
+            for nest in x.nests
+        ]
         self.lanes = min(max(widths, default=1), 16)
 
         self._sweeps: dict[Stage, float] = {}  # how many times each covers the grid in a call

@@ -10,6 +10,7 @@ from ...builder.ir.dtypes import DType
 from ..boxes import Span, spans_of
 from ..hardware import Cpu
 from ..ir.counts import nest_operations
+from ..ir.exprs import Coordinate
 from ..ir.loop_partition import away_from_ends
 from ..ir.plan import KernelPlan
 from ..ir.stages import Nest, Ring, Stage
@@ -57,6 +58,12 @@ class LoopPlan(NamedTuple):
     rows: Mapping[Nest, Sequence[RowLoop]]
     # For a sweep, its nest without the tests on the level, and the levels where that is right.
     interior: tuple[Nest, Span] | None
+    # Likewise for any other nest that makes choices near walls, with a span along each such axis.
+    unwalled: Mapping[Nest, tuple[Nest, Mapping[int, Span]]]
+
+    def usual(self, nest: Nest) -> Nest:
+        """What most cells take of a nest."""
+        return self.unwalled[nest][0] if nest in self.unwalled else nest
 
     @property
     def height(self) -> int:
@@ -72,7 +79,9 @@ def plan_loops(
         nest, spans = away_from_ends(stage.nests[0], [stage.sweep])
         interior = (nest, spans[stage.sweep]) if spans else None
     is_across = stage.sweep == inner and bool(parallel_violation(stage, inner, grid))
-    nests = (*stage.nests, interior[0]) if interior else stage.nests
+    unwalled = dict(_unwalled(stage)) if stage.sweep is None and _row_step(stage) == 1 else {}
+    usual = [unwalled[nest][0] if nest in unwalled else nest for nest in stage.nests]
+    nests = dict.fromkeys([*stage.nests, *usual, *(interior[:1] if interior else ())])
     overwrites = not {*map(kernel.home, stage.reads)}.isdisjoint(map(kernel.home, stage.writes))
     is_short = sum(map(nest_operations, nests)) < _LONG
 
@@ -93,7 +102,7 @@ def plan_loops(
             yield RowLoop(part, vector, packed, part is once, in_place, first)
 
     rows = {nest: list(row_loops(nest)) for nest in nests}
-    for together in [stage.nests, *([interior[:1]] if interior else [])]:
+    for together in [usual, *([interior[:1]] if interior else [])]:
         places = [(x, k) for x in together for k, loop in enumerate(rows[x]) if not loop.is_hoisted]
         fetches, fetches_early = prefetches(stage, [rows[nest][k].nest for nest, k in places])
         for (nest, k), each in zip(places, fetches, strict=True):
@@ -108,7 +117,16 @@ def plan_loops(
         overwrites,
         rows,
         interior,
+        unwalled,
     )
+
+
+def _unwalled(stage: Stage) -> Iterator[tuple[Nest, tuple[Nest, dict[int, Span]]]]:
+    for nest in stage.nests:
+        ops = (expr.op for expr, _ in nest.steps if expr not in nest.inputs)
+        axes = {op.axis for op in ops if isinstance(op, Coordinate) and op.finds_walls}
+        if axes and (found := away_from_ends(nest, axes))[1]:
+            yield nest, found
 
 
 def _in_place(stage: Stage, nest: Nest, most: int) -> range:

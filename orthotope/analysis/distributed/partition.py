@@ -55,7 +55,9 @@ def for_subdomain(program: Program, halos: Mapping[Routine, Sized], subdomain: S
             commands[routine].append(Repeat(replace(routine, calls=calls)))
     local = tuple(part for each in commands.values() for part in _parts(each))
     grid = replace(subdomain.grid, tables={**subdomain.grid.tables, **rewriter.tables})
-    return Local(Program(program.owner, tuple(rewriter.statics), local), grid, commands)
+    return Local(
+        Program(program.owner, tuple(rewriter.statics), local, program.hidden), grid, commands
+    )
 
 
 class _Rewriter:
@@ -63,7 +65,7 @@ class _Rewriter:
         self.owner, self.subdomain, self.cut = program.owner, subdomain, subdomain.cut
         self.grid = subdomain.cut.grid
         self.statics, self.tables = list(program.statics), dict[Static, tuple[int, ...]]()
-        self._names = {each.name for each in (*program.statics, *program.routines)}
+        self._names = {each.name for each in (*program.all_statics, *program.routines)}
         self._numbers: dict[str, Static] = {}
 
     def commands(self, kernel: Kernel) -> Iterator[Repeat | Combine]:
@@ -93,9 +95,9 @@ class _Rewriter:
 
     def _placed(self, node: Node) -> Node:
         match node.op:
-            case ops.Size(int(axis)) if axis in self.cut.axes:
+            case ops.Size(int(axis), is_local=False) if axis in self.cut.axes:
                 return self._size(axis)._node
-            case ops.Index(int(axis)) if axis in self.cut.axes:
+            case ops.Index(int(axis), is_local=False) if axis in self.cut.axes:
                 return self._index(axis)._node
             case ops.Solve() if cut := sorted(node.axes & self.cut.axes):  # halos may hold anything
                 is_own = _all([self._is_own(axis, self._local_index(axis)) for axis in cut])

@@ -40,7 +40,9 @@ class Subdomain:
         spread = any(isinstance(node.op, Scatter) for graph in graphs for node in graph.nodes)
         for axis, own in enumerate(cut.own(place)):
             invalid = [grid.margins[axis], *filter(None, (each[axis] for each in lost))]
-            lower, upper = (max(side) + spread for side in zip(*invalid, strict=True))
+            # A wall also changes the last entry, where that lies on it or is spare.
+            extra = spread + (axis in grid.widened)
+            lower, upper = (max(side) + extra for side in zip(*invalid, strict=True))
             start, stop = own.start + reach[axis][0] - lower, own.stop + reach[axis][1] + upper
             if not own:
                 start, stop = 0, 1 + sum(grid.margins[axis])

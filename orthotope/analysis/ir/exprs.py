@@ -46,6 +46,7 @@ class Coordinate:
 
     axis: int
     wraps: bool
+    finds_walls: bool = False  # whether it serves choices that only cells near a wall have to make
 
 
 @dataclass(frozen=True)

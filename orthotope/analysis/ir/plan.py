@@ -103,7 +103,7 @@ class Plan(ABC):
         """All that is allocated: the statics, then the spares."""
         spares = max((kernel.spares for kernel in self.traces), key=len, default=())
         types = [spare.type for spare in spares]
-        statics = (Buffer.on(self.grid, static) for static in self.program.statics)
+        statics = (Buffer.on(self.grid, static) for static in self.program.all_statics)
         return (*statics, *sorted(spares, key=lambda spare: types.index(spare.type)))
 
     @cached_property

@@ -87,7 +87,7 @@ def _families(program: Program, inner: int) -> list[set[Static]]:
 
 
 def uses(program: Program, grid: Grid) -> Mapping[Static, list[Use]]:
-    statics = {static.name: static for static in program.statics}
+    statics = {static.name: static for static in program.all_statics}
     found: dict[Static, list[Use]] = defaultdict(list)
     for kernel in program.kernels:
         context = Context(grid=grid, schedule=Schedule(), math="strict", regions="merged")

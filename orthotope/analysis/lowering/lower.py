@@ -80,8 +80,8 @@ class _Lowering:
                 return exprs.constant(value, node.dtype, origin)
             case ops.Load(static):
                 return self._load(static, part, origin)
-            case ops.Index(int(axis)):
-                position = exprs.coordinate(axis, axis in grid.axes("cyclic"), origin)
+            case ops.Index(int(axis), is_local=is_local):
+                position = exprs.coordinate(axis, axis in grid.axes("cyclic"), origin, is_local)
                 return exprs.with_number(position, "subtract", grid.margins[axis][0])
             case ops.Size(int(axis)):
                 return exprs.bound(Bound(-sum(grid.margins[axis]), from_end=True), axis, origin)

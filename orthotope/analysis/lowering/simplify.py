@@ -61,8 +61,8 @@ class ExprBuilder:
         axes = () if is_elementwise(expr) else sorted(expr.axes)
         return self.make(expr.op, args, expr.dtype, expr.origin, axes)
 
-    def coordinate(self, axis: int, wraps: bool, origin: Origin) -> Ref:
-        return self.make(Coordinate(axis, wraps), (), INT64, origin, [axis])
+    def coordinate(self, axis: int, wraps: bool, origin: Origin, finds_walls: bool = False) -> Ref:
+        return self.make(Coordinate(axis, wraps, finds_walls), (), INT64, origin, [axis])
 
     def bound(self, bound: Bound, axis: int, origin: Origin) -> Ref:
         if not bound.from_end:

@@ -51,9 +51,13 @@ def explain_pass(plan: Plan, after: str) -> str:
 
 def explain(plan: Plan, scratch: str) -> str:
     grid = plan.grid.as_written
-    lines = [f"machine {plan.program.owner.name!r} on {' × '.join(map(str, grid.shape))} cells"]
-    for axis, (rule, margin) in enumerate(zip(grid.boundary, grid.margins, strict=True)):
-        lines.append(f"  axis {axis}: {rule}" + f", margins {margin}" * (rule == "open"))
+    lines = [
+        f"machine {plan.program.owner.name!r} on {' × '.join(map(str, grid.as_given.shape))} cells"
+    ]
+    for axis, (rule, margin) in enumerate(zip(grid.as_given.boundary, grid.margins, strict=True)):
+        lines.append(
+            f"  {plan.program.owner.label(axis)}: {rule}" + f", margins {margin}" * (rule == "open")
+        )
     if plan.grid.renumbered:
         lines.append(f"  loops, from the outermost: axes {', '.join(map(str, grid.order))}")
     lines += ["", *_buffers(plan)]
@@ -79,7 +83,7 @@ def explain(plan: Plan, scratch: str) -> str:
 
 
 def _buffers(plan: Plan) -> Iterator[str]:
-    grid, statics = plan.grid.as_written, {each.name: each for each in plan.program.statics}
+    grid, statics = plan.grid.as_written, {each.name: each for each in plan.program.all_statics}
     used, extents = uses(plan.program, grid), plan.grid.extents
     line, unit = plan.line
     sizes = plan.sizes

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import product
 from typing import TypeAlias
 
 from ...builder.ir import graph as ops
@@ -92,27 +93,34 @@ def _shifted(loss: Loss, distance: int) -> Loss:
     return (0, 0) if loss is None else (max(0, loss[0] + distance), max(0, loss[1] - distance))
 
 
-def margins(graphs: Iterable[Graph], open_axes: frozenset[int], ndim: int) -> Margins:
-    """The most that anything which must cover the interior loses, on each side."""
+def margins(
+    graphs: Iterable[Graph], open_axes: frozenset[int], ndim: int, widened: Collection[int] = ()
+) -> Margins:
+    """The most that anything which must cover the interior loses, on each side.
+
+    The last cell of a `widened` axis is in the interior only for the arrays on its faces.
+    """
     found: list[list[Loss]] = [[] for _ in range(ndim)]
     for graph in graphs if open_axes else ():
         lost = valid_regions(graph, open_axes)
-        for node, axes in _must_cover_interior(graph):
-            for axis in axes:
-                found[axis].append(lost[node][axis])
+        for store in graph.stores:
+            for value, axis in product(store.values, store.static.axes):
+                low, high = lost[value][axis] or (0, 0)
+                is_spare = axis in widened and axis not in store.static.faces
+                found[axis].append((low, max(high - is_spare, 0)))
+        for node, axis in product(_must_cover_interior(graph), range(ndim)):
+            found[axis].append(lost[node][axis])
     return tuple(_worst(along) or (0, 0) for along in found)
 
 
-def _must_cover_interior(graph: Graph) -> Iterator[tuple[Node, Iterable[int]]]:
-    for store in graph.stores:
-        yield from ((value, store.static.axes) for value in store.values)
+def _must_cover_interior(graph: Graph) -> Iterator[Node]:
     for node in graph.nodes:
         if isinstance(node.op, ops.Gather) or (
             isinstance(node.op, ops.Reduce) and node.op.interior
         ):
-            yield node.args[0], range(graph.ndim)
+            yield node.args[0]
         elif isinstance(node.op, ops.Scan | ops.Solve):
-            yield from ((arg, range(graph.ndim)) for arg in node.args)
+            yield from node.args
 
 
 def required_regions(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from operator import gt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,14 +14,18 @@ from ...builder import nodes
 from ...builder.ir.axes import TableAxis
 from ...builder.ir.boundaries import (
     Boundary,
+    Dirichlet,
+    Formula,
+    Mirror,
+    Neumann,
+    Robin,
     Rule,
     Sides,
-    amount_of,
-    ghost_of,
+    amounts_in,
     per_axis,
     statics_of,
 )
-from ...builder.ir.dtypes import DType, fits, is_bool, is_float, kind
+from ...builder.ir.dtypes import DType, fits, is_bool, is_complex, is_inexact, is_integer, kind
 from ...builder.ir.graph import Gather, Graph, Load, Node, Pad, Reduce, Scan, Solve, Take
 from ...builder.ir.program import Program
 from ...builder.ir.statics import Static, check_owner
@@ -32,6 +36,7 @@ from .coefficients import check_coefficients
 from .coordinates import check_coordinates
 from .grid import Grid
 from .overflow import check_overflow
+from .reads import Reads
 
 
 class Extended(NamedTuple):
@@ -50,12 +55,16 @@ class Extended(NamedTuple):
 def check(program: Program, grid: Grid) -> None:
     for boundary in (grid.boundary, *grid.overrides.values()):
         _check_statics(program, boundary)
-    _check_some_array_fits(program, grid.boundary)
+    _check_some_array_fits(program, grid)
     check_coordinates(program, grid)
     for (static, part), boundary in grid.overrides.items():
         for axis, rule in _rules(boundary, frozenset(static.axes)):
-            check_fit(rule, axis, Extended.of(static, part))
+            check_fit(rule, axis, Extended.of(static, part), grid)
     for kernel in program.kernels:
+        for pad in (x.op for x in kernel.graph.nodes if isinstance(x.op, Pad)):
+            if isinstance(pad.rules, Static):
+                check_owner(pad.rules.owner, program.owner, "the static in om.fill")
+        reads = Reads.of(kernel.graph, grid) if grid.staggered else None
         for store in kernel.graph.stores:
             if store.region is not None:
                 grid.strides(store)
@@ -66,7 +75,7 @@ def check(program: Program, grid: Grid) -> None:
         for node in kernel.graph.nodes:
             _check_rows([arg.row for arg in node.args if arg.row], grid, node.origin.at)
             if isinstance(node.op, Gather) and node.op.level is not None:
-                grid.level(node)
+                grid.level(node, reads.faces[node.args[0]] if reads else ())
             steps = node.op.body.steps if isinstance(node.op, Scan) else ()
             for step in (node, *steps):
                 if isinstance(step.op, Take):
@@ -79,17 +88,18 @@ def check(program: Program, grid: Grid) -> None:
             what = "the kernel reaches # cells past the end of an axis"
             limits.check(farthest, limits.REACH, what, fix, kernel.at)
             for part in node.parts if isinstance(node.op, Load | Pad) else ():
-                if isinstance(node.op, Pad) and isinstance(node.op.rules, Static):
-                    check_owner(node.op.rules.owner, program.owner, "the static in om.fill")
                 boundary = grid.rules_at(node, part)
                 if isinstance(node.op, Load):
                     padded = Extended.of(node.op.static, part)
+                elif isinstance(node.op, Pad) and reads and isinstance(node.op.rules, Static):
+                    padded = Extended.of(node.op.rules, part)._replace(dtype=node.dtype)
                 else:
                     _check_statics(program, boundary)
                     _check_solve_has_walls(node, grid)
                     padded = Extended("the value in om.fill", node.dtype, node.axes, node.origin.at)
-                for axis, rule in _rules(boundary, reached_axes(reach)):
-                    check_fit(rule, axis, padded)
+                passed = _rules(boundary, reached_axes(reach))
+                for axis, rule in reads.walls_passed(node, part) if reads else passed:
+                    check_fit(rule, axis, padded, grid)
         _check_margins(kernel.graph, grid)
     check_coefficients(program, grid)
     check_overflow(program, grid)
@@ -161,34 +171,46 @@ def _check_statics(program: Program, boundary: Boundary) -> None:
     for static in statics_of(boundary):
         check_owner(static.owner, program.owner, f"the boundary's static {static.name!r}")
     for axis, rule in _rules(boundary, frozenset(range(len(boundary)))):
-        profile = amount_of(rule)
-        if isinstance(profile, Static) and axis in profile.axes:
-            raise WrongValueError(
-                f"{rule!r} is on axis {axis}, but its profile {profile.name!r} varies along it.",
-                f"declare the profile with axes=... that leave out axis {axis}.",
-            )
-        if isinstance(profile, Static) and profile.table:
-            raise WrongValueError(
-                f"{rule!r} cannot read the table {profile.name!r}.",
-                "store the entry in a scalar, or use an array that lacks this axis.",
-            )
-        if isinstance(profile, Static) and profile.components:
-            raise WrongValueError(
-                f"the profile {profile.name!r} of {rule!r} has components.",
-                'declare one profile for each, and give them with override={("name", k): ...}.',
-            )
+        for amount in amounts_in(rule):
+            if isinstance(amount, Static):
+                _check_profile(amount, rule, axis)
+            elif isinstance(amount, Formula) and axis in amount.node.axes:
+                raise WrongValueError(
+                    f"a wall on {program.owner.label(axis)} has a formula that varies along it.",
+                    "give each axis a rule of its own, and write the wall's position as a number; "
+                    "om.at reads an array at the wall.",
+                    amount.node.origin.at,
+                )
 
 
-def _check_some_array_fits(program: Program, boundary: Boundary) -> None:
+def _check_profile(profile: Static, rule: Rule, axis: int) -> None:
+    if axis in profile.axes:
+        raise WrongValueError(
+            f"{rule!r} is on axis {axis}, but its profile {profile.name!r} varies along it.",
+            f"declare the profile with axes=... that leave out axis {axis}.",
+        )
+    if profile.table:
+        raise WrongValueError(
+            f"{rule!r} cannot read the table {profile.name!r}.",
+            "store the entry in a scalar, or use an array that lacks this axis.",
+        )
+    if profile.components:
+        raise WrongValueError(
+            f"the profile {profile.name!r} of {rule!r} has components.",
+            'declare one profile for each, and give them with override={("name", k): ...}.',
+        )
+
+
+def _check_some_array_fits(program: Program, grid: Grid) -> None:
     """A mask or a counter that is never shifted may not fit a rule, but some array must."""
-    for axis, rule in _rules(boundary, frozenset(range(len(boundary)))):
+    for axis, rule in _rules(grid.boundary, frozenset(range(grid.ndim))):
         arrays = [Extended.of(static, None) for static in program.statics if axis in static.axes]
-        if arrays and all(_misfit(rule, array) for array in arrays):
-            check_fit(rule, axis, arrays[0])
+        if arrays and all(_misfit(rule, axis, array, grid) for array in arrays):
+            check_fit(rule, axis, arrays[0], grid)
 
 
-def check_fit(rule: Rule, axis: int, padded: Extended) -> None:
-    if reason := _misfit(rule, padded):
+def check_fit(rule: Rule, axis: int, padded: Extended, grid: Grid) -> None:
+    if reason := _misfit(rule, axis, padded, grid):
         raise MisfitError(
             f"{rule!r} on axis {axis} does not fit {padded.name}: {reason}.",
             "give it a rule that does, for an array through override={name: ...}.",
@@ -200,19 +222,30 @@ class MisfitError(WrongTypeError, WrongValueError):
     """A boundary rule does not suit the type or the axes of what it pads."""
 
 
-def _misfit(rule: Rule, padded: Extended) -> str | None:
-    dtype, (_, sign, _, _, amount) = padded.dtype, ghost_of(rule)
-    if sign and amount is not None and is_bool(dtype):
+def _misfit(rule: Rule, axis: int, padded: Extended, grid: Grid) -> str | None:
+    dtype, is_scaled = padded.dtype, isinstance(rule, Neumann) and rule.amount != 0
+    if isinstance(rule, Dirichlet | Neumann | Robin) and is_bool(dtype):
         return "bool has no subtraction"
-    if sign < 0 and amount is None and dtype.kind in "bu":
+    if isinstance(rule, Mirror) and rule.sign < 0 and dtype.kind in "bu":
         return f"{dtype} has no negative numbers"
-    if isinstance(amount, Static):
-        if kind(amount.dtype) > kind(dtype):
-            return f"{amount.name!r} is {amount.dtype}, which {dtype} cannot hold"
-        if extra := set(amount.axes) - padded.axes:
-            return f"the profile varies along axis {min(extra)}, which it lacks"
-    elif amount is not None:
-        whole = is_float(dtype) or (np.isfinite(float(amount)) and amount == int(amount))
-        if not whole or not fits(amount, dtype) or (is_bool(dtype) and amount not in (0, 1)):
-            return f"{dtype} cannot hold {amount}"
+    if is_integer(dtype) and (isinstance(rule, Robin) or (is_scaled and grid.domain[axis])):
+        return f"{dtype} has no fractions"
+    return next(filter(None, (_misfit_of(amount, padded) for amount in amounts_in(rule))), None)
+
+
+def _misfit_of(amount: Any, padded: Extended) -> str | None:
+    dtype = padded.dtype
+    if isinstance(amount, Static | Formula):
+        value = amount if isinstance(amount, Static) else amount.node
+        name, what = ("it", "formula") if isinstance(value, Node) else (repr(value.name), "profile")
+        if kind(value.dtype) > kind(dtype):
+            return f"{name} is {value.dtype}, which {dtype} cannot hold"
+        if extra := set(value.axes) - padded.axes:
+            return f"the {what} varies along axis {min(extra)}, which it lacks"
+        return None
+    if isinstance(amount, complex):
+        return None if is_complex(dtype) else f"{dtype} cannot hold {amount}"
+    whole = is_inexact(dtype) or (np.isfinite(float(amount)) and amount == int(amount))
+    if not whole or not fits(amount, dtype) or (is_bool(dtype) and amount not in (0, 1)):
+        return f"{dtype} cannot hold {amount}"
     return None

@@ -2,43 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import networkx as nx
 
-from ...builder.ir.boundaries import Fixed, Rule, Sides, ghost_of
+from ...builder.ir.boundaries import Fixed, Rule, Sides, ghost_of, has_normal_form, rules_in
 from ...builder.ir.dtypes import BOOL
-from ...builder.ir.graph import Load, Node, Take
+from ...builder.ir.graph import Load, Node, Pad, Take
 from ...builder.ir.program import Program
 from ...builder.ir.statics import Static
 from ...errors import WrongValueError
-from ..boxes import Reach
-from .bounds import required_regions
 from .grid import Grid
+from .reads import Reads
 
 
 def check_coefficients(program: Program, grid: Grid) -> None:
-    walls = [rule for each in grid.boundary if isinstance(each, Sides) for rule in each.rules]
-    if not any(map(_sets_a_value, walls)) or not (evolving := _evolving(program)):
+    if not any(map(_sets_a_value, rules_in(grid.boundary))) or not (changing := evolving(program)):
         return  # where nothing evolves, the rule can only be meant for the inputs
     for kernel in program.kernels:
-        reaches = required_regions(
-            kernel.graph, grid.axes("filled"), frozenset(), grid.written_cells
-        )
-        for node, reach in reaches.items():
-            if isinstance(node.op, Load) and node.op.static not in evolving:
-                _check_load(node, node.op.static, reach, grid)
+        reads = Reads.of(kernel.graph, grid, by_regions=True)
+        for node in reads.needed:
+            is_reloaded = isinstance(node.op, Pad) and (node.op.accuracy or node.op.resolved)
+            load = (node.args[0] if is_reloaded else node).op
+            if isinstance(load, Load) and load.static not in changing:
+                _check_load(node, load.static, reads, grid)
 
 
-def _check_load(node: Node, static: Static, reach: Reach, grid: Grid) -> None:
-    if all((static, part) in grid.overrides for part in static.parts):
-        return
-    for axis, rule in _walls_passed(reach, grid):
+def _check_load(node: Node, static: Static, reads: Reads, grid: Grid) -> None:
+    usual = [part for part in static.parts if (static, part) not in grid.overrides]
+    for axis, rule in reads.walls_passed(node, usual[0]) if usual else ():
         if _sets_a_value(rule) and not (static.dtype == BOOL and rule == Fixed(0)):
             own = "om.Fixed(0)" if static.dtype == BOOL else "om.Clamp()"
             raise WrongValueError(
                 f"{rule!r} on axis {axis} would also pad {static.name!r}, a coefficient that does "
-                "not evolve, and that is read past the wall.",
+                f"not evolve, and that is read {'on' if static.faces else 'past'} the wall.",
                 f"pass override={{{static.name!r}: {_spelled(own, grid)}}} for "
                 f"{'a mask' if static.dtype == BOOL else 'a material'}, or repeat the grid's "
                 f"boundary, {_spelled(None, grid)}, there if you mean it.",
@@ -58,17 +53,13 @@ def _spelled(wall: str | None, grid: Grid) -> str:
 
 
 def _sets_a_value(rule: Rule) -> bool:
+    if not has_normal_form(rule):
+        return True
     ghost = ghost_of(rule)
     return ghost.sign <= 0 or ghost.amount not in (None, 0)
 
 
-def _walls_passed(reach: Reach, grid: Grid) -> Iterator[tuple[int, Rule]]:
-    for axis, (sides, (low, high)) in enumerate(zip(grid.boundary, reach, strict=True)):
-        if isinstance(sides, Sides):
-            yield from [(axis, sides.lower)] * (low < 0) + [(axis, sides.upper)] * (high > 0)
-
-
-def _evolving(program: Program) -> set[Static]:
+def evolving(program: Program) -> set[Static]:
     """The arrays whose new values depend on their old ones, and all that is made from those."""
     flow: nx.DiGraph[Node | Static] = nx.DiGraph()
     for graph in (kernel.graph for kernel in program.kernels):

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 from ...arguments import whole_numbers
 from ...builder.ir.axes import Axis, ComponentAxis, TableAxis
-from ...builder.ir.boundaries import AxisRule, Boundary, Sides, parse_rules, per_axis
+from ...builder.ir.boundaries import AxisRule, Boundary, Sides, per_axis
 from ...builder.ir.graph import Gather, Load, Node, Pad, Store
 from ...builder.ir.program import Program
-from ...builder.ir.statics import Static, check_owner, find_static
+from ...builder.ir.statics import Owner, Static, check_owner, find_static
+from ...builder.tracing import boundary_for
 from ...errors import Location, OutOfRangeError, UnknownNameError, WrongTypeError, WrongValueError
-from ..boxes import Bound, Box, Reach, Span, Stride, here, whole
+from ..boxes import WHOLE, Bound, Box, Reach, Span, Stride, here, whole
 from ..layouts import IndexMap
 from .bounds import Margins, margins
+from .domain import Ruler, parse_domain
 
 T = TypeVar("T")
 
@@ -34,6 +36,13 @@ class Grid:
     chosen: frozenset[Static] = frozenset()  # the arrays whose layouts the user did not give
     loops: tuple[int, ...] = ()  # the axes from the outermost loop inwards, if they do not ascend
     renumbered: Grid | None = None  # the user's own grid, if this one is in the order of its loops
+    domain: tuple[Ruler | None, ...] = ()  # in the user's order
+    # The axes that have ends, and an array on their faces. Expansion gives each one more cell,
+    # which the other arrays hide, and the grid that it makes has them as `widened` instead.
+    staggered: frozenset[int] = frozenset()
+    widened: frozenset[int] = frozenset()
+    expanded_from: Grid | None = None
+    sizes: Mapping[int, range] = field(default_factory=dict)  # for which the expansion is right
 
     @property
     def ndim(self) -> int:
@@ -65,6 +74,14 @@ class Grid:
         return self.renumbered or self
 
     @property
+    def as_given(self) -> Grid:
+        """With the shape and the rules that `build` was given."""
+        return self.as_written.expanded_from or self.as_written
+
+    def ruler(self, axis: int) -> Ruler:
+        return self.domain[axis] or Ruler(0, self.as_given.shape[axis])
+
+    @property
     def numbers(self) -> tuple[int, ...]:
         """The user's number for each axis."""
         return self.renumbered.order if self.renumbered else tuple(range(self.ndim))
@@ -86,11 +103,21 @@ class Grid:
         components = (static.components.count,) if static.components else ()
         return self.tables.get(static, components + tuple(self.extents[a] for a in static.axes))
 
+    def cells_of(self, static: Static, margins: bool) -> dict[int, range]:
+        """What a user sees of its allocation along each of its axes: the interior, or all."""
+        found = {}
+        for axis in static.axes:
+            cells = (WHOLE if margins else self.interior(axis)).at(self.extents[axis])
+            found[axis] = cells[:-1] if axis in self.widened - static.faces else cells
+        return found
+
     def shape_of(self, static: Static, margins: bool) -> tuple[int, ...]:
-        """That of its allocation, or of its interior."""
-        whole = self.allocation(static)
-        inner = () if margins else tuple(self.shape[axis] for axis in static.axes)
-        return whole[: len(whole) - len(inner)] + inner
+        own = self.allocation(static)[: len(static.table) or bool(static.components)]
+        return (*own, *map(len, self.cells_of(static, margins).values()))
+
+    def index_of(self, static: Static, margins: bool) -> tuple[Any, ...]:
+        """Picks those cells from its allocation."""
+        return (..., *(slice(x.start, x.stop) for x in self.cells_of(static, margins).values()))
 
     def size(self, axis: Axis) -> int:
         """Its extent, without any margins."""
@@ -101,13 +128,13 @@ class Grid:
                 return self.tables[table][dimension]
         return self.shape[axis]
 
-    def level(self, node: Node) -> Span:
+    def level(self, node: Node, faces: Collection[int] = ()) -> Span:
         """The one cell that `om.at` reads."""
         assert isinstance(node.op, Gather) and node.op.level is not None
         (axis,), level = node.op.axes, node.op.level
-        if not -self.shape[axis] <= level < self.shape[axis]:
+        if not -(size := self.shape[axis] + (axis in faces)) <= level < size:
             raise OutOfRangeError(
-                f"there is no level {level} among the {self.shape[axis]} of axis {axis}.",
+                f"there is no level {level} among the {size} of axis {axis}.",
                 "keep it within the interior, or build a larger grid.",
                 node.origin.at,
             )
@@ -121,11 +148,6 @@ class Grid:
     def interior(self, axis: int) -> Span:
         return Span.inset(*self.margins[axis])
 
-    def interior_index(self, axes: Sequence[int]) -> tuple[Any, ...]:
-        """Picks the interior from an allocation whose last dimensions are these axes."""
-        spans = (self.interior(axis).at(self.extents[axis]) for axis in axes)
-        return (..., *(slice(span.start, span.stop) for span in spans))
-
     def rules_of(self, static: Static, part: int | None) -> Boundary:
         return self.overrides.get((static, part), self.boundary)
 
@@ -134,6 +156,8 @@ class Grid:
         match node.op:
             case Load(static):
                 return self.rules_of(static, part)
+            case Pad(resolved=resolved) if resolved:
+                return resolved[part or 0]
             case Pad(Static() as static, chosen):
                 return self.rules_of(
                     static, part if chosen is None and static.components else chosen
@@ -166,7 +190,8 @@ class Grid:
         }
 
     def _stride(self, entry: int | slice, axis: int, store: Store) -> Stride:
-        size, interior = self.shape[axis], self.interior(axis)
+        size = self.shape[axis] + (axis in self.staggered & store.static.faces)
+        interior = self.interior(axis)
 
         def position(index: int, *, may_be_end: bool) -> Bound:
             if not -size <= index < size + may_be_end:
@@ -215,21 +240,43 @@ def _check_kinds(rules: Boundary, grid: Boundary, who: str, at: Location | None 
 
 
 def make_grid(
-    program: Program, shape: Any, boundary: Any, override: Any, tables: Any = None
+    program: Program,
+    shape: Any,
+    boundary: Any,
+    override: Any,
+    tables: Any = None,
+    domain: Any = None,
 ) -> Grid:
-    ndim = program.owner.ndim
-    sizes = whole_numbers(shape, "a size of the grid", least=1)
+    owner, ndim = program.owner, program.owner.ndim
+    sizes = whole_numbers(owner.in_order(shape, "the shape"), "a size of the grid", least=1)
     if len(sizes) != ndim:
         raise WrongValueError(
             f"the shape {sizes} has {len(sizes)} size(s), but {program.owner.name!r} has {ndim} "
             "dimension(s).",
             "give one size for each axis.",
         )
-    rules = per_axis(parse_rules(boundary), ndim)
+    rules = boundary_for(owner, boundary)
     graphs = [kernel.graph for kernel in program.kernels]
     overrides = _overrides(program, {} if override is None else override, rules)
     found = margins(graphs, _axes(rules, "open"), ndim)
-    return Grid(sizes, rules, overrides, found, _table_shapes(program, tables or {}))
+    faces = frozenset().union(*(static.faces for static in program.statics))
+    return Grid(
+        sizes,
+        rules,
+        overrides,
+        found,
+        _table_shapes(program, tables or {}),
+        domain=parse_domain(domain, owner, sizes),
+        staggered=faces - _axes(rules, "cyclic"),
+    )
+
+
+def _completed(boundary: Any, owner: Owner, default: Boundary) -> Any:
+    """The axes that a dict leaves out keep the grid's rules."""
+    if not isinstance(boundary, Mapping):
+        return boundary
+    given = owner.in_order(boundary, "the override", is_complete=False)
+    return [usual if own is None else own for own, usual in zip(given, default, strict=True)]
 
 
 def _table_shapes(program: Program, sizes: Any) -> dict[Static, tuple[int, ...]]:
@@ -273,7 +320,7 @@ def _overrides(
         if name not in arrays:
             raise UnknownNameError.among("array", name, arrays)
         static = arrays[name]
-        rules = per_axis(parse_rules(override[key]), len(default))
+        rules = boundary_for(program.owner, _completed(override[key], program.owner, default))
         _check_kinds(rules, default, f"the override for {name!r}")
         for part in [static.part(*component)] if component else static.parts:
             found[static, part] = rules

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -14,51 +15,83 @@ from .dtypes import Number
 from .statics import Static
 
 
-def _amount(value: Any, rule: str) -> Number | Static:
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """An amount that a function of the builder has computed."""
+
+    node: Any
+
+    def __repr__(self) -> str:
+        return "<formula>"
+
+
+# A function becomes a formula in `om.fill` or in `build`.
+Amount: TypeAlias = Number | Static | Formula | Callable[[Any], Any]
+
+
+def _amount(value: Any, rule: str) -> Amount:
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
         value = value.item()
-    if isinstance(value, bool | int | float | Static):
+    if isinstance(value, Number | Static | Formula):
         return value
     if isinstance(value, numbers.Real):
         return float(value)
+    if callable(value) and not hasattr(value, "free_symbols"):
+        function: Callable[[Any], Any] = value
+        return function
     raise WrongTypeError(
-        f"om.{rule} takes a number or a static, not {type(value).__name__}.",
+        f"om.{rule} takes a number, a static or a function of b, not {type(value).__name__}.",
         "for a profile, declare m.array(name, axes=...) without the wall's axis, pass that, "
-        "and assign the data to it after build.",
+        "and assign the data to it after build; for a formula, write lambda b: ...",
     )
 
 
 @dataclass(frozen=True)
-class _WithAmount:
-    amount: Number | Static
+class _WithAmounts:
+    amounts: tuple[Amount, ...]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "amount", _amount(self.amount, type(self).__name__))
+        checked = tuple(_amount(each, type(self).__name__) for each in self.amounts)
+        object.__setattr__(self, "amounts", checked)
+
+    @property
+    def amount(self) -> Amount:
+        """The right-hand side of its condition."""
+        return self.amounts[-1]
 
     def __repr__(self) -> str:
-        shown = self.amount.name if isinstance(self.amount, Static) else repr(self.amount)
-        return f"{type(self).__name__}({shown})"
+        shown = (x.name if isinstance(x, Static) else repr(x) for x in self.amounts)
+        return f"{type(self).__name__}({', '.join(shown)})"
 
 
-class Fixed(_WithAmount):
-    """Every cell outside holds c: a number, a scalar static or a profile."""
+class Fixed(_WithAmounts):
+    """Every cell outside holds c: a number, a scalar, a profile or a function of the builder."""
 
-    def __init__(self, c: Number | Static) -> None:
-        super().__init__(c)
-
-
-class Dirichlet(_WithAmount):
-    """The value on the face is c: a cell outside holds 2c minus its mirror image."""
-
-    def __init__(self, c: Number | Static) -> None:
-        super().__init__(c)
+    def __init__(self, c: Amount) -> None:
+        super().__init__((c,))
 
 
-class Neumann(_WithAmount):
-    """The outward difference per cell is g."""
+class Dirichlet(_WithAmounts):
+    """The value on the wall is c: a cell outside holds 2c minus its mirror image."""
 
-    def __init__(self, g: Number | Static) -> None:
-        super().__init__(g)
+    def __init__(self, c: Amount) -> None:
+        super().__init__((c,))
+
+
+class Neumann(_WithAmounts):
+    """The outward derivative on the wall is g, in the units of the domain."""
+
+    def __init__(self, g: Amount) -> None:
+        super().__init__((g,))
+
+
+class Robin(_WithAmounts):
+    """On the wall, a times the value plus b times its outward derivative is c."""
+
+    def __init__(self, a: Amount, b: Amount, c: Amount) -> None:
+        super().__init__((a, b, c))
+        if self.amounts[:2] == (0, 0):
+            raise WrongValueError(f"{self!r} says nothing of the wall.", "make a or b non-zero.")
 
 
 @dataclass(frozen=True)
@@ -80,9 +113,11 @@ class Mirror:
         object.__setattr__(self, "sign", int(self.sign))
 
 
-Rule: TypeAlias = Fixed | Clamp | Mirror | Dirichlet | Neumann
-WITH_AMOUNTS = Fixed, Dirichlet, Neumann
-_RULES = "om.Fixed(c), om.Clamp(), om.Mirror(about), om.Dirichlet(c) or om.Neumann(g)"
+Rule: TypeAlias = Fixed | Clamp | Mirror | Dirichlet | Neumann | Robin
+WITH_AMOUNTS = Fixed, Dirichlet, Neumann  # that have a normal form
+_RULES = (
+    "om.Fixed(c), om.Clamp(), om.Mirror(about), om.Dirichlet(c), om.Neumann(g) or om.Robin(a, b, c)"
+)
 
 
 @dataclass(frozen=True)
@@ -113,7 +148,7 @@ Boundary: TypeAlias = tuple[AxisRule, ...]
 
 
 class Ghost(NamedTuple):
-    """The normal form of a rule, and all that the compiler knows of it.
+    """The normal form of a rule, and all that the passes know of it. `build` expands any other.
 
     The cell d places outside holds sign · u[image] + (base + slope · d) · amount.
     """
@@ -136,18 +171,25 @@ class Ghost(NamedTuple):
         return self.sign > 0 and self.amount is None
 
 
+def has_normal_form(rule: Rule) -> bool:
+    return not isinstance(rule, Robin) and isinstance(amount_of(rule) or 0, Number | Static)
+
+
 def ghost_of(rule: Rule) -> Ghost:
+    amount = amount_of(rule)
+    assert amount is None or isinstance(amount, Number | Static)
     match rule:
         case Fixed():
-            return Ghost("edge", 0, 1, 0, rule.amount)
+            return Ghost("edge", 0, 1, 0, amount)
         case Clamp():
             return Ghost("edge", 1)
         case Mirror():
             return Ghost(rule.about, rule.sign)
         case Dirichlet():
-            return Ghost("face", -1, 2, 0, rule.amount)
+            return Ghost("face", -1, 2, 0, amount)
         case Neumann():
-            return Ghost("face", 1, -1, 2, rule.amount)
+            return Ghost("face", 1, -1, 2, amount)
+    raise AssertionError(f"{rule!r} has no normal form")
 
 
 def only_moves(rule: AxisRule) -> bool:
@@ -155,14 +197,29 @@ def only_moves(rule: AxisRule) -> bool:
     return not isinstance(rule, Sides) or all(ghost_of(side).is_copy for side in rule.rules)
 
 
-def amount_of(rule: Rule) -> Number | Static | None:
-    return rule.amount if isinstance(rule, _WithAmount) else None
+def amount_of(rule: Rule) -> Amount | None:
+    return rule.amount if isinstance(rule, _WithAmounts) else None
+
+
+def amounts_in(rule: Rule) -> tuple[Amount, ...]:
+    return rule.amounts if isinstance(rule, _WithAmounts) else ()
+
+
+def with_amounts(rule: Rule, change: Callable[[Any], Any]) -> Rule:
+    return type(rule)(*map(change, rule.amounts)) if isinstance(rule, _WithAmounts) else rule
+
+
+def with_rules(axis: AxisRule, change: Callable[[Rule], Rule]) -> AxisRule:
+    return Sides(*map(change, axis.rules)) if isinstance(axis, Sides) else axis
+
+
+def rules_in(boundary: Boundary) -> list[Rule]:
+    return [rule for each in boundary if isinstance(each, Sides) for rule in each.rules]
 
 
 def statics_of(boundary: Boundary) -> list[Static]:
-    """The scalars and profiles that a boundary reads."""
-    rules = [rule for each in boundary if isinstance(each, Sides) for rule in each.rules]
-    return [amount for amount in map(amount_of, rules) if isinstance(amount, Static)]
+    """The scalars and profiles that a boundary names."""
+    return [x for rule in rules_in(boundary) for x in amounts_in(rule) if isinstance(x, Static)]
 
 
 def axis_rule(rule: Any) -> AxisRule:

@@ -45,6 +45,14 @@ def is_float(dtype: DType) -> bool:
     return dtype.kind == "f"
 
 
+def is_complex(dtype: DType) -> bool:
+    return dtype.kind == "c"
+
+
+def is_inexact(dtype: DType) -> bool:
+    return dtype.kind in "fc"
+
+
 def as_dtype(dtype: Any) -> DType:
     try:
         name = np.dtype(dtype).name if dtype is not None else None

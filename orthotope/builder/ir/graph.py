@@ -38,11 +38,13 @@ class Index:
     axis: Axis
     # It stands for a coordinate, and nobody has said where 0 lies.
     is_unplaced: bool = field(default=False, repr=False)
+    is_local: bool = field(default=False, repr=False)  # over MPI, it counts within the subdomain
 
 
 @dataclass(frozen=True)
 class Size:
     axis: Axis
+    is_local: bool = field(default=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,33 @@ class Cyclic:
     """Whether `build` makes the axis cyclic."""
 
     axis: int
+
+
+@dataclass(frozen=True)
+class Stretched:
+    """Whether `build` gives the axis cells of their own widths."""
+
+    axis: int
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """The width of the cell whose index is the operand, or where its centre or lower face is."""
+
+    axis: int
+    of: Literal["centre", "face", "width"]
+
+
+@dataclass(frozen=True)
+class Closure:
+    """The operand, with cells past its walls that keep the order of a scheme."""
+
+    accuracy: int
+
+
+@dataclass(frozen=True)
+class Timed:
+    """The first operand, under walls that take the second for the time. The third is the clock."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +137,9 @@ class Pad:
 
     rules: AxisRule | Boundary | Static
     part: int | None = None  # the static's component; a vector operand takes each in turn
+    # What `build` may add: each component's rules in place of those, and a scheme's accuracy.
+    resolved: tuple[Boundary, ...] = field(default=(), repr=False)
+    accuracy: int = field(default=0, repr=False)
 
 
 @dataclass(frozen=True)
@@ -202,8 +234,9 @@ class Scatter:
     offsets: tuple[Offset, ...]
 
 
-Leaf: TypeAlias = Const | Load | Index | Size | Cyclic | Carry
-Elementwise: TypeAlias = Apply | Cast | Component | Stack | Hint | Require | Take
+Leaf: TypeAlias = Const | Load | Index | Size | Cyclic | Stretched | Carry
+Marker: TypeAlias = Hint | Closure | Timed  # these change no cell inside the walls
+Elementwise: TypeAlias = Apply | Cast | Component | Stack | Marker | Require | Take | Geometry
 Instruction: TypeAlias = Leaf | Elementwise | Shift | Reduce | Pad | Scan | Solve | Gather | Scatter
 
 
@@ -287,6 +320,10 @@ def operands_first(
     return tuple(done)
 
 
+def nodes_under(values: Iterable[Node]) -> tuple[Node, ...]:
+    return operands_first(values, lambda node: node.args)
+
+
 def rebuilt(nodes: Iterable[Node], rewrite: Callable[[Node, Node], Node]) -> dict[Node, Node]:
     """What becomes of each node. `rewrite` gets it as it was, and as it is on its new operands."""
     new: dict[Node, Node] = {}
@@ -316,6 +353,7 @@ class Graph:
     stores: tuple[Store, ...]
     # Values that can be read back. They are no part of what the kernel computes.
     named: Mapping[str, tuple[tuple[Node, ...], Components | None]] = field(default_factory=dict)
+    named_faces: Mapping[str, frozenset[int]] = field(default_factory=dict)  # which `build` finds
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
@@ -340,18 +378,19 @@ class Graph:
         return operands_first([*self.nodes, *named], lambda node: node.args)
 
     def rewritten(self, rewrite: Callable[[Node, Node], Node]) -> Graph:
-        new = rebuilt(self.all_nodes, rewrite)
+        return self.with_nodes(rebuilt(self.all_nodes, rewrite))
 
+    def with_nodes(self, new: Mapping[Node, Node]) -> Graph:
         def each(nodes: Iterable[Node]) -> tuple[Node, ...]:
             return tuple(new[node] for node in nodes)
 
         stores = (replace(x, values=each(x.values), index=each(x.index)) for x in self.stores)
         named = {name: (each(nodes), parts) for name, (nodes, parts) in self.named.items()}
-        return Graph(self.ndim, tuple(stores), named)
+        return replace(self, stores=tuple(stores), named=named)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """With each node after its operands, pickling need not recurse through the graph."""
-        return _unpickled, (self.all_nodes, self.ndim, self.stores, self.named)
+        return _unpickled, (self.all_nodes, self.ndim, self.stores, self.named, self.named_faces)
 
     def verify(self) -> None:
         """Checks the axes of values that were made before they met a machine."""

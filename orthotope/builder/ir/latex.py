@@ -97,7 +97,13 @@ class _Formulas:
                 return self._letter(node, f"{{{name}}}^{{({number})}}", offset)
             case ops.Cast() if kind(node.dtype) < kind(node.args[0].dtype):
                 return sp.Function(str(node.dtype))(*args)
-            case ops.Cast() | ops.Hint() | ops.Shift() | ops.Require():
+            case ops.Apply("where") if isinstance(node.args[0].op, ops.Stretched):
+                return args[2]
+            case ops.Geometry(axis, of):
+                return sp.Symbol(r"\Delta " * (of == "width") + f"x_{{{_INDICES[axis]}}}")
+            case (
+                ops.Cast() | ops.Shift() | ops.Require() | ops.Hint() | ops.Closure() | ops.Timed()
+            ):
                 if node.args[0] in self.names:
                     self.names[node] = self.names[node.args[0]]
                 return args[0]

@@ -136,6 +136,11 @@ class Program:
     owner: Owner
     statics: tuple[Static, ...]
     routines: tuple[Routine, ...]  # each after those that it calls
+    hidden: tuple[Static, ...] = ()  # those that `build` has added, which no user sees
+
+    @property
+    def all_statics(self) -> tuple[Static, ...]:
+        return self.statics + self.hidden
 
     @property
     def kernels(self) -> list[Kernel]:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from uuid import UUID, uuid4
 
 from ... import limits
-from ...arguments import is_sequence, valid_name, whole_number
+from ...arguments import axis_number, axis_numbers, is_sequence, one_of, valid_name, whole_number
 from ...errors import Location, OutOfRangeError, UnknownNameError, WrongTypeError, WrongValueError
 from .dtypes import BOOL, DType, Number, Type
 
@@ -18,12 +18,48 @@ class Owner:
     """The identity of a machine, which its statics and values carry."""
 
     name: str
-    ndim: int
+    axes: tuple[str, ...]  # their names
+    units: tuple[str | None, ...] = ()  # of the positions along each, if any has them
     identity: UUID = field(default_factory=uuid4, repr=False)  # which a pickled copy keeps
+
+    @property
+    def ndim(self) -> int:
+        return len(self.axes)
+
+    def axis(self, axis: Any) -> int:
+        """By its name or its number."""
+        return axis_number(self.numbered(axis), self.ndim)
+
+    def numbered(self, axes: Any) -> Any:
+        """An axis or several, with numbers in place of names."""
+        if isinstance(axes, str):
+            return self.axes.index(one_of(axes, "axis", self.axes))
+        return tuple(map(self.numbered, axes)) if is_sequence(axes) else axes
+
+    def in_order(self, given: Any, what: str, is_complete: bool = True) -> Any:
+        """A dict by axis as a list, with None for any that it may leave out."""
+        if not isinstance(given, Mapping):
+            return given
+        numbers = axis_numbers(self.numbered(list(given)), self.ndim)
+        found = dict(zip(numbers, given.values(), strict=True))
+        if is_complete and (missing := [x for a, x in enumerate(self.axes) if a not in found]):
+            raise WrongValueError(
+                f"{what} leaves out the axis {missing[0]!r}.", "give an entry for each axis."
+            )
+        return [found.get(axis) for axis in range(self.ndim)]
+
+    def label(self, axis: int) -> str:
+        """For a message."""
+        name = self.axes[axis]
+        return f"axis {axis if name == default_name(axis) else repr(name)}"
 
     def __deepcopy__(self, _: object) -> Owner:
         """A copy of a machine can grow apart from it, so it is another machine."""
-        return Owner(self.name, self.ndim)
+        return Owner(self.name, self.axes, self.units)
+
+
+def default_name(axis: int) -> str:
+    return f"axis{axis}"
 
 
 @dataclass(frozen=True)
@@ -89,6 +125,13 @@ class Static:
     components: Components | None = None
     initial: Number = field(default=0, repr=False)
     table: tuple[int | None, ...] = ()  # a table's shape; `build` supplies the sizes that are None
+    faces: frozenset[int] = frozenset()  # the axes along which entry i lies below cell i
+    attrs: tuple[tuple[str, Any], ...] = ()  # for files, its units among them
+    entries: tuple[float, ...] = ()  # what a hidden table holds
+
+    @property
+    def units(self) -> str | None:
+        return dict(self.attrs).get("units")
 
     @property
     def is_scalar(self) -> bool:

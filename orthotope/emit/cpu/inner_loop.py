@@ -19,7 +19,8 @@ from .scratch import BOX, ONE_ROW, WORKER, Slot, Workspace, hi, lo, tile
 from .totals import combined, nothing, own_total
 
 
-def lower_row(work: Workspace, nest: Nest) -> list[cxx.Statement]:
+def lower_row(work: Workspace, nest: Nest, part: cxx.Expr | None = None) -> list[cxx.Statement]:
+    """For the cells of `part`, or else for all that the tile needs."""
     loops, body = work.loops.rows[nest], list[cxx.Statement]()
     last_reader = {ref: loop for loop in loops for ref in loop.nest.steps if ref in loop.nest.given}
     handed_on: dict[Ref, Slot] = {}
@@ -31,7 +32,7 @@ def lower_row(work: Workspace, nest: Nest) -> list[cxx.Statement]:
             slot = Slot(dtype, ONE_ROW, free.pop(), loop.first) if free else None
             handed_on[ref] = slot or work.slot(dtype, loop.first)
         reused.update(() if is_hoisted else loop.nest.wanted)
-        statements = _Loop(work, loop, handed_on).lower()
+        statements = _Loop(work, loop, handed_on, None if is_hoisted else part).lower()
         (work.hoisted[BOX] if is_hoisted else body).extend(statements)
         for ref in (ref for ref in handed_on if ref in reused and last_reader[ref] is loop):
             work.free[ref.expr.dtype].append(handed_on[ref].member)
@@ -47,10 +48,12 @@ def _at(method: str, *args: cxx.Expr) -> cxx.Statement:
 
 
 class _Loop:
-    def __init__(self, work: Workspace, loop: RowLoop, handed_on: Mapping[Ref, Slot]) -> None:
+    def __init__(
+        self, work: Workspace, loop: RowLoop, handed_on: Mapping[Ref, Slot], part: cxx.Expr | None
+    ) -> None:
         self.work, self.loop, self.nest, self.handed_on = work, loop, loop.nest, handed_on
         self.stage, self.inner, self.memory = work.stage, work.inner, work.memory
-        self.rows = Rows(work, loop)
+        self.rows = Rows(work, loop, part)
         self.written: list[cxx.Name] = []  # packs follow the first, which may start anywhere
         self.after: list[cxx.Statement] = []
 

@@ -37,7 +37,7 @@ _NEAR = 32  # offsets along a row that lie this close share one pointer
 
 
 class Rows:
-    def __init__(self, work: Workspace, loop: RowLoop) -> None:
+    def __init__(self, work: Workspace, loop: RowLoop, part: cxx.Expr | None) -> None:
         self.work, self.loop, self.nest = work, loop, loop.nest
         self.inner, self.memory, self.stride = work.inner, work.memory, work.loop_stride
         self.statements: list[cxx.Statement] = []
@@ -50,7 +50,7 @@ class Rows:
         # Scratch memory has room to spare, so a loop that touches nothing else takes whole vectors.
         # What lies there may be any number, and so must not be an index into a table.
         gathers = any(isinstance(expr.op, Gather) for expr, _ in self.nest.steps)
-        is_private = not (self.nest.outputs or gathers)
+        is_private = not (self.nest.outputs or gathers or part)
         self.is_whole = is_private and all(self._is_copied(*each) for each in arrays)
         self.cells: cxx.Expr = self.stride.numbers(tile(self.inner))
         origin = cxx.plus(lo(self.cells), loop.first)
@@ -58,7 +58,7 @@ class Rows:
         if self.is_whole:
             rounded = f"om::in_vectors<{stored_type(loop.vector)}>"
             self.cells = cxx.call(rounded, self.cells, origin)
-        self.cells = work.once("const Range", "cells", self.cells)
+        self.cells = part or work.once("const Range", "cells", self.cells)
         for source, row, along, offsets in found:
             if isinstance(source, Ring):
                 name = self.in_bank(work.slots[source], source.expr.origin.name, row)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ...analysis.boxes import hull
@@ -101,6 +102,15 @@ class Workspace:
             self._depths[name] = max([0, *(self._depths.get(x, 0) for x in cxx.names_in(value))])
             [*self.hoisted.values()][self._depths[name]].append(cxx.Let(type, name, value))
         return self._names[value]
+
+    def end_of_row(
+        self, lower: Callable[[cxx.Name], list[cxx.Statement]]
+    ) -> tuple[cxx.Name, list[cxx.Statement]]:
+        """The variable and the body of a loop over the ends of a row, inside all the others."""
+        end = self.locals.fresh("end")
+        self._depths[end], self.hoisted[end] = len(self.hoisted), []
+        body = lower(end)
+        return end, self.hoisted.pop(end) + body
 
     def source_row(self, read: Read, axis: int, offset: int) -> cxx.Expr:
         """The index of the row that a rule copies. In a run of rows, it only counts up."""

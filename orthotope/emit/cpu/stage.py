@@ -8,9 +8,10 @@ from ...analysis.ir.stages import Nest
 from ..common.addressing import STATE, bound, cells, contains, extent, index
 from ..common.body import heading
 from ..syntax import cxx
+from ..syntax.printer import stored_type
 from .inner_loop import lower_row
 from .scans import lower_across
-from .scratch import BOX, RUN, WORKER, Workspace, hi, lo, tile
+from .scratch import BOX, RUN, WORKER, Workspace, grown, hi, lo, tile
 from .strides import EVERY
 
 
@@ -67,7 +68,8 @@ def _rows(work: Workspace) -> list[cxx.Statement]:
 
 
 def _nest(work: Workspace, nest: Nest) -> list[cxx.Statement]:
-    body, sweep = lower_row(work, nest), work.stage.sweep
+    body = _apart_from_walls(work, nest) if nest in work.loops.unwalled else lower_row(work, nest)
+    sweep = work.stage.sweep
     if work.loops.interior and sweep is not None and sweep != work.inner:
         inner, levels = work.loops.interior
         body = [cxx.If(contains(levels, sweep, index(sweep)), lower_row(work, inner), body)]
@@ -79,3 +81,31 @@ def _nest(work: Workspace, nest: Nest) -> list[cxx.Statement]:
         if axis in work.loops.stream_axes and high - low < warm_up(work.stage, axis)
     ]
     return [heading(nest), cxx.If(cxx.all_of(begun), body) if begun else cxx.Block(body)]
+
+
+def _apart_from_walls(work: Workspace, nest: Nest) -> list[cxx.Statement]:
+    """The middle of a row goes without the choices that walls need. Its ends share one loop."""
+    (usual, spans), inner = work.loops.unwalled[nest], work.inner
+    tests = [
+        contains(span, axis, cxx.plus(index(axis), nest.reach[axis][1]))
+        for axis, span in spans.items()
+        if axis != inner
+    ]
+    row = work.once("const Range", "cells", grown(tile(inner), nest.reach[inner]))
+    if inner not in spans:
+        return [cxx.If(cxx.all_of(tests), lower_row(work, usual), lower_row(work, nest))]
+    narrowest = min(
+        (loop.vector for loop in work.loops.rows[nest] if not loop.is_hoisted),
+        key=lambda dtype: dtype.itemsize,
+    )
+    between = cxx.call(f"om::between<{stored_type(narrowest)}>", row, cells(spans[inner], inner))
+    middle = work.once("const Range", "middle", between)
+    is_usual = cxx.all_of([*tests, cxx.call(cxx.Member(middle, "size"))])
+    end, ends = work.end_of_row(lambda part: lower_row(work, nest, part))
+    rest = cxx.braces(
+        "om::Rest", row, cxx.Choice(is_usual, middle, cxx.braces("Range", hi(row), hi(row)))
+    )
+    return [
+        cxx.If(is_usual, lower_row(work, usual, middle)),
+        cxx.Each("const Range", end, rest, ends),
+    ]

@@ -68,7 +68,7 @@ def _story(fault: Fault) -> str:
 
 class CheckedEngine(Engine):
     def __init__(self, program: Program, grid: Grid, engine: Engine) -> None:
-        self._engine, self._statics = engine, program.statics
+        self._engine, self._statics = engine, program.all_statics
         self._inspectors = {kernel: _Inspector(kernel.graph, grid) for kernel in program.kernels}
         self.name, self.source, self.xp = engine.name, engine.source, engine.xp
         self.steps_at_once = engine.steps_at_once

@@ -40,10 +40,11 @@ def peek(
     graph = Graph(grid.ndim, stores)
     graph.verify()
     checks.check(replace(program, routines=(replace(kernel, graph=graph),)), grid)
-    state = {static: np.asarray(read(static)) for static in program.statics}
+    state = {static: np.asarray(read(static)) for static in program.all_statics}
     state |= {x.static: np.zeros(grid.allocation(x.static), x.static.dtype) for x in stores}
     state = Interpreter(graph, grid).call(state)
-    parts = [state[store.static][grid.interior_index(axes)] for store in stores]
+    faces = kernel.graph.named_faces.get(name, frozenset())
+    parts = [state[x.static][grid.index_of(replace(x.static, faces=faces), False)] for x in stores]
     is_whole = components is None or nodes[0].width
     return parts[0][()] if is_whole else np.stack(np.broadcast_arrays(*parts))
 

@@ -93,7 +93,7 @@ class CppEngine(CompiledEngine[CpuPlan]):
         state["extent"], state["failure"] = grid.extents, ctypes.addressof(self._record)
         for buffer, array in arrays.items():
             state[fields[buffer]] = _described(array)
-        for static in self._request.program.statics:
+        for static in self._request.program.all_statics:
             if static.is_scalar:
                 state[fields[Buffer.scalar(static)]] = static.initial
         return state

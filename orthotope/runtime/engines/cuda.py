@@ -69,7 +69,7 @@ class CudaEngine(CompiledEngine[GpuPlan]):
             buffer: self._words[word : word + 1].view(buffer.type.dtype)[:1].reshape(())
             for word, buffer in enumerate(plan.scalars, start=_HEADER)
         }
-        for static in plan.program.statics:
+        for static in plan.program.all_statics:
             if static.is_scalar:
                 self.assign(self.storage(static), np.asarray(static.initial, static.dtype))
         self._index = np.int32 if plan.short_indices else np.int64

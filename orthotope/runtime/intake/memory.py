@@ -35,7 +35,7 @@ def bindable(given: Any, static: Static, grid: Grid, engine: Engine, is_stored: 
         replace(labelled(given.load()), values=given.data) if is_xarray(given) else Labelled(given)
     )
     viewed = replace(data, values=_viewed(data.values, static, engine))
-    array, shape = arranged(viewed, static, copy=False), grid.allocation(static)
+    array, shape = arranged(viewed, static, copy=False), grid.shape_of(static, margins=True)
     if array.dtype != static.dtype:
         raise WrongTypeError(
             f"{array.dtype} memory cannot hold the {static.dtype} {static.name!r}.",

@@ -28,10 +28,20 @@ def assignable(x: Any, static: Static, grid: Grid, margins: bool, engine: Engine
         raise WrongValueError(
             f"data of shape {data.shape} cannot be assigned to {static.name!r}, whose "
             f"{'allocation' if margins else 'interior'} has shape {shape}.",
-            "pass that shape, or one that broadcasts to it; components come first.",
+            "pass that shape, or one that broadcasts to it; components come first"
+            + _on_faces(static, grid),
         )
     check_range(data, static)
     return data
+
+
+def _on_faces(static: Static, grid: Grid) -> str:
+    if not (axes := static.faces or grid.widened.intersection(static.axes)):
+        return "."
+    where = " and ".join(map(static.owner.label, sorted(axes)))
+    if not static.faces:
+        return f". It lies in the cells of {where}, which are one fewer than the faces."
+    return f". It lies on the faces of {where}: one more than the cells, unless that is cyclic."
 
 
 def broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:

@@ -43,6 +43,24 @@ struct Runs {
 template <class T>
 OM_INLINE constexpr int lanes() { return OM_VECTOR_BYTES / sizeof(T); }
 
+// The cells of a row that lie `inside`, less what makes whole vectors of the rest at each end.
+template <class T>
+OM_INLINE Range between(Range cells, Range inside) {
+  constexpr Index n = lanes<T>();
+  const Range within = cells & inside;
+  const Range middle{cells.lo - ((cells.lo - within.lo) & -n), cells.hi + ((within.hi - cells.hi) & -n)};
+  return middle.size() > 0 ? middle : Range{};
+}
+
+// What lies before and after `middle`, if anything does.
+struct Rest {
+  Range whole, middle;
+  Range ends[2] = {{whole.lo, middle.lo}, {middle.hi, whole.hi}};
+
+  OM_INLINE const Range* begin() const { return ends + (ends[0].size() == 0); }
+  OM_INLINE const Range* end() const { return ends + 1 + (ends[1].size() > 0); }
+};
+
 // The whole vectors that cover `cells`, when one of them starts at `origin`.
 template <class T>
 OM_INLINE Range in_vectors(Range cells, Index origin) {

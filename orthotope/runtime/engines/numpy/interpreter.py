@@ -37,7 +37,7 @@ class NumPyEngine(Engine):
     def __init__(self, program: Program, grid: Grid) -> None:
         self._state: Arrays = {
             static: np.full(grid.allocation(static), static.initial, static.dtype)
-            for static in program.statics
+            for static in program.all_statics
         }
         self._kernels = {kernel: Interpreter(kernel.graph, grid) for kernel in program.kernels}
         self.source = "\n".join(map(_listing, program.kernels))
