@@ -16,6 +16,7 @@ from .builder.functions import (
     cast,
     cbrt,
     ceil,
+    conj,
     copysign,
     cos,
     cosh,
@@ -58,6 +59,7 @@ from .builder.functions import (
     trunc,
     where,
 )
+from .builder.gathering import gather
 from .builder.ir.boundaries import Clamp, Dirichlet, Fixed, Mirror, Neumann, Robin, Sides
 from .builder.points import sample, sample_between, scatter, scatter_between
 from .builder.scans import scan, solve_tridiagonal
@@ -111,6 +113,7 @@ __all__ = [
     "cast",
     "cbrt",
     "ceil",
+    "conj",
     "copysign",
     "cos",
     "cosh",
@@ -126,6 +129,7 @@ __all__ = [
     "fmax",
     "fmin",
     "fmod",
+    "gather",
     "hypot",
     "inlined",
     "interpolate",

@@ -23,7 +23,7 @@ from .build import Options, simulate
 from .builder.ir.program import Program, Routine
 from .builder.ir.statics import Static
 from .errors import WrongValueError
-from .runtime.engines.layout_views import TiledView
+from .runtime.engines.layout_views import IndirectView
 from .runtime.mpi import job
 from .runtime.mpi.communicator import Communicator, as_bytes
 from .runtime.mpi.driver import Ranks
@@ -117,7 +117,7 @@ class Distributed(Simulation):
         data = data if isinstance(data, np.ndarray) else self._engine.to_host(data)
         return f"{data} " if not data.ndim else f"data of checksum {zlib.crc32(data.tobytes())} "
 
-    def _unfold(self, static: Static, stored: TiledView) -> None:
+    def _unfold(self, static: Static, stored: IndirectView) -> None:
         self._local._unfold(static, stored)
 
     def profile(self, kernel: str | Routine) -> str:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
+from cmath import isinf
 from collections.abc import Callable, Mapping
 from collections.abc import Sequence as SequenceOf
 from dataclasses import replace
 from functools import partial
-from math import isinf
 from numbers import Real
 from pathlib import Path
 from typing import Any, overload
@@ -25,7 +25,7 @@ from .build import Options, export, language_for, simulate
 from .builder import nodes
 from .builder.declarations import attributes, axes_and_faces, new_owner
 from .builder.functions import Axes
-from .builder.ir.dtypes import FLOAT64, Type, as_dtype, kind, rounded
+from .builder.ir.dtypes import COMPLEX128, FLOAT64, Type, as_dtype, is_complex, kind, rounded
 from .builder.ir.failures import Failure
 from .builder.ir.program import Kernel, Loop, Program, Routine, Sequence
 from .builder.ir.statics import Components, Static, as_flag, check_owner, find_static
@@ -57,6 +57,7 @@ class Machine:
         """`axes` has their names, or is a dict from those to the units of their positions."""
         self._owner = new_owner(name, ndim, axes)
         self._statics: dict[str, Static] = {}
+        self._planes: dict[str, Static] = {}  # also by the names of their real and imaginary parts
         self._routines: dict[str, Routine] = {}
         self._calls: dict[Routine, int] = {}  # how many kernels a sequence or a loop expands to
         self._depths: dict[Routine, int] = {}
@@ -104,8 +105,9 @@ class Machine:
         attrs: Mapping[str, Any] | None = None,
     ) -> Static:
         """Declares a parameter or a result. With no `dtype` it is a weak float64."""
-        type = Type(FLOAT64, weak=True) if dtype is None else Type(as_dtype(dtype))
         first = nodes.constant(initial)
+        weak = Type(COMPLEX128 if is_complex(first.dtype) else FLOAT64, weak=True)
+        type = weak if dtype is None else Type(as_dtype(dtype))
         number = nodes.literal(first)
         assert number is not None
         if kind(first.dtype) > kind(type.dtype) and number != 0:
@@ -113,7 +115,7 @@ class Machine:
                 f"the {type.dtype} scalar {name!r} cannot start as {initial!r}.",
                 "give it a number of its own kind.",
             )
-        start = rounded(number, type.dtype)
+        start = rounded(number if number or not is_complex(first.dtype) else 0, type.dtype)
         if isinf(start) and not isinf(number):
             raise DoesNotFitError(f"the number {number} does not fit in float32.", "use float64.")
         return self._declare(name, type, (), initial=start, attrs=attributes(units, attrs))
@@ -139,8 +141,12 @@ class Machine:
 
     def _declare(self, name: str, type: Type, axes: tuple[int, ...], **fields: Any) -> Static:
         name = _unused(name, "static", self._statics)
-        self._statics[name] = Static(self._owner, name, type, axes, user_line(), **fields)
-        return self._statics[name]
+        static = Static(self._owner, name, type, axes, user_line(), **fields)
+        for plane in static.planes:
+            _unused(plane.name, "static", self._planes)
+        self._planes |= {plane.name: static for plane in static.planes}
+        self._statics[name] = static
+        return static
 
     @overload
     def kernel(self, function: KernelFunction, name: str | None = None) -> Kernel: ...

@@ -25,7 +25,7 @@ from .runtime.debug.blow_up import Watch
 from .runtime.debug.peek import peek
 from .runtime.debug.profile import profile
 from .runtime.engines.base import Engine
-from .runtime.engines.layout_views import TiledView
+from .runtime.engines.layout_views import IndirectView, TiledView
 from .runtime.files import datasets, reading, writing
 from .runtime.pacing import Between, run_in_batches
 from .runtime.state import History, State
@@ -184,12 +184,12 @@ class Simulation:
         """The interior itself, as a writable NumPy or CuPy array, for as long as it is held."""
         static = self._static(name)
         with self._lock:
-            if isinstance(stored := self._bindings.storage(static), TiledView):
+            if isinstance(stored := self._bindings.storage(static), IndirectView):
                 self._unfold(static, stored)
             return self._bindings.leased(static, self._cells(static, margins=False))
 
-    def _unfold(self, static: Static, stored: TiledView) -> None:
-        if static not in self._grid.chosen:
+    def _unfold(self, static: Static, stored: IndirectView) -> None:
+        if isinstance(stored, TiledView) and static not in self._grid.chosen:
             raise WrongValueError(
                 f"no strided view can show {static.name!r}, whose layout has "
                 f"{stored.layout.describe(static.axes)}.",
@@ -248,7 +248,9 @@ class Simulation:
         if static in self._program.hidden:
             return self._engine.to_host(self._engine.storage(static))
         whole = np.zeros(self._grid.allocation(static), static.dtype)
-        whole[self._grid.index_of(static, margins=True)] = self.read(static, margins=True)
+        data = self.read(static.whole or static, margins=True)
+        part = (data.real, data.imag)[static.whole.planes.index(static)] if static.whole else data
+        whole[self._grid.index_of(static, margins=True)] = part
         return whole
 
     def profile(self, kernel: str | Routine) -> str:

@@ -86,6 +86,11 @@ class IndexMap(NamedTuple):
 
 def given_layouts(program: Program, layout: object) -> dict[Static, IndexMap]:
     """What `layout=` says, for each array that it covers."""
+    found = _given_layouts(program, layout)
+    return found | {plane: each for static, each in found.items() for plane in static.planes}
+
+
+def _given_layouts(program: Program, layout: object) -> dict[Static, IndexMap]:
     arrays = {static.name: static for static in program.statics if static.axes}
     if layout is None:
         return {}

@@ -14,8 +14,8 @@ from ..errors import WrongTypeError, WrongValueError
 from .ir.statics import Owner, default_name
 
 # Files have their own use for these, or readers would change the numbers for them.
-_RESERVED = """static components dtype crc32 scale_factor add_offset missing_value valid_min
-valid_max valid_range coordinates bounds CLASS NAME DIMENSION_LIST REFERENCE_LIST"""
+_RESERVED = """static components complex_part dtype crc32 scale_factor add_offset missing_value
+valid_min valid_max valid_range coordinates bounds CLASS NAME DIMENSION_LIST REFERENCE_LIST"""
 
 
 def new_owner(name: object, ndim: object, axes: Any) -> Owner:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from ..arguments import one_of, whole_numbers
+from ..arguments import axis_numbers, one_of, whole_numbers
 from ..errors import WrongTypeError, WrongValueError
 from . import nodes
 from .formulas import traced_rules
-from .ir.dtypes import BOOL, Type, as_dtype, fits, is_bool
+from .ir.dtypes import BOOL, INT64, UINT64, Type, as_dtype, fits, is_bool, is_complex, is_inexact
 from .ir.failures import Failure
 from .ir.graph import Cast, Cyclic, Hint, Node, Pad, Require, Shift
 from .ir.statics import Static
@@ -57,7 +58,26 @@ def reduce(v: Any, op: str, *, axis: Axes | None = None, interior: bool | None =
     axes = _numbers(axis, v)
     if axes == ():
         raise WrongValueError("the reduction has no axis.", "name one, or leave `axis` out.")
+    if any(node.row for node in nodes_of(as_operand(v))):
+        return _reduce_table(as_operand(v), name, axes)
     return lift(lambda node: nodes.reduction(node, name, axes, interior), v)
+
+
+def _reduce_table(v: Value | Vector, name: str, axes: tuple[int, ...] | None) -> Any:
+    """As NumPy reduces an array of shape (P,) or (P, k)."""
+    rank = 1 + isinstance(v, Vector)
+    along = axis_numbers(range(rank) if axes is None else axes, rank)
+    if 1 in along:
+        parts = [nodes.truth(x._node) if name in ("any", "all") else x._node for x in v]
+        if name == "sum":  # in 64 bits, as a sum over the grid is
+            parts = [
+                nodes.converted(x, Type(UINT64 if x.dtype.kind == "u" else INT64))
+                if not is_inexact(x.dtype)
+                else x
+                for x in parts
+            ]
+        v = Value(functools.reduce(functools.partial(nodes.apply, nodes.REDUCTIONS[name]), parts))
+    return lift(lambda node: nodes.reduction(node, name, None, None), v) if 0 in along else v
 
 
 def fill(v: Any, rule: Any) -> Any:
@@ -93,6 +113,10 @@ def cast(v: Any, dtype: Any) -> Any:
     target = Type(as_dtype(dtype))
 
     def convert(node: Node) -> Node:
+        if is_complex(node.dtype) and not (is_complex(target.dtype) or is_bool(target.dtype)):
+            raise WrongTypeError(
+                f"a cast to {target.dtype} would drop the imaginary part.", "cast v.real instead."
+            )
         number = nodes.literal(node)
         if number is not None and not is_bool(target.dtype) and fits(number, target.dtype):
             return nodes.converted(node, target)
@@ -123,6 +147,11 @@ def require(v: Any, holds: Any, failure: Failure, *numbers: Any) -> Any:
 def where(condition: Any, a: Any, b: Any) -> Any:
     """`a` in the cells where `condition` holds, and `b` in the others."""
     return elementwise("where", condition, a, b)
+
+
+def conj(v: Any) -> Any:
+    """The complex conjugate, in each cell."""
+    return as_operand(v).conj()
 
 
 def _unary(name: str, operation: str | None = None) -> Callable[[Any], Any]:

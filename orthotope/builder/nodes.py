@@ -5,7 +5,8 @@ from __future__ import annotations
 import numbers
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,15 +17,18 @@ from .ir import dtypes
 from .ir.axes import OwnAxis
 from .ir.dtypes import (
     BOOL,
+    COMPLEX128,
     FLOAT32,
     FLOAT64,
     INT64,
     UINT64,
     DType,
     Type,
-    is_float,
+    is_complex,
+    is_inexact,
     is_integer,
     kind,
+    real_part,
 )
 from .ir.graph import (
     Apply,
@@ -34,17 +38,25 @@ from .ir.graph import (
     Elementwise,
     Gather,
     Instruction,
+    Lookup,
     Marker,
     Node,
     Origin,
     Reduce,
     Scatter,
+    Total,
 )
-from .ir.operations import COMPARISONS, OPERATIONS, evaluate
+from .ir.operations import COMPARISONS, ON_COMPLEX, OPERATIONS, TO_REAL, evaluate
 from .ir.statics import Owner, check_owner
 
 # The builder whose kernel is being declared. Numbers alone have no machine to name their axes.
 recording: ContextVar[Any] = ContextVar("recording", default=None)
+
+
+def gathered(op: Gather | Lookup, value: Node, positions: Sequence[Node]) -> Node:
+    """It varies as the positions do."""
+    node = derived(op, [value, *positions])
+    return replace(node, axes=frozenset().union(*(each.axes for each in positions)))
 
 
 def leaf(
@@ -74,13 +86,12 @@ def derived(
     owners = [arg.owner for arg in args if arg.owner is not None]
     for owner in owners[1:]:
         check_owner(owner, owners[0], "an operand")
-    own_axes = (
-        [] if isinstance(op, Component | Scatter) else [x.own_axis for x in args if x.own_axis]
-    )
+    is_single = isinstance(op, Component | Scatter | Total)
+    own_axes = [] if is_single else [x.own_axis for x in args if x.own_axis]
     if any(arg.row for arg in _on_grid(op, args)):
         raise WrongTypeError(
             "a row has one number for each entry of a table, not for each cell. It cannot be "
-            "shifted, reduced or combined with a value on the grid.",
+            "shifted, scanned or combined with a value on the grid.",
             "read it with om.take(table, index), or move between points and the grid with "
             "om.sample and om.scatter.",
         )
@@ -98,8 +109,10 @@ def derived(
 
 def _on_grid(op: Instruction, args: Sequence[Node]) -> Sequence[Node]:
     """The operands that it takes cell by cell."""
-    if isinstance(op, Gather | Scatter):
-        return args[:1] if isinstance(op, Gather) else ()
+    if isinstance(op, Gather | Lookup):
+        return args if any(x.axes for x in args[1:]) else args[:1]
+    if isinstance(op, Scatter | Total):
+        return ()
     is_off_grid = isinstance(op, Elementwise) and not any(x.axes or x.carried for x in args)
     return () if is_off_grid else args
 
@@ -112,7 +125,10 @@ def constant(number: Any) -> Node:
         return leaf(Const(number), Type(BOOL, weak=True))
     if isinstance(number, numbers.Integral):
         return leaf(Const(int(number)), Type(INT64, weak=True))
-    if isinstance(number, numbers.Real) or getattr(number, "is_number", False) is True:
+    is_symbolic = getattr(number, "is_number", False) is True
+    if isinstance(number, complex) or (is_symbolic and number.is_extended_real is False):
+        return leaf(Const(cast(float, complex(number))), Type(COMPLEX128, weak=True))
+    if isinstance(number, numbers.Real) or is_symbolic:
         return leaf(Const(float(number)), Type(FLOAT64, weak=True))
     if callable(number) and hasattr(number, "coefficients"):
         raise WrongTypeError("a stencil is not a value.", "apply it to one: rate * laplace(u).")
@@ -151,7 +167,7 @@ def converted(node: Node, target: Type) -> Node:
         limits.count_operation()
         op = Const(dtypes.rounded(number, target.dtype))
         return Node(op, (), target, node.axes, None, None, node.origin)
-    node = unrounded(node) if target.dtype == FLOAT64 else node
+    node = unrounded(node) if target.dtype in (FLOAT64, COMPLEX128) else node
     return node if node.type == target else derived(Cast("promoted"), [node], target)
 
 
@@ -195,12 +211,15 @@ def _apply(name: str, *args: Node) -> Node:
     operands = [converted(arg, common) for arg in args]
     if name == "power" and (product := _simple_power(*operands)):
         return product
-    result = Type(BOOL, common.weak) if OPERATIONS[name].gives_bool else common
-    return derived(Apply(name), operands, result)
+    result = real_part(common.dtype) if name in TO_REAL else common.dtype
+    result = BOOL if OPERATIONS[name].gives_bool else result
+    return derived(Apply(name), operands, Type(result, common.weak))
 
 
 def _operand_type(name: str, common: Type) -> Type:
     takes, found = OPERATIONS[name].takes, kind(common.dtype)
+    if is_complex(common.dtype) and name not in ON_COMPLEX:
+        raise _not_for_complex(name)
     if takes == "float" and found < 2:
         return Type(FLOAT64, common.weak)
     if takes in ("counting", "shifts") and found == 0:
@@ -217,10 +236,23 @@ def _operand_type(name: str, common: Type) -> Type:
     return common
 
 
+def _not_for_complex(what: str) -> WrongTypeError:
+    return WrongTypeError(
+        f"{what} is not defined for complex numbers.", "take v.real, v.imag or abs(v) first."
+    )
+
+
+def part_of(name: str, node: Node) -> Node:
+    """Its "real" or "imag" part, or its "conj", whatever its type."""
+    if is_complex(node.dtype):
+        return apply(name, node)
+    return converted(constant(False), node.type) if name == "imag" else node
+
+
 def _simple_power(base: Node, exponent: Node) -> Node | None:
     """Small constant powers, without a call to pow."""
     number = literal(exponent)
-    if number is not None and number < 0 and is_integer(base.dtype):
+    if number is not None and is_integer(base.dtype) and number < 0:
         raise WrongValueError(
             "an integer cannot be raised to a negative power.", "make the exponent a float."
         )
@@ -285,10 +317,14 @@ REDUCTIONS = {"sum": "add", "min": "minimum", "max": "maximum", "any": "maximum"
 def reduction(node: Node, name: str, axes: tuple[int, ...] | None, interior: bool | None) -> Node:
     node = truth(node) if name in ("any", "all") else settled(node)
     result = node.type
+    if is_complex(node.dtype) and name != "sum":
+        raise _not_for_complex(name)
     if name == "sum":
-        total = {"f": FLOAT64, "u": UINT64}.get(node.dtype.kind, INT64)
+        total = {"c": COMPLEX128, "f": FLOAT64, "u": UINT64}.get(node.dtype.kind, INT64)
         node = converted(node, Type(total, result.weak))
-        result = result if is_float(total) else node.type
+        result = result if is_inexact(total) else node.type
+    if node.row:
+        return converted(derived(Total(REDUCTIONS[name]), [node]), result)
     op = Reduce(REDUCTIONS[name], axes, bool(interior), is_unsaid=interior is None)
     dropped = node.axes if axes is None else [axis_of(axis, [node]) for axis in axes if node.axes]
     if node.owner:

@@ -20,7 +20,7 @@ def faces_of(values: Iterable[Node]) -> dict[Node, Faces]:
     cells: dict[Node, Faces] = {}
     for node in nodes_under(values):
         # Where a gather reads says nothing of where its result lies.
-        args = node.args[isinstance(node.op, ops.Gather) and len(node.args) > 1 :]
+        args = node.args[isinstance(node.op, ops.Gather | ops.Lookup) and len(node.args) > 1 :]
         on_faces, in_cells = (Faces().union(*(x[arg] for arg in args)) for x in (faces, cells))
         match node.op:
             case ops.Load(static) | ops.Pad(Static() as static):

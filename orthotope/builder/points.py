@@ -13,18 +13,27 @@ import numpy as np
 from ..errors import OutOfRangeError, WrongTypeError, WrongValueError, user_line
 from . import geometry, nodes
 from .functions import cast, ceil, floor, is_cyclic, require, shift, where
-from .ir.dtypes import is_float, promote
+from .ir.dtypes import is_float, is_inexact, promote, real_part
 from .ir.failures import NUMBER, Failure
 from .ir.graph import Gather, Offset, Scatter
 from .places import Faces, faces_of
-from .tables import as_index, as_table, entries_of, indexed
+from .tables import as_index, as_table, entries_of
 from .values import Value, Vector, as_operand, nodes_of
 
 _FARTHEST = 2.0**62  # cells
 
 
 def _coordinates(points: Any) -> list[Value]:
-    """One row for each axis."""
+    """One row for each axis, from a table or from a vector that was computed."""
+    if isinstance(points, Vector | list | tuple):
+        rows, owner = list(Vector(points)), nodes.owner_of(nodes_of(Vector(points)))
+        if not owner or len(rows) != owner.ndim or not all(each._node.row for each in rows):
+            raise WrongValueError(
+                f"points need a row for each axis, and this vector of {len(rows)} is not that.",
+                "compute it from a loaded table of shape (P, ndim); om.gather takes positions "
+                "that vary over the grid.",
+            )
+        return rows
     table = as_table(points)
     static, ndim = table.static, table.static.owner.ndim
     if len(static.table) - len(table.taken) != 2 or static.table[-1] != ndim:
@@ -32,26 +41,23 @@ def _coordinates(points: Any) -> list[Value]:
             f"points need a table of shape (P, {ndim}), and {static.name!r} has {static.table}.",
             f"declare it with m.table(name, (P, {ndim}), dtype), where P may be None.",
         )
-    entries = entries_of(static, len(table.taken))
-    return [indexed(static, (*table.taken, entries, axis)) for axis in range(ndim)]
+    return list(as_operand(table))
 
 
-def _on_grid(
-    points: Any, axis: int, faces: Faces, first: Any, last: Any, is_number: Any = True
-) -> Value:
+def _on_grid(axis: int, faces: Faces, first: Any, last: Any, is_number: Any = True) -> Value:
     """The coordinate of each point's `first` cell. It wraps, or else all its cells lie inside."""
-    table = as_table(points)
-    size = geometry.size(table.static.owner, axis)
+    row = first._node.row
+    size = geometry.size(row.table.owner, axis)
     size = where(is_cyclic(axis), size, size + 1) if axis in faces else size
     failure = Failure(
         OutOfRangeError,
-        f"point {NUMBER} of {table.static.name!r} lies outside the grid, whose axis {axis} has "
+        f"point {NUMBER} of {row.table.name!r} lies outside the grid, whose axis {axis} has "
         f"cells from 0 to {NUMBER}.",
         "move it inside; coordinates count cells, and wrap only on a cyclic axis.",
         user_line(),
     )
     fits = is_number & (is_cyclic(axis) | (first >= 0) & (last < size))
-    entry, wrapped = entries_of(table.static, len(table.taken)), first % size
+    entry, wrapped = entries_of(row.table, row.dimension), first % size
     cell: Value = require(where(is_cyclic(axis), wrapped, first), fits, failure, entry, size - 1)
     return cell
 
@@ -65,10 +71,10 @@ def _faces(v: Any) -> Faces:
 
 def _cells(points: Any, faces: Faces = frozenset()) -> list[Value]:
     indices = (Value(as_index(each._node)) for each in _coordinates(points))
-    return [_on_grid(points, axis, faces, index, index) for axis, index in enumerate(indices)]
+    return [_on_grid(axis, faces, index, index) for axis, index in enumerate(indices)]
 
 
-def _each_component(v: Any, function: Any) -> Any:
+def each_component(v: Any, function: Any) -> Any:
     v = as_operand(v)
     return Vector(map(function, v), v.names) if isinstance(v, Vector) else function(v)
 
@@ -81,7 +87,7 @@ def _sampled(v: Any, cell: Sequence[Value]) -> Any:
         axes = tuple(range(len(cell)))
         return Value(nodes.derived(Gather(axes), [nodes.settled(node), *coordinates], drop=axes))
 
-    return _each_component(v, read)
+    return each_component(v, read)
 
 
 def _scattered(cell: Sequence[Value], amounts: dict[Offset, Value]) -> Value:
@@ -105,7 +111,7 @@ def sample(v: Any, points: Any) -> Any:
 def scatter(points: Any, amounts: Any) -> Any:
     """A field with an amount at each point and zero elsewhere. Duplicates are summed in order."""
     cell = _cells(points)
-    return _each_component(amounts, lambda each: _scattered(cell, {(0,) * len(cell): each}))
+    return each_component(amounts, lambda each: _scattered(cell, {(0,) * len(cell): each}))
 
 
 def _corners(
@@ -116,7 +122,7 @@ def _corners(
     for axis, x in enumerate(places):
         below = cast(floor(x), "int64")
         last = below if may_pass_ends else cast(ceil(x * _nearly_one(x)), "int64")
-        cell.append(_on_grid(positions, axis, faces, below, last, abs(x * 1.0) < _FARTHEST))
+        cell.append(_on_grid(axis, faces, below, last, abs(x * 1.0) < _FARTHEST))
     fractions = [x - floor(x) for x in places]
     weights = {
         corner: math.prod(f if up else 1 - f for f, up in zip(fractions, corner, strict=True))
@@ -130,9 +136,13 @@ def _nearly_one(x: Value) -> float:
     return 1 - 4 * float(np.finfo(x.dtype).eps) if is_float(x.dtype) else 1
 
 
-def _like(weight: Any, v: Value) -> Any:
+def in_precision_of(weight: Any, v: Value) -> Any:
     """Positions in float64 should not widen a float32 kernel."""
-    return cast(weight, v.dtype) if is_float(v.dtype) and not v._node.type.weak else weight
+    return (
+        cast(weight, real_part(v.dtype))
+        if is_inexact(v.dtype) and not v._node.type.weak
+        else weight
+    )
 
 
 def sample_between(v: Any, positions: Any) -> Any:
@@ -142,18 +152,20 @@ def sample_between(v: Any, positions: Any) -> Any:
     def read(value: Value) -> Any:
         corners = (shift(value, [-n for n in corner]) for corner in weights)
         terms = [
-            where(w == 0, 0, _like(w, value) * _sampled(each, cell))
+            where(w == 0, 0, in_precision_of(w, value) * _sampled(each, cell))
             for w, each in zip(weights.values(), corners, strict=True)
         ]
         return sum(terms[1:], terms[0])
 
-    return _each_component(v, read)
+    return each_component(v, read)
 
 
 def scatter_between(positions: Any, amounts: Any) -> Any:
     """Like `scatter`, for positions between cells, which share each amount multilinearly."""
     cell, weights = _corners(positions, may_pass_ends=False)
-    return _each_component(
+    return each_component(
         amounts,
-        lambda each: _scattered(cell, {k: _like(w, each) * each for k, w in weights.items()}),
+        lambda each: _scattered(
+            cell, {k: in_precision_of(w, each) * each for k, w in weights.items()}
+        ),
     )

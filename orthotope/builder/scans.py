@@ -11,7 +11,7 @@ import numpy as np
 from ..errors import WrongTypeError, WrongValueError, ZeroPivotError, user_line
 from . import functions, nodes
 from .ir.axes import ComponentAxis
-from .ir.dtypes import FLOAT64, DType, Number, Type, is_float, promote
+from .ir.dtypes import FLOAT64, DType, Number, Type, is_inexact, promote
 from .ir.failures import Failure
 from .ir.graph import Body, Carry, Cast, Node, Scan, Solve, operands_first
 from .ir.operations import convert
@@ -72,7 +72,7 @@ def solve_tridiagonal(
 
     def solve(*operands: Node) -> Node:
         common, along = promote([node.type for node in operands]), nodes.axis_of(axis, operands)
-        common = common if is_float(common.dtype) else Type(FLOAT64, common.weak)
+        common = common if is_inexact(common.dtype) else Type(FLOAT64, common.weak)
         op = Solve(
             along, failure, "unsaid" if fill is None else "ignored" if fill is False else "filled"
         )

@@ -13,29 +13,47 @@ from ..errors import OutOfRangeError, WrongTypeError, WrongValueError, user_line
 from . import nodes
 from .functions import cast, floor, maximum, minimum, require, where
 from .ir.axes import TableAxis
-from .ir.dtypes import INT64, UINT64, Type, is_float
+from .ir.dtypes import INT64, UINT64, Type, is_inexact
 from .ir.failures import NUMBER, Failure
 from .ir.graph import Apply, Cast, Gather, Index, Node, Size, Take
 from .ir.statics import Static, check_owner
-from .values import Value, as_operand, lift, nodes_of
+from .values import Operand, Value, Vector, as_operand, lift, nodes_of
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
-    """A loaded table with two or more dimensions left. With one left, it is a row: a `Value`."""
+class Table(Operand):
+    """A loaded table with two or more dimensions left. With one left, it is a row: a `Value`.
+
+    With two, it can stand for the vector of its columns.
+    """
 
     static: Static
     taken: tuple[Any, ...] = ()  # its first indices
 
-    def _refuse(self, *_: object, **__: object) -> NoReturn:
+    def _as_vector(self) -> Vector:
+        static, shape = self.static, self.static.table[len(self.taken) :]
+        if len(shape) != 2 or shape[1] is None:
+            raise WrongTypeError(
+                f"the table {static.name!r} has the shape {shape} left, so it is no value.",
+                "pick an entry or a row with om.take(table, ...). A table counts as a whole if it "
+                "has two dimensions, and declares the size of the last.",
+            )
+        entries = entries_of(static, len(self.taken))
+        return Vector(indexed(static, (*self.taken, entries, k)) for k in range(shape[1]))
+
+    def __iter__(self) -> NoReturn:
         raise WrongTypeError(
-            f"the table {self.static.name!r} has more than one dimension left, so it is no value.",
-            "pick an entry or a row with om.take(table, ...).",
+            f"the table {self.static.name!r} cannot be unpacked.",
+            "its columns are t[:, 0] and so on.",
         )
 
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _refuse
-    __rtruediv__ = __pow__ = __neg__ = __lt__ = __gt__ = __le__ = __ge__ = __abs__ = _refuse
-    __getitem__ = __array_ufunc__ = _refuse
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key, tuple):
+            raise WrongTypeError(
+                f"[{key!r}] could mean a row or a column of the table {self.static.name!r}.",
+                "write t[:, 0] for a column, and om.take(t, ...) for an entry or a row.",
+            )
+        return self._as_vector()[key]
 
 
 def indexed(static: Static, indices: Sequence[Any]) -> Any:
@@ -58,7 +76,7 @@ def indexed(static: Static, indices: Sequence[Any]) -> Any:
 
 
 def as_index(node: Node) -> Node:
-    if is_float(node.dtype):
+    if is_inexact(node.dtype):
         raise WrongTypeError(
             f"an index must be an integer, not {node.dtype}.",
             'write om.cast(om.floor(x), "int64"). Between entries there is om.interpolate, and '

@@ -13,9 +13,9 @@ from .box import Box, slices_of
 from .formulas import traced_rules
 from .ir.axes import ComponentAxis
 from .ir.boundaries import Boundary, per_axis
-from .ir.dtypes import FLOAT32, FLOAT64, Type, kind
-from .ir.graph import Graph, Load, Node, Slices, Store
-from .ir.statics import Components, Owner, Static, check_owner
+from .ir.dtypes import FLOAT32, FLOAT64, Type, is_complex, kind, real_part
+from .ir.graph import Graph, Load, Named, Node, Slices, Store
+from .ir.statics import Owner, Static, check_owner
 from .values import Value, as_operand, components_of, nodes_of, note_names, wrap
 
 
@@ -25,7 +25,7 @@ class Builder:
     def __init__(self, owner: Owner) -> None:
         self._owner = owner
         self._stores: list[Store] | None = []
-        self._named: dict[str, tuple[tuple[Node, ...], Components | None]] = {}
+        self._named: dict[str, Named] = {}
 
     @property
     def ndim(self) -> int:
@@ -84,6 +84,10 @@ class Builder:
             )
         operand = as_operand(value)
         note_names([operand])
+        given = () if at is None else at if isinstance(at, tuple | list) else (at,)
+        if len(static.table) - len(given) == 2 and region is None and _is_whole(operand, static):
+            self._store_columns(self._stores, static, operand, given)
+            return
         if components := components_of(operand):
             if static.components is None:
                 raise WrongTypeError(
@@ -92,13 +96,15 @@ class Builder:
                 )
             components.joined(static.components)
         values = tuple(self._storable(static, node) for node in nodes_of(operand))
-        index = self._index(static, at, values[0])
+        index = self._index(static, given, values[0])
         where = None if region is None else _parse_region(region, static)
-        if static.dtype == FLOAT32 and any(n.type == Type(FLOAT64) for n in nodes_of(operand)):
+        wide = (n for n in nodes_of(operand) if not n.type.weak and real_part(n.dtype) == FLOAT64)
+        if real_part(static.dtype) == FLOAT32 and (node := next(wide, None)):
             warn(
-                f"the value stored in the float32 {static.name!r} was computed in float64.",
+                f"the value stored in the {static.dtype} {static.name!r} was computed in "
+                f"{node.dtype}.",
                 "keep its operands float32 (NumPy's float64 numbers are not weak), "
-                'or write om.cast(value, "float32").',
+                f'or write om.cast(value, "{static.dtype}").',
             )
         self._stores.append(Store(static, values, where, user_line(), index))
 
@@ -116,21 +122,42 @@ class Builder:
                     "the value exists only inside the body of a scan.", "name what om.scan returns."
                 )
             node.origin.name = node.origin.name or name
-        self._named[name] = tuple(map(nodes.settled, nodes_of(operand))), components_of(operand)
+        self._named[name] = Named(
+            tuple(map(nodes.settled, nodes_of(operand))), components_of(operand)
+        )
         return value
 
-    def _index(self, static: Static, at: Any, value: Node) -> tuple[Node, ...]:
-        given = () if at is None else at if isinstance(at, tuple | list) else (at,)
+    def _store_columns(self, stores: list[Store], table: Static, value: Any, at: Any) -> None:
+        width = table.table[-1] or 0
+        columns = list(value) if components_of(value) else [value] * width
+        if len(columns) != width:
+            raise WrongValueError(
+                f"a vector of {len(columns)} cannot be stored in {table.name!r}, of shape "
+                f"{table.table}.",
+                "give it one component for each column.",
+            )
+        index = self._index(table, at, None)
+        for k, each in enumerate(columns):
+            stores.append(
+                Store(table, (self._storable(table, each._node),), None, user_line(), index, k)
+            )
+
+    def _index(self, static: Static, given: Any, value: Node | None) -> tuple[Node, ...]:
+        """`value` is None for the last two dimensions as a whole."""
         if any(components_of(as_operand(each)) for each in given):
             raise WrongTypeError("an index in `at` cannot be a vector.", "write at=(i, j).")
         index = tuple(tables.as_index(nodes_of(as_operand(each))[0]) for each in given)
-        if not static.table and (index or value.row):
+        if value and not static.table and (index or value.row):
             raise WrongTypeError(
                 f"{static.name!r} is not a table, so it takes no `at` and no row.",
                 "use region=... for part of an array, om.take for one entry of a row, and "
                 "om.scatter to put a row on the grid.",
             )
-        if static.table and len(static.table) - len(index) not in (1, 1 if value.row else 0):
+        if (
+            value
+            and static.table
+            and len(static.table) - len(index) not in (1, 1 if value.row else 0)
+        ):
             raise WrongValueError(
                 f"{len(index)} index(es) pick no {'row' if value.row else 'entry or row'} of "
                 f"{static.name!r}, which has {len(static.table)} dimension(s).",
@@ -176,9 +203,16 @@ class Builder:
         if kind(node.dtype) > kind(static.dtype):
             raise WrongTypeError(
                 f"storing {node.dtype} in the {static.dtype} {static.name!r} would lose data.",
-                f'write om.cast(value, "{static.dtype}") if you mean it.',
+                "store v.real, v.imag or abs(v)."
+                if is_complex(node.dtype)
+                else f'write om.cast(value, "{static.dtype}") if you mean it.',
             )
         return nodes.converted(node, Type(static.dtype))
+
+
+def _is_whole(value: Any, table: Static) -> bool:
+    """Whether it can fill two dimensions. A row alone could be meant for either."""
+    return table.table[-1] is not None and bool(components_of(value) or not value._node.row)
 
 
 def record(owner: Owner, function: Callable[[Builder], object]) -> Graph:

@@ -91,8 +91,23 @@ class Operand:
     __floor__, __ceil__, __trunc__ = _forward("floor"), _forward("ceil"), _forward("trunc")
     __hash__ = object.__hash__
 
+    def _as_vector(self) -> Vector:
+        """For one that is neither a value nor a vector."""
+        raise NotImplementedError
+
     def __pos__(self) -> Any:
         return self
+
+    @property
+    def real(self) -> Any:
+        return lift(partial(nodes.part_of, "real"), self)
+
+    @property
+    def imag(self) -> Any:
+        return lift(partial(nodes.part_of, "imag"), self)
+
+    def conj(self) -> Any:
+        return lift(partial(nodes.part_of, "conj"), self)
 
     def __round__(self, decimals: int = 0) -> Any:
         if decimals:
@@ -118,7 +133,7 @@ class Operand:
             "use om.sqrt and the like instead of math's functions, and om.cast to change type.",
         )
 
-    __int__ = __index__ = __float__
+    __int__ = __index__ = __complex__ = __float__
 
     def __setitem__(self, key: object, value: object) -> NoReturn:
         raise WrongTypeError(
@@ -223,6 +238,15 @@ class Vector(Operand):
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
             return Vector(list(self)[key], self.names and self.names[key])
+        is_table = any(node.row for node in self._nodes)
+        if (
+            is_table
+            and isinstance(key, tuple)
+            and len(key) == 2
+            and isinstance(key[0], slice)
+            and key[0] == slice(None)
+        ):
+            return self[key[1]]
         if is_sequence(key):
             return _neighbour(self, key)
         return Value(self._part(self._components.number(key)))
@@ -238,6 +262,8 @@ def _neighbour(value: Operand, offset: Any) -> Any:
 def as_operand(thing: Any) -> Value | Vector:
     if isinstance(thing, Value | Vector):
         return thing
+    if isinstance(thing, Operand):
+        return thing._as_vector()
     if isinstance(thing, Static):
         thing.refuse_as_value()
     if isinstance(thing, list | tuple):
@@ -284,7 +310,7 @@ def lift(function: Callable[..., Node], *things: Any) -> Any:
     note_names([thing for thing in things if isinstance(thing, Value | Vector)])
     vectors = [each for each in operands if isinstance(each, Vector)]
     components = reduce(Components.joined, [v._components for v in vectors]) if vectors else None
-    has_row = any(isinstance(each, Value) and each._node.row for each in operands)
+    has_row = any(node.row for each in operands for node in nodes_of(each))
     if components is None or (all(vector._nodes[0].width for vector in vectors) and not has_row):
         return wrap(function(*(nodes_of(each)[0] for each in operands)), components)
     parts = (
@@ -316,6 +342,11 @@ def _ldexp(x: Node, exponent: Node) -> Node:
 
 _COMPOSITES: dict[str, Callable[..., Any]] = {
     "positive": lambda x: x,
+    "real": lambda x: x.real,
+    "imag": lambda x: x.imag,
+    "conj": lambda x: x.conj(),
+    "conjugate": lambda x: x.conj(),
+    "angle": lambda x: elementwise("atan2", x.imag, x.real),
     "square": lambda x: x**2,
     "reciprocal": lambda x: lift(
         lambda node: nodes.converted(nodes.apply("divide", nodes.constant(1), node), node.type), x

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from ..builder.ir.program import Routine, stored_by
 from ..errors import FileError, FileInTheWayError
+from ..runtime.dimensions import TIME
 from ..runtime.files.atomic import has_data, numbered, writing_errors
 from ..runtime.files.owners import owning
-from ..runtime.files.schema import TIME
 from ..simulation import Simulation
 from . import spelling
 from .problem import Problem

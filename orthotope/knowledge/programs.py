@@ -39,7 +39,7 @@ class Build:
     def describe(self) -> Iterator[Triple]:
         machine = self._node()
         yield from about(machine, OM.Machine, name=self.name)
-        for static in self._program.statics:
+        for static in dict.fromkeys([*self._program.statics, *self._program.all_statics]):
             yield machine, OM.hasStatic, (node := self.static(static.name))
             yield from about(node, OM.Static, name=static.name, dtype=str(static.dtype))
             yield from _origin(node, static.at)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
 
+import numpy as np
 import sympy as sp
 from sympy.core.function import AppliedUndef, UndefinedFunction
 
@@ -40,6 +41,7 @@ _OPERATIONS = {getattr(sp, name): name for name in _SAME_NAMES.split()} | {
     sp.Ne: "not_equal",
 }
 _LOGIC = {sp.And: operator.and_, sp.Or: operator.or_, sp.Xor: operator.xor}
+_PARTS: dict[Any, Any] = {sp.re: np.real, sp.im: np.imag, sp.conjugate: np.conj, sp.arg: np.angle}
 _RECIPROCALS = {
     sp.sec: "cos",
     sp.csc: "sin",
@@ -68,8 +70,10 @@ class Evaluator:
         if e in (sp.true, sp.false):
             return bool(e)
         if e.is_number and not e.atoms(AppliedUndef, sp.Integral, sp.Lambda):
+            if e is sp.zoo:
+                raise WrongValueError(f"{e} is not a number.", "look for a division by zero.")
             if e is not sp.nan and not e.is_extended_real:
-                raise WrongValueError(f"{e} is not a real number.", "split it into two fields.")
+                return complex(e)
             return int(e) if e.is_Integer and abs(e) < 2**63 else float(e)
         if isinstance(e, sp.Symbol | AppliedUndef):
             return self._field(e, faces)
@@ -96,6 +100,8 @@ class Evaluator:
             x, at_zero = operands()
             neither = functions.where(x == 0, at_zero, math.nan)
             return functions.where(x > 0, 1.0, functions.where(x < 0, 0.0, neither))
+        if type(e) in _PARTS:
+            return _PARTS[type(e)](as_operand(operands()[0]))
         if isinstance(e, sp.UnevaluatedExpr):
             return operands()[0]
         if type(e) in _RECIPROCALS:
@@ -105,9 +111,7 @@ class Evaluator:
             return reduce(_binary(name), others, first) if others else elementwise(name, first)
         raise WrongValueError(
             f"{e} cannot be discretized: {type(e).__name__} is not supported.",
-            "declare the fields with real=True."
-            if isinstance(e, sp.re | sp.im)
-            else "rewrite it with the functions of <cmath>, call .doit(), or pass it in `fields`.",
+            "rewrite it with the functions of <cmath>, call .doit(), or pass it in `fields`.",
         )
 
     def _lookup(self, e: Any) -> Any:

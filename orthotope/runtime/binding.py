@@ -15,7 +15,7 @@ from ..builder.ir.statics import Static
 from ..errors import WrongTypeError, WrongValueError
 from . import intake
 from .engines.base import Engine
-from .engines.layout_views import TiledView
+from .engines.layout_views import IndirectView
 
 
 class Bindings:
@@ -69,7 +69,7 @@ class Bindings:
 
     def leased(self, static: Static, cells: Any) -> Any:
         """These cells of the storage, which stays in place while they or any slice are held."""
-        if static.is_scalar or static in self._given:
+        if (static.is_scalar and static not in self.arrays) or static in self._given:
             return cells
         self._engine.pin(static, static not in self.arrays)
         self._leases.setdefault(static, WeakSet()).add(lease := _Lease(cells))
@@ -161,7 +161,8 @@ class _Lease:
 
 
 def _overlap(one: Any, other: Any) -> bool:
-    other = other.memory if isinstance(other, TiledView) else other
+    if isinstance(other, IndirectView):
+        return any(_overlap(one, memory) for memory in other.memories)
     if isinstance(one, np.ndarray) != isinstance(other, np.ndarray):
         return False
     if isinstance(one, np.ndarray):

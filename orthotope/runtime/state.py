@@ -17,6 +17,7 @@ from .threads import FairLock
 
 T = TypeVar("T")
 Block: TypeAlias = tuple[slice, ...]  # along each dimension of a static's allocation
+Digests: TypeAlias = dict[tuple[str, str | None], bytes]  # by a static's name, and any complex part
 
 
 @dataclass
@@ -26,7 +27,7 @@ class History:
     run: str = field(default_factory=lambda: uuid.uuid4().hex)  # a restore starts another
     lengths: dict[str, int] = field(default_factory=dict)  # of each series so far
     parent: str | None = None  # the run whose checkpoint was last restored
-    digests: dict[str, int] = field(default_factory=dict)  # of each static, as it was restored
+    digests: Digests = field(default_factory=dict)  # of each static, as it was restored
     appended: set[str] = field(default_factory=set)  # the series that have grown since
 
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..builder.ir.dtypes import DType, kind
+from ..builder.ir.dtypes import DType, is_complex, kind
 from ..builder.ir.operations import Array
 from ..simulation import Simulation
 
@@ -62,6 +62,8 @@ def _matches(found: Array, expected: Array, rtol: float) -> Array:
     if kind(expected.dtype) < 2:
         return same
     both_nan = np.isnan(found) & np.isnan(expected)
+    if not rtol and is_complex(expected.dtype):
+        return _matches(found.real, expected.real, 0) & _matches(found.imag, expected.imag, 0)
     if not rtol:
         return np.asarray(same & (np.signbit(found) == np.signbit(expected)) | both_nan)
     # A cell where terms cancel is held to the typical size, not to its own.

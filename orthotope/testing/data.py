@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..arguments import one_of
-from ..builder.ir.dtypes import DType, Number, kind
+from ..builder.ir.dtypes import DType, Number, is_complex, kind, real_part
 from ..builder.ir.operations import Array
+from ..runtime.engines.layout_views import joined
 from ..simulation import Simulation
 
 
@@ -40,17 +41,18 @@ def special_numbers(dtype: DType) -> list[Number]:
 def randomize(sim: Simulation, seed: int = 0, *, extreme: bool = False) -> None:
     """Fills every array and table, margins too. Its data depend on its name and the seed.
 
-    Floats lie between 0.5 and 1.5, and integers between 0 and 3. With `extreme`, scalars are set
-    too, and numbers have either sign and include NaN, infinities, subnormals and each type's ends.
+    Floats, and the parts of complex numbers, lie between 0.5 and 1.5, and integers between 0 and 3.
+    With `extreme`, scalars are set too, and numbers have either sign and include NaN, infinities,
+    subnormals and each type's ends.
     A table of shape (..., P, ndim) gets points on the grid.
     """
     for name in sim:
         old = sim.read(name, margins=True)
         if old.ndim or extreme:
             generator = np.random.default_rng([seed, zlib.crc32(name.encode())])
-            data = (_extreme if extreme else _tame)(generator, old.dtype, old.shape)
+            data = _numbers(generator, old.dtype, old.shape, extreme)
             table = sim._static(name).table
-            if len(table) > 1 and old.shape[-1] == len(sim.shape):
+            if len(table) > 1 and old.shape[-1] == len(sim.shape) and not is_complex(old.dtype):
                 data = _on_grid(_points(generator, data, sim.shape) if extreme else data, sim)
             sim.write(name, data, margins=True)
 
@@ -88,6 +90,16 @@ def _on_grid(points: Array, sim: Simulation) -> Array:
     last = np.where(is_cyclic, 2**30, np.array(sim.shape) - 1)
     inside = np.clip(np.nan_to_num(points.astype(float)), -last * is_cyclic, last)
     return np.asarray(inside.astype(points.dtype))
+
+
+def _numbers(
+    generator: np.random.Generator, dtype: DType, shape: tuple[int, ...], extreme: bool
+) -> Array:
+    if is_complex(dtype):
+        return np.asarray(
+            joined(*(_numbers(generator, real_part(dtype), shape, extreme) for _ in "ri"))
+        )
+    return (_extreme if extreme else _tame)(generator, dtype, shape)
 
 
 def _tame(generator: np.random.Generator, dtype: DType, shape: tuple[int, ...]) -> Array:

@@ -72,7 +72,7 @@ def _swapped(boundary: Boundary, axis: int) -> Boundary:
 
 def _negated(boundary: Boundary) -> Boundary:
     def negated(rule: Rule) -> Rule:
-        if not isinstance(amount := amount_of(rule), Number):
+        if not isinstance(amount := amount_of(rule), Number | complex):
             return rule
         make: Any = type(rule)
         changed: Rule = make(*amounts_in(rule)[:-1], -amount)

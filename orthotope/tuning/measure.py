@@ -20,7 +20,7 @@ import numpy as np
 from ..analysis.schedule import Schedule, Schedules
 from ..analysis.semantics.grid import Grid
 from ..build import Options, simulate
-from ..builder.ir.dtypes import is_float
+from ..builder.ir.dtypes import is_float, is_inexact
 from ..builder.ir.program import Program, Routine, failures_in, kernel_calls, stored_by
 from ..builder.ir.statics import Static
 from ..errors import OrthotopeError
@@ -118,7 +118,7 @@ class Bench:
     def _with_leeways(self, steps: int, state: State) -> tuple[int, State, dict[Static, float]]:
         """Far less than what the steps change, but more than their rounding."""
         leeways = {}
-        for static in (static for static in state if is_float(static.dtype)):
+        for static in (static for static in state if is_inexact(static.dtype)):
             size, change = self._sizes(static, state)
             rounding = _ULPS * self.precision * steps * size
             leeways[static] = min(math.sqrt(self.precision) * size, rounding + change / 100)

@@ -21,7 +21,7 @@ from ..analysis.schedule import Schedule
 from ..analysis.semantics.grid import Grid
 from ..backends import BACKENDS
 from ..build import Options, simulate
-from ..builder.ir.dtypes import is_float
+from ..builder.ir.dtypes import is_inexact
 from ..builder.ir.program import Program, Routine
 from ..errors import BackendError, FileError, WrongTypeError, WrongValueError, warn
 from ..knowledge.history import Case
@@ -144,10 +144,10 @@ def _save_start(sim: Simulation, state: Start, folder: Path) -> None:
     for static in (static for static in statics if static not in given):
         if not static.is_scalar:
             shape = sim._grid.shape_of(static, margins=True)
-            floats = is_float(static.dtype)
+            floats = is_inexact(static.dtype)
             data = generator.uniform(1, 1.2, shape) if floats else generator.integers(2, size=shape)
             sim.write(static, data.astype(static.dtype), margins=True)
-        elif is_float(static.dtype) and not static.initial:
+        elif is_inexact(static.dtype) and not static.initial:
             sim[static] = 0.01
     if isinstance(state, Mapping):
         for name, data in state.items():

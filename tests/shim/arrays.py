@@ -38,6 +38,14 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return _on_device(self._cells.astype(dtype))
 
     @property
+    def real(self):
+        return ndarray(self._cells.real, self._allocation)
+
+    @property
+    def imag(self):
+        return ndarray(self._cells.imag, self._allocation)
+
+    @property
     def data(self):
         return SimpleNamespace(ptr=address(self))
 
@@ -110,6 +118,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
             return out
         return self._cells.copy(order)
 
+    def tolist(self):
+        return self.get().tolist()
+
     def __bool__(self):
         return bool(self.get())
 
@@ -148,7 +159,7 @@ def zeros(shape, dtype=float):
 
 def empty(shape, dtype=float):
     array = zeros(shape, dtype)
-    array._cells.view(np.uint8)[...] = _MOAT[0]
+    array._cells.reshape(-1).view(np.uint8)[...] = _MOAT[0]
     return array
 
 

@@ -33,7 +33,7 @@ class Deferral:
         parts = [
             _Part(x, kernel.home(x.buffer), [*map(kernel.home, _making(stage, [x]).reads)])
             for kernel, stage in (stages if self.late else ())
-            if not (stage.axes or stage.is_guard or stage.lists)
+            if not (stage.axes or stage.is_guard or stage.lists or stage.gathered)
             for x in stage.outputs
         ]
         while found := [x.home for x in parts if x.home not in self.late and self.among(x.reads)]:

@@ -36,7 +36,9 @@ class Overtaking:
         """Its writes must go where no waiting stage looks, and keep their order."""
         lists = {output.buffer for output in stage.outputs if output.index and self._has_copies}
         arrays = (buffer for buffer in stage.writes if buffer.rank)
-        if not all(b in (lists if b.role == "kept" else self._unseen) for b in arrays):
+        if stage.gathered or not all(
+            b in (lists if b.role == "kept" else self._unseen) for b in arrays
+        ):
             return False
         if not stage.entries or not stage.entries.cell:
             return True

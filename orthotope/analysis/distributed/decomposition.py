@@ -13,7 +13,7 @@ import numpy as np
 from ...builder.ir.graph import Gather, Graph, Node, Reduce, Scan, Solve
 from ...builder.ir.program import Program
 from ...errors import Location, WrongValueError
-from ..semantics.bounds import access, required_regions, valid_regions
+from ..semantics.bounds import access, reach_of, required_regions, valid_regions
 from ..semantics.grid import Grid
 
 Coordinates: TypeAlias = tuple[int, ...]  # a rank's number along each axis
@@ -58,7 +58,7 @@ class Decomposition:
 
     def across(self, node: Node) -> frozenset[int]:
         """The cut axes along which ranks must combine what each finds for a node."""
-        if not isinstance(node.op, Reduce | Gather):
+        if not isinstance(node.op, Reduce | Gather) or reach_of(node):
             return frozenset()
         return (node.args[0].axes if node.row else access(node.op, self.grid.ndim)[1]) & self.axes
 
@@ -98,6 +98,9 @@ def _whole_axes(graph: Graph, grid: Grid) -> Iterator[tuple[int, str, Location]]
     for node in graph.nodes:
         if isinstance(node.op, Scan | Solve):
             yield node.op.axis % grid.ndim, "a scan or a solve", node.origin.at
+        elif reach := reach_of(node):
+            anywhere = (axis for axis, far in reach.items() if far is None or axis not in node.axes)
+            yield from ((axis, "a gather with no reach", node.origin.at) for axis in anywhere)
         elif isinstance(node.op, Reduce | Gather) and not node.row:
             # Ranks combine their totals in an array, which must be as good as the value.
             as_array = [(0, 0) if a in node.axes & open_axes else None for a in range(grid.ndim)]

@@ -13,7 +13,7 @@ from ...builder.ir.program import Kernel, Program, Routine, kernel_calls, loops_
 from ...builder.ir.statics import Static
 from ..boxes import Reach, here, hull, moved
 from ..schedule import Schedule
-from ..semantics.bounds import access, along, propagate
+from ..semantics.bounds import access, along, propagate, reach_of
 from .decomposition import Decomposition
 
 _MOST_CALLS = 16  # for one exchange
@@ -91,9 +91,12 @@ def _before(graph: Graph, after: Halo, cut: Decomposition) -> Halo:
             if isinstance(node.op, Load):
                 _add(arrays[node.op.static], part, box)
         reaches.append(along(box, cut.axes))
-        for arg in node.args:
+        far = [reach_of(node).get(axis) or 0 for axis in range(graph.ndim)]
+        around = tuple((low - n, high + n) for (low, high), n in zip(box, far, strict=True))
+        for number, arg in enumerate(node.args):
             read = _part_read(node, part) if arg.width else None
-            yield (arg, read), along(box, arg.axes & cut.axes)
+            needed = _with_images(around, cut) if reach_of(node) and not number else box
+            yield (arg, read), along(needed, arg.axes & cut.axes)
 
     order = (
         (node, x) for node in reversed(graph.nodes) for x in dict.fromkeys([None, *node.parts])

@@ -102,6 +102,12 @@ class _Rewriter:
             case ops.Solve() if cut := sorted(node.axes & self.cut.axes):  # halos may hold anything
                 is_own = _all([self._is_own(axis, self._local_index(axis)) for axis in cut])
                 return replace(node, args=(*node.args, is_own))
+            case ops.Gather(axes, _, reach) if reach:
+                cells = (
+                    self._in_subdomain(axis, Value(x))._node if axis in self.cut.axes else x
+                    for axis, x in zip(axes, node.args[1:], strict=True)
+                )
+                return replace(node, args=(node.args[0], *cells))
             case ops.Scatter():
                 point = [*map(Value, node.args[: self.grid.ndim])]
                 for axis in self.cut.axes:

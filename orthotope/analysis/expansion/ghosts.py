@@ -19,6 +19,7 @@ from ...builder.functions import cast, where
 from ...builder.ir.boundaries import Clamp, Dirichlet, Fixed, Mirror, Neumann, Robin, Rule
 from ...builder.ir.dtypes import Type
 from ...builder.values import Value
+from ...errors import WrongValueError
 from ...mathematics.weights import lagrange
 from ..semantics.grid import Grid
 from ..semantics.reads import holds
@@ -66,7 +67,7 @@ class Extension(NamedTuple):
         return total
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Wall:
     """One end of an axis, as one value meets it."""
 
@@ -116,6 +117,31 @@ class Wall:
             fixed = replace(self, rule=Dirichlet(0), amount=lambda _: self.held and self.held[1])
             return where(self.held[0], fixed.value(d, entry), found)
         return found
+
+    def anywhere(self, d: Any, image: Any, value: Any) -> Any:
+        """That of a cell whose depth d is a value, from the `value` of the entry `image`."""
+        if isinstance(self.rule, Mirror):
+            return -value
+        a, b, c = self._condition
+        if isinstance(self.rule, Fixed):
+            return typed(c, self.type)
+        if is_number(b, 0):
+            return 2 * typed(c if is_number(a, 1) else c / a, self.type) - value
+        if self.grid.ruler(self.axis).stretched:
+            apart = 2 * self._distance(image, True)
+        else:
+            apart = d + image
+        if is_number(a, 0):
+            return value + typed(apart, self.type) * typed(
+                c if is_number(b, 1) else c / b, self.type
+            )
+        if self.on_faces:
+            raise WrongValueError(
+                f"a gather cannot read through {self.rule!r}, in a value that lies on that wall.",
+                "give the value other walls for it, as in om.gather(om.fill(v, om.Clamp()), ...).",
+            )
+        share = apart / (b + a * apart / 2)
+        return value + typed(share, self.type) * (typed(c, self.type) - typed(a, self.type) * value)
 
     def extension(self, d: int) -> Extension:
         match self.rule:

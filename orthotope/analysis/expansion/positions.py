@@ -12,7 +12,7 @@ import numpy as np
 from ...builder import geometry, nodes
 from ...builder.functions import where
 from ...builder.ir.dtypes import FLOAT64, Type
-from ...builder.ir.graph import Geometry, Graph, Load, Node
+from ...builder.ir.graph import Gather, Geometry, Graph, Load, Node
 from ...builder.ir.program import Program
 from ...builder.ir.statics import Static
 from ...builder.tables import indexed
@@ -25,7 +25,7 @@ from ..semantics.grid import Grid
 def with_positions(program: Program, grid: Grid) -> tuple[Program, Grid]:
     graphs = [x.graph for x in program.kernels if any(map(_measures, x.graph.all_nodes))]
     hidden: dict[str, Static] = {}
-    taken = {static.name for static in program.statics}
+    taken = {static.name for static in (*program.statics, *program.all_statics)}
 
     def declared(name: str, **fields: Any) -> Static:
         if name not in hidden:
@@ -88,4 +88,6 @@ def _farthest(graphs: list[Graph], axis: int, grid: Grid) -> int:
     for graph in graphs:
         reaches = required_regions(graph, grid.axes("filled"), grid.axes("open")).values()
         found = max(found, *(max(-low, high) for low, high in (each[axis] for each in reaches)), 0)
+    gathers = (x.op for graph in graphs for x in graph.nodes if isinstance(x.op, Gather))
+    found += grid.shape[axis] * any(op.level is None for op in gathers)  # for a second bounce
     return found + max(grid.margins[axis]) + 2

@@ -20,11 +20,13 @@ from ..ir.effects import Effect, Output, PointDomain, Turn
 from ..ir.exprs import (
     Expr,
     Gather,
+    Indexable,
     Pad,
     Read,
     Recurrence,
     Reduction,
     Ref,
+    RowTotal,
     Sampled,
     Solved,
 )
@@ -122,6 +124,10 @@ class _Fusion:
         match expr.op:
             case Recurrence() | Solved():
                 raise Unfusable("a scan or a solve", expr.origin.at)
+            case Indexable():
+                raise Unfusable("a gather", expr.origin.at)
+            case RowTotal():
+                raise Unfusable("a reduction", expr.origin.at)
             case Pad():
                 raise Unfusable("a value that is needed on the whole grid", expr.origin.at)
             case Read(buffer, part):

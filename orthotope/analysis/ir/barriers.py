@@ -21,6 +21,8 @@ def barrier(stage: Stage) -> Barrier | None:
         return Barrier("a scan or a solve", stage.at)
     if total := next((output for output in stage.outputs if output.combine), None):
         return Barrier("a reduction", total.origin.at)
+    if stage.gathered:
+        return Barrier("a gather", stage.at)
     if None in stage.domain:
         return Barrier("a value that lacks an axis", stage.at)
     if not stage.is_tileable:

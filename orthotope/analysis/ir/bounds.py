@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from ...builder.ir.graph import operands_first
 from ..boxes import Reach, here, hull, moved
 from ..semantics.bounds import propagate
-from .exprs import Expr, Ref, Sampled
+from .exprs import Expr, Indexable, Ref, Sampled
 
 _MOST_OFFSETS = 32  # of an expression; more are taken as the box around them
 
@@ -21,7 +21,7 @@ def expr_reaches(
         return expr.args if passes_on(expr) else ()
 
     def transfer(expr: Expr, reach: Reach) -> Iterator[tuple[Expr, Reach]]:
-        reach = here(len(reach)) if isinstance(expr.op, Sampled) else reach
+        reach = here(len(reach)) if isinstance(expr.op, Sampled | Indexable) else reach
         return ((arg.expr, moved(reach, arg.offset)) for arg in operands(expr))
 
     def merge(boxes: Collection[Reach]) -> Iterable[Reach]:

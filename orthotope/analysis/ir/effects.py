@@ -40,6 +40,7 @@ class Output:
     # An alarm stores nothing, and reports this if its value is not zero in a valid cell. `index`
     # then has the numbers for the message.
     failure: Failure | None = None
+    folds: str | None = None  # reduces the entries of a row into the buffer, a scalar
 
     @classmethod
     def alarm(cls, failure: Failure, value: Ref, valid: Box, numbers: Sequence[Ref] = ()) -> Output:

@@ -89,6 +89,28 @@ class Gather:
 
 
 @dataclass(frozen=True)
+class Indexable:
+    """Its operand in all the cells of these axes, in memory, for a `Fetch`."""
+
+    axes: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Fetch:
+    """The cell of its first operand that the others pick along these axes. They lie within it."""
+
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class RowTotal:
+    """A reduction of its operand, a row."""
+
+    combine: str
+    entries: int
+
+
+@dataclass(frozen=True)
 class Iota:
     """The number of the present entry of a row."""
 
@@ -117,7 +139,7 @@ class ScatterIndex:
 
 
 class HashTable(NamedTuple):
-    """The memory of a `ScatterIndex`: buckets, then a link, an amount and a cell for each point.
+    """The memory of a `ScatterIndex`: buckets, then links, an amount and a cell for each point.
 
     It has room for those of all the steps in a time tile, if they are small.
     """
@@ -135,7 +157,7 @@ class HashTable(NamedTuple):
 
     @property
     def words(self) -> int:
-        return self.copies * (self.buckets + self.cells * (2 + self.ndim))
+        return self.copies * (self.buckets + 1 + self.cells * (3 + self.ndim))
 
 
 @dataclass(frozen=True)
@@ -191,8 +213,8 @@ class Solved:
 
 OnGrid: TypeAlias = Const | Apply | Cast | Read | Coordinate | Extent | Reduction | Pad | Saved
 OnColumns: TypeAlias = Recurrence | Carried | Previous | Solved
-OnRows: TypeAlias = Gather | Iota | Sampled | ScatterIndex | ScatterRead
-Op: TypeAlias = OnGrid | OnColumns | OnRows
+OnRows: TypeAlias = Gather | Iota | RowTotal | Sampled | ScatterIndex | ScatterRead
+Op: TypeAlias = OnGrid | OnColumns | OnRows | Indexable | Fetch
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -230,8 +252,15 @@ def exprs_under(results: Iterable[Ref]) -> tuple[Expr, ...]:
 
 
 def is_elementwise(expr: Expr) -> bool:
-    return isinstance(expr.op, Apply | Cast | Gather)
+    return isinstance(expr.op, Apply | Cast | Gather | Fetch)
 
 
 def literal(ref: Ref) -> Number | None:
     return ref.expr.op.value if isinstance(ref.expr.op, Const) else None
+
+
+def plain_read(ref: Ref) -> Read | None:
+    """If it is a buffer as that lies in memory."""
+    op = ref.expr.op
+    is_plain = isinstance(op, Read) and not any(ref.offset) and ref.expr.axes == {*op.buffer.axes}
+    return op if is_plain and isinstance(op, Read) else None

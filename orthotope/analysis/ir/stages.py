@@ -14,7 +14,7 @@ from ...errors import Location
 from ..boxes import Box, Reach, Region, here, hull, moved, spans_of
 from .buffers import Buffer
 from .effects import Output, PointDomain
-from .exprs import Expr, Gather, Read, Ref, Solved
+from .exprs import Expr, Gather, Indexable, Read, Ref, Solved
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,18 @@ class Nest:
         return replace(self, steps=operands_first(self.results, self.operands))
 
     def accesses(self) -> Iterator[tuple[Read | Ring, Offset]]:
-        return ((self.inputs[expr], offset) for expr, offset in self.steps if expr in self.inputs)
+        """Its reads at fixed offsets."""
+        reads = (ref for ref in self.steps if ref.expr in self.inputs)
+        return ((self.inputs[x], offset) for x, offset in reads if not isinstance(x.op, Indexable))
+
+    def indexed(self) -> Iterator[tuple[Expr, Buffer]]:
+        """The tables and arrays that it may read anywhere."""
+        for expr, _ in self.steps:
+            source = self.inputs.get(expr)
+            if isinstance(expr.op, Gather) and source is None:
+                yield expr, expr.op.table
+            elif isinstance(expr.op, Indexable) and isinstance(source, Read):
+                yield expr, source.buffer
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,9 +194,8 @@ class Stage:
                 if isinstance(source, Read) and source.buffer not in self.local:
                     for buffer in (source.buffer, *source.amounts):
                         found[buffer].append(moved(nest.reach, offset))
-            for expr, _ in nest.steps:
-                if isinstance(expr.op, Gather) and expr not in nest.inputs:
-                    found[expr.op.table].append(nest.reach)
+            for _, buffer in nest.indexed():  # of an array, `gathered` tells the true reach
+                found[buffer].append(here(len(nest.reach)) if buffer.axes else nest.reach)
         return {buffer: hull(reaches) for buffer, reaches in found.items()}
 
     @cached_property
@@ -196,7 +206,12 @@ class Stage:
     def uncut(self) -> frozenset[int]:
         """The axes that a time tile must span to hold it: also those that it lacks or outgrows."""
         odd = (a for a, span in enumerate(self.domain) if span is None or span.overhang != (0, 0))
-        return self.undivided.union(odd)
+        return self.undivided.union(odd, self.gathered)
+
+    @cached_property
+    def gathered(self) -> frozenset[int]:
+        """The axes along which it may read any cell."""
+        return frozenset(a for nest in self.nests for _, each in nest.indexed() for a in each.axes)
 
     @property
     def is_tileable(self) -> bool:

@@ -10,7 +10,7 @@ from ..boxes import dense, here, moved
 from ..dependence import Violation
 from ..ir.buffers import Buffer
 from ..ir.effects import Output
-from ..ir.exprs import Gather, Read
+from ..ir.exprs import Indexable, Read
 from ..ir.stages import Nest, Stage
 from ..semantics.grid import Grid
 from . import queries
@@ -40,10 +40,11 @@ def writes(stage: Stage, output: Output, array: Buffer) -> list[Footprint]:
 def _nest_reads(stage: Stage, nest: Nest) -> Iterator[tuple[Buffer, Footprint]]:
     region = dense(stage.domain)
     for expr, offset in nest.steps:
-        if isinstance(source := nest.inputs.get(expr), Read):
+        source = nest.inputs.get(expr)
+        if isinstance(source, Read) and not isinstance(expr.op, Indexable):
             yield from footprints_of(expr, source, moved(nest.reach, offset), region, stage.batches)
-        elif source is None and isinstance(expr.op, Gather):
-            yield expr.op.table, Footprint(expr.op.table.name, (), region, None, expr.origin.at)
+    for expr, buffer in nest.indexed():
+        yield buffer, Footprint(buffer.name, buffer.axes, region, None, expr.origin.at)
 
 
 @lru_cache(maxsize=16)

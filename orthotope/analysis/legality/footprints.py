@@ -8,7 +8,7 @@ from ...errors import Location
 from ..boxes import Reach, Region
 from ..ir.bounds import expr_reaches
 from ..ir.buffers import Batched, Buffer
-from ..ir.exprs import Expr, Pad, Read, Ref, Solved, is_elementwise
+from ..ir.exprs import Expr, Indexable, Pad, Read, Ref, Solved, is_elementwise, plain_read
 from .queries import Footprint
 
 
@@ -33,6 +33,8 @@ def footprints_under(
                 yield from footprints_of(expr, expr.op, reach, region, batches)
         elif isinstance(expr.op, Pad):
             yield from _anywhere(expr.op.amounts, region, expr.origin.at)
+        elif isinstance(expr.op, Indexable) and (read := plain_read(expr.args[0])):
+            yield from _anywhere([read.buffer], region, expr.origin.at)
 
 
 def footprints_of(

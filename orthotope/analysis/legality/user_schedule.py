@@ -21,13 +21,13 @@ from .queries import Axes
 
 
 def check_schedule(plan: Plan) -> None:
-    arrays = {each.name: each for each in plan.buffers if each.role == "state" and each.axes}
     for routine, kernel in plan.all_kernels:
         schedule = plan.schedule.of_routine(routine)
         for stage in (stage for stage in kernel.stages if stage.on_grid):
             _check_loops(stage, plan.schedule.parallel or (), schedule.skew or (), plan.grid)
         for name in schedule.in_place if isinstance(schedule.in_place, tuple) else ():
-            _check_in_place(arrays[name], kernel, plan)
+            for plane in plan.program.static(name).planes:
+                _check_in_place(Buffer.on(plan.grid, plane), kernel, plan)
 
 
 def check_names(program: Program, schedule: Schedule) -> None:

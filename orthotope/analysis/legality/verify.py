@@ -10,7 +10,7 @@ from ...builder.ir.graph import Apply
 from ...builder.ir.operations import OPERATIONS
 from ..boxes import dense, here, hull, moved, spans_of
 from ..ir.buffers import Buffer
-from ..ir.exprs import Expr, Reduction, Sampled
+from ..ir.exprs import Expr, Indexable, Reduction, Sampled
 from ..ir.host import Swap
 from ..ir.lowered import LoweredKernel
 from ..ir.plan import KernelPlan
@@ -62,7 +62,7 @@ def _verify_expr(expr: Expr, ndim: int) -> None:
             a in operand.axes for a, n in enumerate(offset) if n
         )
         _require(is_fitting, "an operand is shifted along an axis that it lacks", at)
-        drops_axes = isinstance(expr.op, Reduction | Sampled)
+        drops_axes = isinstance(expr.op, Reduction | Sampled | Indexable)
         _require(drops_axes or operand.axes <= expr.axes, "a value has lost an axis", at)
     if isinstance(expr.op, Apply):
         types = {arg.expr.dtype for arg in expr.args[expr.op.name == "where" :]}
@@ -133,6 +133,7 @@ def _verify_launch(
     _require(all(x.role in ("state", "spare") for x in homes), "a result has no home", stage.at)
     # Regions and sweeps order their cells, and the dependence analysis has to judge those.
     is_plain = stage.sweep is None and not any(output.updates for output in stage.outputs)
+    is_plain &= not stage.gathered
     for buffer, reach in stage.reads.items():
         if (result := homes.get(kernel.home(buffer), buffer)) != buffer:
             is_shifted = any(reach[axis] != (0, 0) for axis in buffer.axes)

@@ -48,10 +48,10 @@ def with_layouts(
     asked = given_layouts(program, layout)
     given = given_layouts(program, dict(schedule.layout)) | asked
     order = schedule.order or loop_order(given, grid.ndim)
-    chosen = frozenset(static for static in program.statics if static not in asked)
+    chosen = frozenset(static for static in program.all_statics if static not in asked)
     free = {
         static: IndexMap.of([axis for axis in order if axis in static.axes])
-        for static in program.statics
+        for static in program.all_statics
         if static.axes and static not in given
     }
     grid = replace(grid, layouts=free | given, loops=order, chosen=chosen)

@@ -12,7 +12,9 @@ from ..ir.exprs import (
     Coordinate,
     Expr,
     Extent,
+    Fetch,
     Gather,
+    Indexable,
     Op,
     Pad,
     Previous,
@@ -88,6 +90,10 @@ class _Interchange:
                 return replace(op, box=self.each(op.box))
             case Gather():
                 return Gather(self.buffer(op.table))
+            case Indexable():
+                return Indexable(frozenset(self.place[axis] for axis in op.axes))
+            case Fetch():
+                return Fetch(tuple(self.place[axis] for axis in op.axes))
             case ScatterRead():
                 return ScatterRead(frozenset(self.place[axis] for axis in op.cyclic))
             case Recurrence():

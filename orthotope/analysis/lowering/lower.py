@@ -19,7 +19,7 @@ from ..boxes import Bound, Box, Span, whole
 from ..hints import scheduled_hints
 from ..ir.buffers import Batched, Buffer, Part, amounts_of
 from ..ir.effects import Effect, Output, PointDomain, Turn
-from ..ir.exprs import Expr, Iota, Pad, Read, Reduction, Ref, literal
+from ..ir.exprs import Expr, Iota, Pad, Read, Reduction, Ref, RowTotal, literal
 from ..ir.lowered import LoweredKernel
 from ..semantics.bounds import required_regions, valid_regions
 from ..semantics.checks import reached_axes
@@ -112,6 +112,15 @@ class _Lowering:
             case ops.Gather((axis,), int()):  # a stage on that level alone sets its cells aside
                 counted = tuple(grid.level(node) if a == axis else None for a in range(grid.ndim))
                 return exprs.make(Reduction("maximum", counted), args, node.dtype, origin)
+            case ops.Gather(axes, _, reach) if reach:
+                return Points(exprs, grid, origin).fetch(
+                    args[0], dict(zip(axes, args[1:], strict=True))
+                )
+            case ops.Total(combine):
+                assert node.args[0].row
+                return exprs.make(
+                    RowTotal(combine, grid.size(node.args[0].row)), args, node.dtype, origin
+                )
             case ops.Gather():
                 assert node.row
                 return Points(exprs, grid, origin).sample(args[0], args[1:], grid.size(node.row))
@@ -226,7 +235,7 @@ class _Lowering:
         for store in stores:
             points = Points(self.exprs, self.grid, Origin(store.at))
             value, *index = (self.refs[node, None] for node in store.roots)
-            entries, output = points.store(table, value, index, held)
+            entries, output = points.store(table, value, index, store.column, held)
             turn = Turn.TABLES if held else Turn.SAMPLES if entries.cell else Turn.RECORDS
             effect = Effect.at_points(turn, output, entries)
             self.effects.append(effect._replace(round=len(self.effects) if held else 0))

@@ -15,11 +15,13 @@ from ..ir.buffers import Batched, Buffer, BufferType
 from ..ir.effects import Output, PointDomain
 from ..ir.exprs import (
     Expr,
+    Indexable,
     Pad,
     Read,
     Recurrence,
     Reduction,
     Ref,
+    RowTotal,
     Sampled,
     Saved,
     ScatterIndex,
@@ -109,6 +111,15 @@ class Materialiser:
         self.placement.materialised[expr] = key, Read(buffer, part, ())
         self.add(key, Output(buffer, part, value, self.nowhere, expr.origin))
 
+    def materialise_total(self, expr: Expr, op: RowTotal, by_stage: UsesByStage) -> None:
+        key = self.at_entries(_before(by_stage), PointDomain(op.entries))
+        read = self._kept(expr.origin.name or "total", expr.dtype, self.nowhere, 1, ())
+        self.placement.materialised[expr] = None, read
+        self.add(
+            key,
+            Output(read.buffer, None, expr.args[0], self.nowhere, expr.origin, folds=op.combine),
+        )
+
     def materialise_index(self, expr: Expr, op: ScatterIndex, by_stage: UsesByStage) -> None:
         ndim, key = self.grid.ndim, self.at_entries(_before(by_stage), PointDomain(op.entries))
         buffer_type = BufferType(INT64, self.nowhere, op.hash_table(ndim).words)
@@ -138,6 +149,8 @@ class Materialiser:
         """The grid, and the cells beyond it that are read and that no rule supplies."""
         if isinstance(expr.op, Saved):
             return expr.op.box
+        if isinstance(expr.op, Indexable):
+            return whole(expr.op.axes, self.grid.ndim)
         supplied = self.grid.axes("cyclic")
         if isinstance(expr.op, Pad):
             supplied |= self.grid.axes("filled")

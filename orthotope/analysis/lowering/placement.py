@@ -18,17 +18,20 @@ from ..ir.effects import PointDomain, Turn
 from ..ir.exprs import (
     Carried,
     Expr,
+    Indexable,
     Pad,
     Previous,
     Read,
     Recurrence,
     Reduction,
     Ref,
+    RowTotal,
     Sampled,
     Saved,
     ScatterIndex,
     Solved,
     is_elementwise,
+    plain_read,
 )
 from ..ir.lowered import LoweredKernel
 from ..semantics.grid import Grid
@@ -67,7 +70,7 @@ class _Placer:
         exprs = operands_first(list(self.by_stage), operands)
         self.costs = self._recomputing_costs(exprs)
         for expr in reversed(exprs):
-            self._place(expr, self.by_stage.pop(expr))
+            self._place(expr, self.by_stage.pop(expr, {}))  # a gathered array may have none
 
     def _recomputing_costs(self, exprs: tuple[Expr, ...]) -> dict[Expr, int]:
         """What one more copy of each expression costs, down to those that will be kept anyway."""
@@ -106,7 +109,11 @@ class _Placer:
                 each.entries != PointDomain(n, expr.args[1:]) for each in by_stage
             ):
                 materialiser.materialise_row(expr, op, by_stage)
-            case Reduction() | Pad() | Saved():
+            case RowTotal():
+                materialiser.materialise_total(expr, op, by_stage)
+            case Indexable() if (read := plain_read(expr.args[0])) is not None:
+                materialised[expr] = None, read.unruled
+            case Reduction() | Pad() | Saved() | Indexable():
                 materialiser.materialise(expr, expr.args[0], by_stage)
             case Recurrence():
                 self.swept[op] = reads = materialiser.sweep(expr, op, by_stage)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -12,7 +12,18 @@ from ...builder.ir.statics import Static
 from ..boxes import WHOLE, Span, whole
 from ..ir.buffers import Buffer
 from ..ir.effects import Output, PointDomain
-from ..ir.exprs import Gather, Iota, Ref, Sampled, Saved, ScatterIndex, ScatterRead, exprs_under
+from ..ir.exprs import (
+    Fetch,
+    Gather,
+    Indexable,
+    Iota,
+    Ref,
+    Sampled,
+    Saved,
+    ScatterIndex,
+    ScatterRead,
+    exprs_under,
+)
 from ..semantics.grid import Grid
 from .simplify import ExprBuilder
 
@@ -47,6 +58,21 @@ class Points:
             cell.append(self._apply("add", near, first))
         return self.exprs.make(Sampled(entries), [value, *cell], value.expr.dtype, self.origin)
 
+    def fetch(self, value: Ref, point: Mapping[int, Ref]) -> Ref:
+        exprs, dtype, cell = self.exprs, value.expr.dtype, {}
+        for axis in sorted(value.expr.axes):
+            last = exprs.bound(WHOLE.upper.moved(-1), axis, self._nameless)
+            index = self._apply("add", point[axis], self._number(self.grid.margins[axis][0]))
+            cell[axis] = exprs.clamped(index, self._number(0), last, self._nameless)
+        if not cell:
+            return value
+        source = exprs.make(Indexable(value.expr.axes), [value], dtype, value.expr.origin)
+        found = exprs.make(Fetch(tuple(cell)), [source, *cell.values()], dtype, self.origin)
+        if found.expr.axes:
+            return found
+        # Scalars are stored after the arrays have changed.
+        return exprs.make(Saved(whole((), self.grid.ndim)), [found], dtype, self._nameless)
+
     def scatter(self, point: Sequence[Ref], amounts: dict[Offset, Ref], entries: int) -> Ref:
         grid, cyclic = self.grid, self.grid.axes("cyclic")
         own = [
@@ -72,23 +98,26 @@ class Points:
         return self.exprs.make(ScatterRead(cyclic), [listed], dtype, self.origin, range(grid.ndim))
 
     def store(
-        self, table: Static, value: Ref, index: Sequence[Ref], held: bool
+        self, table: Static, value: Ref, index: Sequence[Ref], column: int | None, held: bool
     ) -> tuple[PointDomain, Output]:
         """What is `held` is worked out first, and can be written after everything else."""
         sizes, nowhere = self.grid.tables[table], whole((), self.grid.ndim)
-        length = sizes[-1] if len(index) < len(sizes) else 1
+        length = sizes[len(index)] if len(index) < len(sizes) else 1
+        first = [self._number(0), *[self._number(column or 0)] * (column is not None)]
         tests = [
             self._apply(relation, x, self._number(end))
             for x, size in zip(index, sizes, strict=False)
             for relation, end in [("greater_equal", 0), ("less", size)]
         ]
-        inside, start = self._all(tests), self._flat([*index, self._number(0)], sizes)
+        inside, start = self._all(tests), self._flat([*index, *first], sizes)
         if held:
             value, inside, start = (
                 self.exprs.make(Saved(nowhere, entries), [ref], ref.expr.dtype, self._nameless)
                 for ref, entries in [(value, length), (inside, 0), (start, 0)]
             )
-        place = self._apply("add", start, self.exprs.make(Iota(length), (), INT64, self._nameless))
+        entry = self.exprs.make(Iota(length), (), INT64, self._nameless)
+        apart = self._number(1 if column is None else sizes[-1])
+        place = self._apply("add", start, self._apply("multiply", entry, apart))
         output = Output(
             Buffer.on(self.grid, table),
             None,

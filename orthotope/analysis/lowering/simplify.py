@@ -16,7 +16,9 @@ from ..ir.exprs import (
     Coordinate,
     Expr,
     Extent,
+    Fetch,
     Gather,
+    Indexable,
     Op,
     Read,
     Reduction,
@@ -85,14 +87,14 @@ class ExprBuilder:
     def make(
         self, op: Op, args: Sequence[Ref], dtype: DType, origin: Origin, axes: Sequence[int] = ()
     ) -> Ref:
-        anchor = self._anchor(args) if isinstance(op, Apply | Cast | Gather) else self._zero
+        anchor = self._anchor(args) if isinstance(op, Apply | Cast | Gather | Fetch) else self._zero
         back = tuple(-n for n in anchor)
         key = (op, dtype, *(arg.moved(back) for arg in args))
         if key not in self._known:
             varying = frozenset(axes).union(*(arg.expr.axes for arg in args))
             if isinstance(op, Reduction):
                 varying = varying.difference(spans_of(op.counted))
-            elif isinstance(op, Sampled):
+            elif isinstance(op, Sampled | Indexable):
                 varying = frozenset()
             part = (
                 op.part

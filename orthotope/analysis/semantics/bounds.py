@@ -56,8 +56,23 @@ def access(op: ops.Instruction, ndim: int) -> tuple[Offset, frozenset[int]]:
             return zero, frozenset([axis])
         case ops.Gather(axes):
             return zero, frozenset(axes)
-    assert isinstance(op, ops.Leaf | ops.Elementwise | ops.Pad | ops.Scatter), op
+        case ops.Lookup():
+            return zero, frozenset(range(ndim))
+    assert isinstance(op, ops.Leaf | ops.Elementwise | ops.Pad | ops.Scatter | ops.Total), op
     return zero, frozenset()
+
+
+def reach_of(node: Node) -> dict[int, int | None]:
+    """For a gather whose positions vary over the grid, how far it reads along each of its axes.
+
+    `access` then speaks of its first operand alone: the others are read in the cell itself.
+    """
+    match node.op:
+        case ops.Gather(axes, _, reach) if reach:
+            return dict(zip(axes, reach, strict=True))
+        case ops.Lookup(_, reach) if not node.row:
+            return dict(enumerate(reach))
+    return {}
 
 
 def along(reach: Reach, axes: Collection[int]) -> Reach:
@@ -73,6 +88,10 @@ def valid_regions(graph: Graph, open_axes: frozenset[int]) -> dict[Node, tuple[L
         for axis in open_axes:
             if isinstance(node.op, ops.Load) and axis in node.axes:
                 inherited[axis] = (0, 0)
+            elif axis in (reach := reach_of(node)):
+                source, far = lost[node.args[0]][axis], reach[axis] or 0
+                source = source and (source[0] + far, source[1] + far)
+                inherited[axis] = _worst([source, *(lost[arg][axis] for arg in node.args[1:])])
             elif axis in whole:
                 inherited[axis] = None
             elif isinstance(node.op, ops.Shift) and (
@@ -115,7 +134,7 @@ def margins(
 
 def _must_cover_interior(graph: Graph) -> Iterator[Node]:
     for node in graph.nodes:
-        if isinstance(node.op, ops.Gather) or (
+        if (isinstance(node.op, ops.Gather) and not node.op.reach) or (
             isinstance(node.op, ops.Reduce) and node.op.interior
         ):
             yield node.args[0]
@@ -137,7 +156,9 @@ def required_regions(
     def transfer(node: Node, reach: Reach) -> Iterator[tuple[Node, Reach]]:
         offset, whole = access(node.op, graph.ndim)
         passed = open_axes if isinstance(node.op, ops.Pad) else (filled | open_axes) - whole
-        return ((arg, along(moved(reach, offset), passed & arg.axes)) for arg in node.args)
+        for number, arg in enumerate(node.args):
+            axes = filled | open_axes if number and reach_of(node) else passed
+            yield arg, along(moved(reach, offset), axes & arg.axes)
 
     cells = written or (lambda _: here(graph.ndim))
     roots = ((value, cells(store)) for store in graph.stores for value in store.roots)

@@ -26,7 +26,7 @@ from ...builder.ir.boundaries import (
     statics_of,
 )
 from ...builder.ir.dtypes import DType, fits, is_bool, is_complex, is_inexact, is_integer, kind
-from ...builder.ir.graph import Gather, Graph, Load, Node, Pad, Reduce, Scan, Solve, Take
+from ...builder.ir.graph import Gather, Graph, Load, Lookup, Node, Pad, Reduce, Scan, Solve, Take
 from ...builder.ir.program import Program
 from ...builder.ir.statics import Static, check_owner
 from ...errors import Location, OutOfRangeError, WrongTypeError, WrongValueError
@@ -64,7 +64,8 @@ def check(program: Program, grid: Grid) -> None:
         for pad in (x.op for x in kernel.graph.nodes if isinstance(x.op, Pad)):
             if isinstance(pad.rules, Static):
                 check_owner(pad.rules.owner, program.owner, "the static in om.fill")
-        reads = Reads.of(kernel.graph, grid) if grid.staggered else None
+        has_lookups = any(isinstance(node.op, Lookup) for node in kernel.graph.nodes)
+        reads = Reads.of(kernel.graph, grid) if grid.staggered or has_lookups else None
         for store in kernel.graph.stores:
             if store.region is not None:
                 grid.strides(store)

@@ -64,7 +64,7 @@ class Reads:
                     if depth > 0 or (depth == 0 and axis in self.faces[node] and holds(rule)):
                         yield axis, rule
 
-    def of_operands(self, node: Node, reach: Reach) -> Reach:
+    def _of_operands(self, node: Node, reach: Reach) -> Reach:
         offset, whole = access(node.op, self._grid.ndim)
         found = list(moved(reach, offset))
         for axis in self._filled if isinstance(node.op, ops.Pad) else whole:
@@ -72,10 +72,14 @@ class Reads:
         return tuple(found)
 
     def _transfer(self, node: Node, reach: Reach) -> Iterator[tuple[Node, Reach]]:
-        reach = self.of_operands(node, reach)
-        return ((arg, along(reach, self._filled & arg.axes)) for arg in node.args)
+        first = self._of_operands(node, reach)
+        for number, arg in enumerate(node.args):
+            is_position = number and isinstance(node.op, ops.Lookup)
+            yield arg, along(reach if is_position else first, self._filled & arg.axes)
 
     def _whole_axis(self, node: Node, axis: int) -> tuple[int, int]:
+        if isinstance(node.op, ops.Lookup):
+            return -1, 2  # any cell past each wall says that it is read
         source = node if axis in node.axes and not isinstance(node.op, ops.Gather) else node.args[0]
         while (
             isinstance(node.op, ops.Gather) and node.args[1:] and isinstance(source.op, ops.Shift)

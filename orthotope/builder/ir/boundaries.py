@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -32,13 +32,11 @@ Amount: TypeAlias = Number | Static | Formula | Callable[[Any], Any]
 def _amount(value: Any, rule: str) -> Amount:
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
         value = value.item()
-    if isinstance(value, Number | Static | Formula):
-        return value
+    is_function = callable(value) and not hasattr(value, "free_symbols")
+    if isinstance(value, Number | complex | Static | Formula) or is_function:
+        return cast(Amount, value)
     if isinstance(value, numbers.Real):
         return float(value)
-    if callable(value) and not hasattr(value, "free_symbols"):
-        function: Callable[[Any], Any] = value
-        return function
     raise WrongTypeError(
         f"om.{rule} takes a number, a static or a function of b, not {type(value).__name__}.",
         "for a profile, declare m.array(name, axes=...) without the wall's axis, pass that, "
@@ -172,12 +170,12 @@ class Ghost(NamedTuple):
 
 
 def has_normal_form(rule: Rule) -> bool:
-    return not isinstance(rule, Robin) and isinstance(amount_of(rule) or 0, Number | Static)
+    return not isinstance(rule, Robin) and not isinstance(amount_of(rule), Formula)
 
 
 def ghost_of(rule: Rule) -> Ghost:
     amount = amount_of(rule)
-    assert amount is None or isinstance(amount, Number | Static)
+    assert not isinstance(amount, Formula) and not callable(amount)
     match rule:
         case Fixed():
             return Ghost("edge", 0, 1, 0, amount)

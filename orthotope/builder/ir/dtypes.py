@@ -11,13 +11,14 @@ import numpy as np
 from ...errors import DoesNotFitError, WrongTypeError
 
 DType: TypeAlias = np.dtype[Any]
-Number: TypeAlias = bool | int | float
+Number: TypeAlias = bool | int | float  # or complex, until `build` has split those
 
 BOOL, INT64, UINT64 = np.dtype("bool"), np.dtype("int64"), np.dtype("uint64")
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
 INTEGERS = tuple(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
 DTYPES: tuple[DType, ...] = (BOOL, *INTEGERS, FLOAT32, FLOAT64)
-WIDEST: tuple[DType, ...] = (BOOL, INT64, FLOAT64)  # by kind
+COMPLEX64, COMPLEX128 = COMPLEXES = np.dtype("complex64"), np.dtype("complex128")
+WIDEST: tuple[DType, ...] = (BOOL, INT64, FLOAT64, COMPLEX128)  # by kind
 
 
 class Type(NamedTuple):
@@ -29,8 +30,8 @@ class Type(NamedTuple):
 
 
 def kind(dtype: DType) -> int:
-    """Ranks bool below integers, and those below floats. Promotion never goes down."""
-    return {"b": 0, "i": 1, "u": 1, "f": 2}[dtype.kind]
+    """Ranks bool, integers, floats and complex numbers. Promotion never goes down."""
+    return {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}[dtype.kind]
 
 
 def is_bool(dtype: DType) -> bool:
@@ -53,16 +54,21 @@ def is_inexact(dtype: DType) -> bool:
     return dtype.kind in "fc"
 
 
+def real_part(dtype: DType) -> DType:
+    return np.finfo(dtype).dtype if is_complex(dtype) else dtype
+
+
 def as_dtype(dtype: Any) -> DType:
     try:
         name = np.dtype(dtype).name if dtype is not None else None
     except (TypeError, ValueError):
         name = None
-    for known in DTYPES:
+    for known in (*DTYPES, *COMPLEXES):
         if known.name == name:
             return known
     raise WrongTypeError(
-        f"{dtype!r} is not a supported type.", f"use one of {', '.join(map(str, DTYPES))}."
+        f"{dtype!r} is not a supported type.",
+        f"use one of {', '.join(map(str, DTYPES + COMPLEXES))}.",
     )
 
 
@@ -72,6 +78,8 @@ def promote(types: Sequence[Type]) -> Type:
     typed = [each.dtype for each in types if not each.weak]
     if typed and max(map(kind, typed)) == highest:
         return Type(np.result_type(*typed))
+    if is_complex(WIDEST[highest]) and any(map(is_float, typed)):  # whose precision it keeps
+        return Type(np.result_type(*typed, COMPLEX64))
     return Type(WIDEST[highest], weak=True)
 
 
@@ -79,7 +87,7 @@ def fits(number: Number, dtype: DType) -> bool:
     """Whether a number of the same or a lower kind is within the range of `dtype`."""
     if is_integer(dtype):
         return np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
-    return isinstance(number, float) or abs(number) < 2**1023
+    return isinstance(number, float | complex) or abs(number) < 2**1023
 
 
 def rounded(number: Number, dtype: DType) -> Number:
@@ -89,6 +97,6 @@ def rounded(number: Number, dtype: DType) -> Number:
             f"the number {number} does not fit in {dtype}.",
             "use a wider type; in a kernel, om.cast widens the other operand.",
         )
-    with np.errstate(over="ignore") if dtype == FLOAT32 else nullcontext():
+    with np.errstate(over="ignore") if dtype in (FLOAT32, COMPLEX64) else nullcontext():
         result: Number = dtype.type(number).item()
     return result

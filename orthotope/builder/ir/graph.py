@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from ...arguments import axis_number, axis_numbers
 from ...errors import Location, WrongValueError
@@ -220,11 +220,28 @@ class Take:
 class Gather:
     """The first operand, at a position in the interior along each of `axes`.
 
-    The other operands give those, unless it has one axis and a fixed `level`.
+    The other operands give those, unless it has one axis and a fixed `level`. They are rows, unless
+    there is a `reach`: then they vary over the grid, and lie within so many cells of each cell.
     """
 
     axes: tuple[int, ...]
     level: int | None = None  # a negative one counts from the end
+    reach: tuple[int | None, ...] = field(default=(), repr=False)  # None: any distance
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """The first operand through its walls, at an offset from the position that the others give."""
+
+    offset: Offset
+    reach: tuple[int | None, ...]  # along each axis, with that offset
+
+
+@dataclass(frozen=True)
+class Total:
+    """Reduces a row to one number."""
+
+    combine: str
 
 
 @dataclass(frozen=True)
@@ -237,7 +254,8 @@ class Scatter:
 Leaf: TypeAlias = Const | Load | Index | Size | Cyclic | Stretched | Carry
 Marker: TypeAlias = Hint | Closure | Timed  # these change no cell inside the walls
 Elementwise: TypeAlias = Apply | Cast | Component | Stack | Marker | Require | Take | Geometry
-Instruction: TypeAlias = Leaf | Elementwise | Shift | Reduce | Pad | Scan | Solve | Gather | Scatter
+Indirect: TypeAlias = Gather | Lookup | Scatter
+Instruction: TypeAlias = Leaf | Elementwise | Shift | Reduce | Pad | Scan | Solve | Indirect | Total
 
 
 @dataclass(eq=False, slots=True)
@@ -284,6 +302,7 @@ class Store:
     region: Slices | None
     at: Location
     index: tuple[Node, ...] = ()  # in a table: an entry, or all but the last dimension of a row
+    column: int | None = None  # or else all but the last two, and this is the last
 
     @property
     def roots(self) -> tuple[Node, ...]:
@@ -347,13 +366,20 @@ def rebuilt(nodes: Iterable[Node], rewrite: Callable[[Node, Node], Node]) -> dic
     return new
 
 
+class Named(NamedTuple):
+    nodes: tuple[Node, ...]
+    components: Components | None
+    # These two are for `build` to find. If it is complex, the imaginary parts follow the real.
+    faces: frozenset[int] = frozenset()
+    is_complex: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     ndim: int
     stores: tuple[Store, ...]
     # Values that can be read back. They are no part of what the kernel computes.
-    named: Mapping[str, tuple[tuple[Node, ...], Components | None]] = field(default_factory=dict)
-    named_faces: Mapping[str, frozenset[int]] = field(default_factory=dict)  # which `build` finds
+    named: Mapping[str, Named] = field(default_factory=dict)
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
@@ -374,7 +400,7 @@ class Graph:
     @property
     def all_nodes(self) -> tuple[Node, ...]:
         """With those that only a named value needs."""
-        named = [node for nodes, _ in self.named.values() for node in nodes]
+        named = [node for each in self.named.values() for node in each.nodes]
         return operands_first([*self.nodes, *named], lambda node: node.args)
 
     def rewritten(self, rewrite: Callable[[Node, Node], Node]) -> Graph:
@@ -385,12 +411,12 @@ class Graph:
             return tuple(new[node] for node in nodes)
 
         stores = (replace(x, values=each(x.values), index=each(x.index)) for x in self.stores)
-        named = {name: (each(nodes), parts) for name, (nodes, parts) in self.named.items()}
+        named = {name: x._replace(nodes=each(x.nodes)) for name, x in self.named.items()}
         return replace(self, stores=tuple(stores), named=named)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """With each node after its operands, pickling need not recurse through the graph."""
-        return _unpickled, (self.all_nodes, self.ndim, self.stores, self.named, self.named_faces)
+        return _unpickled, (self.all_nodes, self.ndim, self.stores, self.named)
 
     def verify(self) -> None:
         """Checks the axes of values that were made before they met a machine."""
@@ -411,7 +437,8 @@ class Graph:
             args = "".join(f" {names[arg]}" for arg in node.args)
             lines.append(f"{names[node]}: {node.type} = {node.op}{args}  # {node.origin.at}")
         for store in self.stores:
-            region = list(store.region or [names[each] for each in store.index]) or ""
+            region: Any = list(store.region or [names[each] for each in store.index]) or ""
+            region = region if store.column is None else [*region, ":", store.column]
             values = ", ".join(names[value] for value in store.values)
             lines.append(f"{store.static.name}{region} <- {values}  # {store.at}")
         return "\n".join(lines)

@@ -12,7 +12,7 @@ import numpy as np
 import sympy as sp
 
 from . import graph as ops
-from .dtypes import DType, Number, is_float, kind
+from .dtypes import DType, Number, is_float, kind, real_part
 from .graph import Graph, Node, Offset, Store
 
 _MOST_LINES = 40
@@ -39,6 +39,8 @@ _RELATIONS |= {"equal": "=", "not_equal": r"\ne"}
 
 def exact(number: Number, dtype: DType) -> Any:
     """The simple fraction that a constant was rounded from, if there is one."""
+    if isinstance(number, complex):
+        return exact(number.real, real_part(dtype)) + sp.I * exact(number.imag, real_part(dtype))
     if not is_float(dtype) or not np.isfinite(number):
         return sp.sympify(number + 0)
     simple = Fraction(number).limit_denominator(10**6 if dtype.itemsize == 8 else 2000)

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .dtypes import DType, Number, is_float, is_integer, kind
+from .dtypes import DType, Number, is_float, is_inexact, is_integer, kind
 
 Array: TypeAlias = NDArray[Any]
 
@@ -119,6 +119,8 @@ OPERATIONS: dict[str, Operation] = {
         name: Operation(getattr(np, name), "float")
         for name in ("fabs", "floor", "ceil", "trunc", "rint", "copysign")
     },
+    # These three take complex numbers alone, and no back end sees them.
+    **{name: Operation(getattr(np, name), "any") for name in ("real", "imag", "conj")},
     "round": Operation(_round, "float", 4),
     "sqrt": Operation(np.sqrt, "float", 16),
     "nextafter": Operation(np.nextafter, "float", 40),
@@ -130,6 +132,10 @@ OPERATIONS: dict[str, Operation] = {
 }
 
 COMPARISONS = frozenset(COMPARISON_SIGNS)
+TO_REAL = frozenset({"real", "imag", "absolute"})
+ON_COMPLEX = TO_REAL | {"add", "subtract", "multiply", "divide", "power", "negative", "conj"}
+ON_COMPLEX |= {"equal", "not_equal", "isnan", "isinf", "isfinite", "sqrt", "exp", "log"}
+ON_COMPLEX |= {"sin", "cos", "tan", "sinh", "cosh", "tanh"}
 UFUNC_NAMES = {ufunc: name for name, ufunc in _TRANSCENDENTAL.items()}
 
 
@@ -152,7 +158,7 @@ def convert(x: Array, dtype: DType) -> Array:
 def identity(combine: str, dtype: DType) -> Number:
     """The reduction of no cells."""
     if combine == "add":
-        return 0.0 if is_float(dtype) else 0
+        return 0.0 if is_inexact(dtype) else 0
     if is_integer(dtype):
         return np.iinfo(dtype).max if combine == "minimum" else np.iinfo(dtype).min
     if is_float(dtype):

@@ -72,7 +72,8 @@ Routine: TypeAlias = Kernel | Sequence | Loop
 
 def stored_by(*routines: Routine) -> set[Static]:
     kernels = {kernel for routine in routines for kernel in kernel_calls(routine)}
-    return {store.static for kernel in kernels for store in kernel.graph.stores}
+    stored = {store.static for kernel in kernels for store in kernel.graph.stores}
+    return stored | {static.whole for static in stored if static.whole}
 
 
 def loaded_by(*routines: Routine) -> set[Static]:
@@ -140,7 +141,8 @@ class Program:
 
     @property
     def all_statics(self) -> tuple[Static, ...]:
-        return self.statics + self.hidden
+        """Those that back ends hold."""
+        return (*(plane for static in self.statics for plane in static.planes), *self.hidden)
 
     @property
     def kernels(self) -> list[Kernel]:

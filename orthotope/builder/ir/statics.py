@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NoReturn
 from uuid import UUID, uuid4
 
 from ... import limits
 from ...arguments import axis_number, axis_numbers, is_sequence, one_of, valid_name, whole_number
 from ...errors import Location, OutOfRangeError, UnknownNameError, WrongTypeError, WrongValueError
-from .dtypes import BOOL, DType, Number, Type
+from .dtypes import BOOL, DType, Number, Type, is_complex, real_part
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +129,20 @@ class Static:
     faces: frozenset[int] = frozenset()  # the axes along which entry i lies below cell i
     attrs: tuple[tuple[str, Any], ...] = ()  # for files, its units among them
     entries: tuple[float, ...] = ()  # what a hidden table holds
+    whole: Static | None = None  # the complex static of which it is a part
+
+    @cached_property
+    def planes(self) -> tuple[Static, ...]:
+        """What back ends hold: itself, or if it is complex its real and imaginary parts."""
+        if not is_complex(self.dtype):
+            return (self,)
+        type, initial = Type(real_part(self.dtype), self.type.weak), complex(self.initial)
+        return tuple(
+            replace(
+                self, name=f"{self.name}.{x}", type=type, initial=getattr(initial, x), whole=self
+            )
+            for x in ("real", "imag")
+        )
 
     @property
     def units(self) -> str | None:

@@ -25,7 +25,7 @@ def as_stored(op: ops.Instruction) -> object:
             return _Entry(_Length(table, dimension))
         case ops.Pad(rules, part):
             return _Fill(rules, part)
-        case ops.Gather(axes, level):
+        case ops.Gather(axes, level, ()):
             return _Sample() if level is None else _Reduce("maximum", axes, True, level)
         case ops.Reduce(combine, axes, interior, is_unsaid):
             return _Reduce(combine, axes, interior, None, is_unsaid)

@@ -137,7 +137,7 @@ class Memory:
         return self.points(source.buffer, listed.op.hash_table(len(nest.reach)), listed.dtype)
 
     def points(self, buffer: Buffer, listing: HashTable, dtype: DType) -> cxx.Expr:
-        type = f"om::Points<{c_type(dtype)}, {listing.ndim}, {listing.cells}, {listing.buckets}>"
+        type = f"om::Points<{c_type(dtype)}, {listing.ndim}, {listing.buckets}>"
         start: cxx.Expr = 0
         if listing.copies > 1:
             copy = cxx.call(f"om::copy_number<{listing.copies}>", STATE)

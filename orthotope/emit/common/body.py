@@ -10,7 +10,9 @@ from ...analysis.ir.exprs import (
     Carried,
     Coordinate,
     Extent,
+    Fetch,
     Gather,
+    Indexable,
     Iota,
     Read,
     Ref,
@@ -33,7 +35,7 @@ AT = cxx.Name("at")  # the cells on which the body of a packed loop works
 _LONGEST = 7  # operands in one expression; a longer one gets a variable
 _ONE_SIDED = {"minimum": "om::lesser", "maximum": "om::greater"}
 
-Fetch: TypeAlias = Callable[[Ref], cxx.Expr]
+Supply: TypeAlias = Callable[[Ref], cxx.Expr]
 
 
 class Cells:
@@ -48,7 +50,7 @@ class Cells:
     def lower(
         self,
         nest: Nest,
-        fetch: Fetch,
+        fetch: Supply,
         inner: int | None = None,
         packed: bool = False,
     ) -> tuple[list[cxx.Statement], list[cxx.Statement], dict[Ref, cxx.Expr]]:
@@ -107,13 +109,13 @@ class Cells:
         return row, cell, {ref: values[ref] for ref in results}
 
     def _value(
-        self, nest: Nest, ref: Ref, args: list[cxx.Expr], fetch: Fetch, plain: bool
+        self, nest: Nest, ref: Ref, args: list[cxx.Expr], fetch: Supply, plain: bool
     ) -> cxx.Expr:
         expr, source = ref.expr, nest.inputs.get(ref.expr)
         if ref in nest.known:
             return cxx.Constant(nest.known[ref], expr.dtype)
         if isinstance(source, Read) and not expr.axes:
-            is_number = not isinstance(expr.op, ScatterIndex)  # else its reader finds it for itself
+            is_number = not isinstance(expr.op, ScatterIndex | Indexable)  # whose readers find them
             return (
                 loaded(self.memory.cell(source.buffer, source.part, ()), expr.dtype)
                 if is_number
@@ -128,6 +130,11 @@ class Cells:
                 return cxx.call("i64", extent(axis))
             case Gather(table):
                 return loaded(self.memory.element(table, None, args), expr.dtype)
+            case Fetch(axes):
+                array = nest.inputs[expr.args[0].expr]
+                assert isinstance(array, Read)
+                indices = [args[1 + axes.index(axis)] for axis in array.buffer.axes]
+                return loaded(self.memory.element(array.buffer, array.part, indices), expr.dtype)
             case Iota():
                 return cxx.call("i64", BATCH)
             case Sampled() | Carried():

@@ -10,9 +10,12 @@ from ...analysis.ir.effects import Output
 from ...analysis.ir.exprs import Coordinate, HashTable, Read, Ref, ScatterRead
 from ...analysis.ir.plan import KernelPlan
 from ...analysis.ir.stages import Nest, Stage
+from ...builder.ir.operations import identity
 from ..syntax import cxx
 from ..syntax.names import Globals, Locals
+from ..syntax.printer import c_type
 from .addressing import BATCH, Memory, extent, index, position
+from .arithmetic import operation
 from .body import Cells
 
 
@@ -24,14 +27,29 @@ class EntryStage:
         self.stage, self._stop, locals = stage, stop, Locals()
         self.memory = Memory(kernel, names, locals)
         self._cells = Cells(self.memory, locals, hoists=False)
+        self.totals = {x: locals.fresh(x.buffer.name) for x in stage.outputs if x.folds}
         self._corners: dict[Buffer, list[Output]] = defaultdict(list)
         for output in stage.outputs:
             if output.index and output.buffer.role == "kept":
                 self._corners[output.buffer].append(output)
 
     def clear(self) -> list[cxx.Statement]:
-        """Empties the scatter indices that it fills."""
-        return [cxx.Do(cxx.call(cxx.Member(self._points(each), "clear"))) for each in self._corners]
+        """Empties the scatter indices that it fills, and starts its totals."""
+        found: list[cxx.Statement] = []
+        for output, name in self.totals.items():
+            dtype = output.buffer.type.dtype
+            found.append(
+                cxx.Let(
+                    c_type(dtype), name, cxx.Constant(identity(output.folds or "", dtype), dtype)
+                )
+            )
+        return found + [
+            cxx.Do(cxx.call(cxx.Member(self._points(x), "clear"))) for x in self._corners
+        ]
+
+    def results(self) -> list[cxx.Statement]:
+        """Stores its totals."""
+        return [cxx.Assign(self.memory.cell(x.buffer, None, ()), y) for x, y in self.totals.items()]
 
     def entry(self, box: cxx.Expr | None = None) -> list[cxx.Statement]:
         """The work for entry BATCH. Where there is a `box`, only if its cell lies in that."""
@@ -42,12 +60,7 @@ class EntryStage:
             for axis, ref in enumerate(locator.wanted):
                 located.append(cxx.Let("const Index", index(axis), cxx.call("Index", values[ref])))
         body, values = self._lower(nest)
-        outputs = list(nest.outputs)
-        # Links are made from the last cell to the first, so that a bucket lists them in order.
-        outputs.sort(
-            key=lambda o: -self._corners[o.buffer].index(o) if o.buffer in self._corners else 0
-        )
-        for output in outputs:
+        for output in nest.outputs:
             mask = [values[output.mask]] if output.mask else []
             body += cxx.guarded(mask, [self._store(output, values)])
         ranges = [cxx.Subscript(box, axis) for axis in self.stage.axes] if box else []
@@ -83,6 +96,10 @@ class EntryStage:
         )
         if output.failure:
             return cxx.If(value, [self.memory.fail(output.failure, *at), *self._stop])
+        if total := self.totals.get(output):
+            return cxx.Assign(
+                total, operation(output.folds or "", buffer.type.dtype, [total, value])
+            )
         if corners := self._corners.get(buffer):
             number = cxx.plus(cxx.times(BATCH, len(corners)), corners.index(output))
             put = cxx.Member(self._points(buffer), "put")

@@ -16,7 +16,7 @@ def lower_entries(stage: Stage, kernel: KernelPlan, names: Globals) -> list[cxx.
     lowering = EntryStage(stage, kernel, names)
     body, clear = lowering.entry(BOX), lowering.clear()
     if stage.entries:
-        body = [*clear, cxx.For(BATCH, 0, stage.entries.length, body, reverse=bool(clear))]
+        body = [*clear, cxx.For(BATCH, 0, stage.entries.length, body), *lowering.results()]
     arrays = {names[kernel.home(b)]: None for b in (*stage.reads, *stage.writes) if b.rank}
     views = [cxx.Let("const auto", cxx.Name(name), cxx.Member(STATE, name)) for name in arrays]
     return [*extents(len(stage.domain)), *views, *lowering.memory.accessors, *body]

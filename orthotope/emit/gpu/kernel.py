@@ -51,9 +51,11 @@ class GpuArrays:
 
 
 def entry_threads(stage: Stage) -> tuple[int, int]:
-    """The blocks and threads of a stage that is not on the grid. One block lists points."""
+    """The blocks and threads of a stage off the grid. One block lists points, or reduces a row."""
     if not stage.entries:
         return 1, 1
+    if any(output.folds for output in stage.outputs):
+        return 1, 128
     threads = min(-(-stage.entries.length // WARP) * WARP, 128)
     return 1 if stage.lists else min(-(-stage.entries.length // threads), 1024), threads
 
@@ -68,6 +70,12 @@ def lower_entries(stage: Stage, kernel: KernelPlan, names: Globals) -> list[cxx.
             BATCH, cxx.call("Index", first), stage.entries.length, body, blocks * threads
         )
         body = [*lowering.clear(), loop]
+        team = cxx.braces(f"om::Team<{threads}, {threads - 1}>", WORKSPACE, 1)
+        for output, total in lowering.totals.items():
+            leave = f"leave<om::{(output.folds or '').capitalize()}>"
+            body.append(cxx.Do(cxx.call(cxx.Member(team, leave), 0, total)))
+        if results := lowering.results():
+            body.append(cxx.If(cxx.call(cxx.Member(team, "leads")), results))
     return [*lowering.memory.accessors, *body]
 
 
@@ -189,7 +197,12 @@ class GpuStage:
 
     def _meets_ends(self, stream_step: StreamStep) -> bool:
         reads, domain = self.stage.reads.items(), self.stage.domain
-        leaves = (not stays_inside(b, domain, a, reach[a]) for b, reach in reads for a in b.axes)
+        leaves = (
+            not stays_inside(b, domain, a, reach[a])
+            for b, reach in reads
+            for a in b.axes
+            if domain[a]
+        )
         return any(leaves) or any(stream_step.spans)
 
     def _is_inside(self, stream_step: StreamStep) -> cxx.Expr:

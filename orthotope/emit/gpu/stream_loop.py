@@ -15,7 +15,7 @@ from ...analysis.semantics.grid import Grid
 from ...builder.ir.dtypes import FLOAT32
 from ...builder.scans import least_pivot, most_growth
 from ..common.addressing import RECORD, cells, contains, extent, index, position
-from ..common.body import Cells, Fetch, heading
+from ..common.body import Cells, Supply, heading
 from ..syntax import cxx
 from ..syntax.printer import stored_type
 from .loads import Transfers, tile
@@ -122,7 +122,7 @@ class StreamLoop:
             cxx.If(cxx.call(cxx.Member(tile(stream), "contains"), index(stream)), fetched + body)
         ]
 
-    def _results(self, nest: Nest, fetch: Fetch) -> list[cxx.Statement]:
+    def _results(self, nest: Nest, fetch: Supply) -> list[cxx.Statement]:
         stream_step = self.stream_step
         _, body, results = self.cells.lower(nest, fetch)
         for ring in nest.rings:

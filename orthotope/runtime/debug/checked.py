@@ -94,8 +94,8 @@ class CheckedEngine(Engine):
                 return done + 1
         return steps
 
-    def storage(self, static: Static) -> Any:
-        return self._engine.storage(static)
+    def plane(self, static: Static) -> Any:
+        return self._engine.plane(static)
 
     @property
     def unchecked(self) -> Engine:

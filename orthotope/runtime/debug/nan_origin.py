@@ -59,7 +59,7 @@ class Tracer(Interpreter):
         return result
 
     def _marked(self, node: Node, result: Array, values: dict[Node, Array], state: Arrays) -> Array:
-        is_level = isinstance(node.op, ops.Gather) and not node.row
+        is_level = isinstance(node.op, ops.Gather) and node.op.level is not None
         if is_level or isinstance(node.op, ops.Shift | ops.Component | ops.Hint):
             return super()._evaluate(node, self._marks, state)
         if isinstance(node.op, ops.Require):

@@ -16,6 +16,7 @@ from ...builder.ir.operations import Array
 from ...builder.ir.program import Kernel, Program, Routine
 from ...builder.ir.statics import Components, Static
 from ...errors import UnknownNameError, WrongTypeError
+from ..engines.layout_views import joined
 from ..engines.numpy.interpreter import Interpreter
 
 _NAME_ONE = 'name it in the kernel, as in b.name(flux, "flux").'
@@ -30,7 +31,7 @@ def peek(
     if not isinstance(name, str) or name not in kernel.graph.named:
         error = UnknownNameError.among(f"value in {kernel.name!r} named", name, kernel.graph.named)
         raise UnknownNameError(error.cause, error.fix if kernel.graph.named else _NAME_ONE)
-    nodes, components = kernel.graph.named[name]
+    nodes, components, faces, is_complex = kernel.graph.named[name]
     axes = tuple(sorted(frozenset().union(*(node.axes for node in nodes))))
     stores = tuple(
         Store(_static_for(x, axes, program, grid), (x,), None, x.origin.at) for x in nodes
@@ -43,8 +44,9 @@ def peek(
     state = {static: np.asarray(read(static)) for static in program.all_statics}
     state |= {x.static: np.zeros(grid.allocation(x.static), x.static.dtype) for x in stores}
     state = Interpreter(graph, grid).call(state)
-    faces = kernel.graph.named_faces.get(name, frozenset())
     parts = [state[x.static][grid.index_of(replace(x.static, faces=faces), False)] for x in stores]
+    if is_complex:
+        parts = [joined(*pair) for pair in zip(parts, parts[len(parts) // 2 :], strict=False)]
     is_whole = components is None or nodes[0].width
     return parts[0][()] if is_whole else np.stack(np.broadcast_arrays(*parts))
 

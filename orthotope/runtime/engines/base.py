@@ -14,7 +14,7 @@ from ...analysis.ir.stages import Stage
 from ...builder.ir.operations import Array
 from ...builder.ir.program import Kernel, Routine
 from ...builder.ir.statics import Static
-from .layout_views import TiledView
+from .layout_views import ComplexView, IndirectView
 
 
 class PendingExchange(Protocol):
@@ -41,9 +41,14 @@ class Engine(ABC):
         """That of one that compiles."""
         return None
 
-    @abstractmethod
     def storage(self, static: Static) -> Any:
-        """The static's whole allocation, not copied: an array, or a `TiledView`."""
+        """The static's whole allocation, not copied: an array, or an `IndirectView`."""
+        planes = tuple(map(self.plane, static.planes))
+        return ComplexView(planes) if len(planes) > 1 else planes[0]
+
+    @abstractmethod
+    def plane(self, static: Static) -> Any:
+        """That of one that is not complex."""
 
     @abstractmethod
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:
@@ -73,11 +78,13 @@ class Engine(ABC):
 
     def to_host(self, stored: Any) -> Array:
         """A NumPy copy of some storage."""
-        return stored.unfolded(np) if isinstance(stored, TiledView) else np.array(stored, order="C")
+        return (
+            stored.unfolded(np) if isinstance(stored, IndirectView) else np.array(stored, order="C")
+        )
 
     def unfolded(self, stored: Any) -> Any:
         """Some storage as an array, which it may be already."""
-        return stored.unfolded(self.xp) if isinstance(stored, TiledView) else stored
+        return stored.unfolded(self.xp) if isinstance(stored, IndirectView) else stored
 
     def adopt(self, data: Any) -> Any:
         """The caller's data, as an array that `assign` takes."""
@@ -85,7 +92,7 @@ class Engine(ABC):
 
     def assign(self, target: Any, data: Any) -> None:
         """Copies adopted data into some storage."""
-        if isinstance(target, TiledView):
+        if isinstance(target, IndirectView):
             target.assign(data, self.xp)
         else:
             target[...] = self.unfolded(data)

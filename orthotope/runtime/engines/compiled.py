@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Generic
 
 from ...analysis.ir.buffers import Buffer
+from ...builder.ir.dtypes import is_complex
 from ...builder.ir.statics import Static
 from .base import Engine
 from .layout_views import as_memory, view_of
@@ -38,10 +39,12 @@ class CompiledEngine(Engine, Generic[AnyPlan]):
     def _can_use(self, array: Any) -> bool:
         """Whether the kernels can work in one that has the right layout."""
 
-    def storage(self, static: Static) -> Any:
+    def plane(self, static: Static) -> Any:
         return view_of(self._memory(Buffer.on(self._grid, static)), static, self._grid)
 
     def borrow(self, static: Static, array: Any) -> bool:
+        if is_complex(static.dtype):
+            return False
         buffer, array = Buffer.on(self._grid, static), as_memory(array, static, self._grid)
         if usable := array is not None and self._can_use(array):
             self._borrowed[buffer] = array.reshape(buffer.shape(self._grid.extents))

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from ...analysis.layouts import IndexMap
 from ...analysis.semantics.grid import Grid
@@ -40,9 +43,58 @@ def as_memory(array: Any, static: Static, grid: Grid) -> Any | None:
     return memory if memory.flags.c_contiguous else None
 
 
+def joined(real: Any, imag: Any, xp: Any = np) -> Any:
+    """Arithmetic would turn an infinite part into a NaN."""
+    whole = xp.empty(real.shape, np.result_type(real.dtype, imag.dtype, np.complex64))
+    whole.real[...], whole.imag[...] = real, imag
+    return whole
+
+
+class IndirectView(ABC):
+    """Cells that no strides can describe, and that are copied in and out."""
+
+    @property
+    @abstractmethod
+    def memories(self) -> list[Any]: ...
+
+    @abstractmethod
+    def unfolded(self, xp: Any) -> Any: ...
+
+    @abstractmethod
+    def assign(self, data: Any, xp: Any) -> None: ...
+
+
 @dataclass(frozen=True)
-class TiledView:
-    """Cells that no strides can describe. They are a few strided pieces."""
+class ComplexView(IndirectView):
+    planes: tuple[Any, ...]  # the real and the imaginary
+
+    @property
+    def dtype(self) -> Any:
+        return np.result_type(self.planes[0].dtype, np.complex64)
+
+    @property
+    def memories(self) -> list[Any]:
+        return [memory for x in self.planes for memory in getattr(x, "memories", [x])]
+
+    def __getitem__(self, key: tuple[Any, ...]) -> ComplexView:
+        return ComplexView(tuple(plane[key] for plane in self.planes))
+
+    def unfolded(self, xp: Any) -> Any:
+        real, imag = (x.unfolded(xp) if isinstance(x, TiledView) else x for x in self.planes)
+        return joined(real, imag, xp)
+
+    def assign(self, data: Any, xp: Any) -> None:
+        data = data.unfolded(xp) if isinstance(data, IndirectView) else xp.asarray(data)
+        for plane, part in zip(self.planes, (data.real, data.imag), strict=True):
+            if isinstance(plane, TiledView):
+                plane.assign(part, xp)
+            else:
+                plane[...] = part
+
+
+@dataclass(frozen=True)
+class TiledView(IndirectView):
+    """Cells that are a few strided pieces."""
 
     memory: Any
     static: Static
@@ -56,6 +108,10 @@ class TiledView:
     @property
     def dtype(self) -> Any:
         return self.memory.dtype
+
+    @property
+    def memories(self) -> list[Any]:
+        return [self.memory]
 
     def __getitem__(self, key: tuple[Any, ...]) -> TiledView:
         """For `...` and then a slice along each axis."""

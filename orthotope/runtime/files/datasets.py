@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...builder.ir.statics import Static
+from ..dimensions import TIME
 from ..state import State
 from .schema import Schema
 
@@ -17,10 +18,14 @@ def to_xarray(state: State, read: Callable[[Static], Any]) -> Any:
 
     schema = Schema(state.program, state.grid, state.program.statics, "snapshot")
     coordinates: dict[str, Any] = {
-        name: np.arange(len(x)) for name, x in schema.coordinates.items()
+        name: (name, each.values, each.attributes) for name, each in schema.coordinates.items()
     }
+    data = {}
     for each in schema.variables:
+        data[each.name] = each.dimensions, np.array(read(each.static)), each.description
         if each.static.components and each.static.components.names:
             coordinates[each.dimensions[0]] = list(each.static.components.names)
-    data = {each.name: (each.dimensions, np.array(read(each.static))) for each in schema.variables}
-    return xarray.Dataset(data, coordinates, {"machine": state.program.owner.name})
+    found = xarray.Dataset(data, coordinates, {"machine": state.program.owner.name})
+    if TIME in data and schema.has_dates:
+        return found.assign_coords({TIME: xarray.decode_cf(found[[TIME]])[TIME]})
+    return found

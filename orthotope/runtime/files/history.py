@@ -6,9 +6,9 @@ checkpoint the length of each series that its run has written.
 
 from __future__ import annotations
 
+import hashlib
 import json
 import uuid
-import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from ...errors import BadFileError, FileInTheWayError
-from ..state import History, State
-from .schema import TIME, Schema, attributes
+from ..dimensions import TIME
+from ..state import Digests, History, State
+from .schema import Schema, Variable, attributes, has_time, stored_variables
 
 ID, _LENGTHS, _RUN, _PARENT = "id", "series_lengths", "run", "parent_run"
 _UNKNOWN = "unknown"  # stands for the run of a checkpoint that names none, and for its series
@@ -42,20 +43,31 @@ def series_id(file: Any, path: Path) -> str:
     return str(attributes(file).get(ID, path.resolve()))
 
 
-def digests(state: State) -> dict[str, int]:
+def digests(state: State, variables: Iterable[Variable] | None = None) -> Digests:
     """Of each static's interior, for the leader."""
-    schema = Schema(state.program, state.grid, state.program.statics, "series")
-    return {
-        each.static.name: _digest(state.gather(each.static, block) for _, block in each.blocks())
-        for each in schema.variables
-    }
+    if variables is None:
+        variables = Schema(state.program, state.grid, state.program.statics, "series").variables
+    found = {}
+    for each in variables:
+        blocks = (state.gather(each.static, block) for _, block in each.blocks())
+        found[each.key] = _digest(each.of(data) for data in blocks if data is not None)
+    return found
 
 
-def _digest(blocks: Iterable[Any]) -> int:
-    digest = 0
+def stored_digests(file: Any, variables: Iterable[Variable], number: int) -> Digests:
+    """Likewise, of one snapshot."""
+    found, stored = {}, stored_variables(file)
+    for each in variables:
+        record = (number,) * has_time(stored[each.key], file)
+        found[each.key] = _digest(stored[each.key][(*record, *x)] for x, _ in each.blocks())
+    return found
+
+
+def _digest(blocks: Iterable[Any]) -> bytes:
+    digest = hashlib.sha256()
     for block in blocks:
-        digest = digest if block is None else zlib.crc32(block.tobytes(), digest)
-    return digest
+        digest.update(block.tobytes())
+    return digest.digest()
 
 
 def kept(
@@ -107,11 +119,7 @@ def _by_contents(file: Any, schema: Schema, history: History, length: int, has_r
     """
 
     def is_the_checkpoint(number: int) -> bool:
-        return all(
-            _digest(file[each.name][(number, *place)] for place, _ in each.blocks())
-            == history.digests[each.static.name]
-            for each in schema.variables
-        )
+        return stored_digests(file, schema.variables, number).items() <= history.digests.items()
 
     near = range(max(length - 2, 0), min(length + 2, len(file[TIME])))
     same = list(filter(is_the_checkpoint, near))

@@ -2,22 +2,36 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from ...builder.ir.statics import default_name
 from ...errors import BadFileError, FileError, MissingFileError, OrthotopeError
+from ..dimensions import grid_dimensions
+from ..engines.layout_views import joined
 from ..interrupts import interrupts_deferred
 from ..state import Block, History, State
 from . import history
 from .atomic import as_path
-from .schema import CHECKSUM, FORMAT, Schema, Variable, attributes, checksum
+from .schema import (
+    CHECKSUM,
+    FORMAT,
+    Schema,
+    Variable,
+    attributes,
+    checksum,
+    has_time,
+    stored_variables,
+)
 
+Found: TypeAlias = dict[tuple[str, str | None], Any]  # by `Variable.key`
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _HEADER = 96  # bytes, which tell the length of the whole
 _KINDS = {"checkpoint": "a checkpoint", "series": "a series of snapshots"}
@@ -37,12 +51,11 @@ def restore(state: State, path: object) -> None:
         found = state.lead(partial(_verified, file, schema, source)) or {}
         past = state.lead(partial(_history, file, source)) or history.restored({})
         with interrupts_deferred():
-            for each in schema.variables:
-                for place, block in each.blocks():
-                    data = state.lead(
-                        partial(_read, found.get(each.static.name), each, place, source)
-                    )
-                    state.scatter(each.static, block, data)
+            for static, group in itertools.groupby(schema.variables, lambda x: x.static):
+                parts = list(group)
+                for place, block in parts[0].blocks():
+                    data = state.lead(partial(_read, found, parts, place, source))
+                    state.scatter(static, block, data)
             state.history, past.digests = past, history.digests(state)
 
 
@@ -73,30 +86,53 @@ def opened(path: Path) -> Iterator[Any]:
         yield file
 
 
-def check(file: Any, schema: Schema, path: Path) -> dict[str, Any]:
-    """Each static's variable, if the file has just what the schema describes."""
+def check(file: Any, schema: Schema, path: Path) -> Found:
+    """Its variables, if the file has just what the schema describes."""
     with damage(path):
-        _check_origin(attributes(file), schema.attributes, path)
-        found = {
-            json.loads(attributes(each)["static"]) if "static" in each.attrs else name: each
-            for name, each in file.variables.items()
-            if name not in file.dimensions
-        }
-        ours = {each.static.name: each for each in schema.variables}
-        for what, names in (("lacks", ours.keys() - found), ("also has", found.keys() - ours)):
+        _check_origin(notes := attributes(file), schema.attributes, path)
+        found = stored_variables(file)
+        held, wanted = {name for name, _ in found}, {x.static.name for x in schema.variables}
+        for what, names in (("lacks", wanted - held), ("also has", held - wanted)):
             if names:
                 raise _mismatch(path, f"it {what} {', '.join(map(repr, sorted(names)))}")
-        is_series = schema.attributes["orthotope_kind"] == "series"
-        for name, each in ours.items():
-            theirs = found[name]
-            held = _summary(theirs.dtype, theirs.shape[is_series:], attributes(theirs))
-            if held != (wanted := _summary(each.dtype, each.shape, each.attributes)):
-                raise _mismatch(path, f"its {name!r} is {held}, not {wanted}")
-            along = (theirs.dimensions[is_series:], each.dimensions)
-            held, wanted = (str([x for x in names if x in schema.coordinates]) for names in along)
-            if held != wanted:
-                raise _mismatch(path, f"its {name!r} lies along {held}, not {wanted}")
+        renamed = _dimensions(notes, schema, path)
+        for each in schema.variables:
+            name = each.static.name
+            if (theirs := found.get(each.key)) is None:
+                raise _mismatch(path, f"its {name!r} is {'not ' * bool(each.part)}complex")
+            first = has_time(theirs, file)
+            one = _summary(theirs.dtype, theirs.shape[first:], attributes(theirs))
+            if one != (other := _summary(each.dtype, each.shape, each.attributes)):
+                raise _mismatch(path, f"its {name!r} is {one}, not {other}")
+            along = [renamed[x] for x in theirs.dimensions[first:] if x in renamed]
+            if along != (ours := [x for x in each.dimensions if x in schema.coordinates]):
+                raise _mismatch(path, f"its {name!r} lies along {along}, not {ours}")
+        for dimension, name in renamed.items():
+            if dimension in file.variables and name in schema.coordinates:
+                _check_domain(file[dimension][:], name, schema, path)
     return found
+
+
+def _dimensions(notes: dict[str, Any], schema: Schema, path: Path) -> dict[str, str]:
+    """Ours, by those of the file. Axes may have been given names since it was written."""
+    ours = json.loads(schema.attributes["axis_names"])
+    unnamed = list(map(default_name, range(len(ours))))
+    theirs = json.loads(notes["axis_names"]) if "axis_names" in notes else unnamed
+    if theirs not in (ours, unnamed):
+        raise _mismatch(path, f"its axes are {theirs}, not {ours}")
+    held, wanted = (grid_dimensions(x, schema.kind == "series") for x in (theirs, ours))
+    return {name: wanted[place] for place, name in held.items()}
+
+
+def _check_domain(held: Any, name: str, schema: Schema, path: Path) -> None:
+    """Integers only number the cells."""
+    wanted = schema.coordinates[name].values
+    room = 1e-9 * np.diff(wanted).min() if len(wanted) > 1 else 0
+    if held.dtype.kind == "f" and not np.allclose(held, wanted, 1e-14, room):
+        k = np.argmax(abs(held - wanted))
+        raise _mismatch(
+            path, f"it has another domain, with {name}[{k}] at {held[k]}, not {wanted[k]}"
+        )
 
 
 def _check_origin(theirs: dict[str, Any], ours: dict[str, Any], path: Path) -> None:
@@ -104,7 +140,7 @@ def _check_origin(theirs: dict[str, Any], ours: dict[str, Any], path: Path) -> N
         raise BadFileError(
             f"{path} was not written by Orthotope.", f"name a file from sim.save. {_BY_HAND}"
         )
-    if (version := theirs["orthotope_format"]) != FORMAT:
+    if (version := theirs["orthotope_format"]) not in range(1, FORMAT + 1):
         raise BadFileError(
             f"{path} has format {version}, and this Orthotope knows only up to {FORMAT}.",
             "upgrade Orthotope.",
@@ -136,12 +172,12 @@ def _mismatch(path: Path, difference: str) -> BadFileError:
     )
 
 
-def _verified(file: Any, schema: Schema, path: Path) -> dict[str, Any]:
+def _verified(file: Any, schema: Schema, path: Path) -> Found:
     """Reading a chunk tests its checksum."""
     found = check(file, schema, path)
     for each in schema.variables:
         for place, _ in each.blocks():
-            _read(found[each.static.name], each, place, path)
+            _checked(found[each.key], each, place, path)
     return found
 
 
@@ -150,12 +186,17 @@ def _history(file: Any, path: Path) -> History:
         return history.restored(attributes(file))
 
 
-def _read(stored: Any, variable: Variable, place: Block, path: Path) -> Any:
+def _read(found: Found, parts: list[Variable], place: Block, path: Path) -> Any:
+    data = [_checked(found[each.key], each, place, path) for each in parts]
+    return joined(*data) if parts[0].part else data[0].astype(parts[0].static.dtype, copy=False)
+
+
+def _checked(stored: Any, variable: Variable, place: Block, path: Path) -> Any:
     with damage(path):
         data = np.asarray(stored[place])
         if not place and stored.attrs.get(CHECKSUM, checksum(data)) != checksum(data):
             raise ValueError(f"{variable.static.name!r} does not have its checksum")
-        return data.astype(variable.static.dtype, copy=False)
+        return data
 
 
 @contextmanager

@@ -4,33 +4,41 @@ from __future__ import annotations
 
 import itertools
 import json
-import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ...analysis.boxes import even_piece
+from ...analysis.semantics.coefficients import evolving
 from ...analysis.semantics.grid import Grid
 from ...builder.ir.dtypes import BOOL, DType
 from ...builder.ir.program import Program
 from ...builder.ir.statics import Static
+from ..dimensions import TIME, Names, coordinate, grid_dimensions, legal
 from ..state import Block
 
-FORMAT = 1
-TIME, CHECKSUM = "time", "crc32"
+FORMAT = 2
+CHECKSUM = "crc32"
 _BLOCK_BYTES = 2**22
-_LONGEST_NAME = 50  # characters; NetCDF allows 256 bytes
 
 
 @dataclass(frozen=True)
 class Variable:
+    """A static, or one part of a complex one."""
+
     static: Static
     name: str
     dimensions: tuple[str, ...]
     cells: tuple[range, ...]  # of the static's allocation, along each
+    part: str | None = None  # "real" or "imag"
+    has_time: bool = False
+
+    @property
+    def key(self) -> tuple[str, str | None]:
+        return self.static.name, self.part
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -39,13 +47,25 @@ class Variable:
     @property
     def dtype(self) -> DType:
         """NetCDF has no bool."""
-        return np.dtype(np.int8) if self.static.dtype == BOOL else self.static.dtype
+        return np.dtype(np.int8) if self.static.dtype == BOOL else self.static.planes[0].dtype
 
     @property
-    def attributes(self) -> dict[str, str]:
-        static, found = self.static, {}
+    def description(self) -> dict[str, Any]:
+        """For people, and for programs that follow the CF conventions."""
+        found = dict(self.static.attrs)
+        title = found.get("long_name", self.static.name)
+        if self.part:
+            found.pop("standard_name", None)
+            title = f"{'real' if self.part == 'real' else 'imaginary'} part of {title}"
+        return found | {"long_name": title}
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        static, found = self.static, self.description
         if self.name != static.name:
             found["static"] = json.dumps(static.name)
+        if self.part:
+            found["complex_part"] = self.part
         if static.components and static.components.names:
             found["components"] = json.dumps(static.components.names)
         return found | ({"dtype": "bool"} if static.dtype == BOOL else {})
@@ -67,43 +87,72 @@ class Variable:
         for pairs in itertools.product(*along):
             yield tuple(x for x, _ in pairs), tuple(slice(x.start, x.stop) for _, x in pairs)
 
+    def of(self, data: Any) -> Any:
+        """Its own numbers, of the static's."""
+        return np.asarray(getattr(data, self.part) if self.part else data, self.dtype)
+
 
 class Schema:
     def __init__(self, program: Program, grid: Grid, statics: Sequence[Static], kind: str) -> None:
         """Of a "checkpoint", which has the margins, a "series" or a "snapshot"."""
-        self._cells = [
-            range(extent) if kind == "checkpoint" else grid.interior(axis).at(extent)
-            for axis, extent in enumerate(grid.extents)
-        ]
+        owner, self.kind, self._grid = program.owner, kind, grid
+        self._dimensions = grid_dimensions(owner.axes, has_time=kind == "series")
+        used = {(axis, axis in x.faces) for x in statics for axis in x.axes}
+        used |= {(axis, True) for axis, x in enumerate(grid.domain) if x and x.stretched}
         self.coordinates = {
-            f"axis{axis}": range(cells.start - lower, cells.stop - lower)
-            for axis, (cells, (lower, _)) in enumerate(zip(self._cells, grid.margins, strict=True))
+            name: coordinate(program, grid, *place, margins=kind == "checkpoint")
+            for place, name in self._dimensions.items()
+            if place in used or not place[1]
         }
-        self._taken = {*self.coordinates, *[TIME] * (kind == "series")}
+        self._names = Names({*self.coordinates, *[TIME] * (kind == "series")})
         # Names that need no change come first, so that they keep their spelling.
-        ordered = sorted(statics, key=lambda x: x.name in self._taken or _legal(x.name) != x.name)
-        names = {static: self._unused(_legal(static.name)) for static in ordered}
-        self.variables = [self._variable(static, names[static], grid) for static in statics]
+        changed = {x for x in statics if x.name in self._names.taken or legal(x.name) != x.name}
+        found = {
+            x: list(self._variables(x))
+            for x in sorted(statics, key=lambda x: x in changed or len(x.planes) > 1)
+        }
+        self.variables = [self._placed(variable) for x in statics for variable in found[x]]
+        if kind == "series":
+            constant = {x for x in statics if not x.is_scalar} - evolving(program)
+            self.record(
+                {x.name for x in statics if x not in constant or len(constant) == len(statics)}
+            )
+        clock = next((x for x in program.statics if x.name == TIME and x.is_scalar), None)
+        self.clock = {"long_name": TIME} | dict(clock.attrs if clock else ())
+        self.has_dates = " since " in self.clock.get("units", "")
         self.attributes: dict[str, Any] = {
+            "Conventions": "CF-1.11",
+            "title": owner.name,
+            "history": "Written by Orthotope",
             "orthotope_format": FORMAT,
             "orthotope_kind": kind,
-            "machine": json.dumps(program.owner.name)[1:-1],
-            "shape": np.array(grid.shape, np.int64),
+            "machine": json.dumps(owner.name)[1:-1],
+            "axis_names": json.dumps(owner.axes),
+            "shape": np.array(grid.as_given.shape, np.int64),
             "margins": np.array(grid.margins, np.int64).ravel(),
         }
 
-    def _variable(self, static: Static, name: str, grid: Grid) -> Variable:
+    def record(self, names: set[str]) -> None:
+        """Gives those statics a value in each snapshot."""
+        self.variables = [
+            replace(x, has_time=x.has_time or x.static.name in names) for x in self.variables
+        ]
+
+    def _variables(self, static: Static) -> Iterator[Variable]:
+        is_split = len(static.planes) > 1 and self.kind != "snapshot"
+        for part in ("real", "imag") if is_split else [None]:
+            name = self._names.unused(legal(static.name) + (f"_{part}" if part else ""))
+            yield Variable(static, name, (), (), part)
+
+    def _placed(self, variable: Variable) -> Variable:
+        static, grid = variable.static, self._grid
         own = grid.allocation(static)[: len(static.table) or bool(static.components)]
         labels = map(str, range(len(own))) if static.table else ["component"] * len(own)
-        dimensions = [self._unused(f"{name}_{label}") for label in labels]
-        dimensions += [f"axis{axis}" for axis in static.axes]
-        cells = (*map(range, own), *(self._cells[axis] for axis in static.axes))
-        return Variable(static, name, tuple(dimensions), cells)
-
-    def _unused(self, name: str) -> str:
-        spellings = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(2)))
-        self._taken.add(found := next(each for each in spellings if each not in self._taken))
-        return found
+        stem = variable.name.removesuffix(f"_{variable.part}")
+        dimensions = [self._names.shared(f"{stem}_{label}", static) for label in labels]
+        dimensions += [self._dimensions[axis, axis in static.faces] for axis in static.axes]
+        cells = grid.cells_of(static, margins=self.kind == "checkpoint").values()
+        return replace(variable, dimensions=tuple(dimensions), cells=(*map(range, own), *cells))
 
 
 def attributes(holder: Any) -> dict[str, Any]:
@@ -114,12 +163,21 @@ def attributes(holder: Any) -> dict[str, Any]:
     }
 
 
+def stored_variables(file: Any) -> dict[tuple[str, str | None], Any]:
+    """By `Variable.key`."""
+    found = {}
+    for name, each in file.variables.items():
+        if name not in file.dimensions:
+            notes = attributes(each)
+            static = json.loads(notes["static"]) if "static" in notes else name
+            found[static, notes.get("complex_part")] = each
+    return found
+
+
+def has_time(stored: Any, file: Any) -> bool:
+    return TIME in stored.dimensions and file.dimensions[TIME].isunlimited() is True
+
+
 def checksum(number: Any) -> int:
     """For a scalar, which has no chunk to carry one."""
     return zlib.crc32(number.astype(number.dtype.newbyteorder("<")).tobytes())
-
-
-def _legal(name: str) -> str:
-    letters = unicodedata.normalize("NFC", name)[:_LONGEST_NAME].strip()
-    name = "".join(c if c.isprintable() and c != "/" else "_" for c in letters)
-    return name if name[:1].isalnum() else f"v{name}"

@@ -10,33 +10,41 @@ from typing import Any
 
 import numpy as np
 
+from ..dimensions import TIME
 from ..interrupts import interrupts_deferred, interrupts_raise
 from ..state import Block, State
 from . import fills
 from .amending import Draft, amending
 from .atomic import replacing
-from .schema import CHECKSUM, TIME, Schema, Variable, checksum
+from .schema import CHECKSUM, Schema, Variable, checksum, has_time, stored_variables
+
+_TIMES = {"standard_name": TIME, "axis": "T"}
+_DATES = {"calendar": "standard", "units_metadata": "leap_seconds: none"}
 
 
 class Writer:
     def __init__(self, file: Any, draft: Draft) -> None:
         self.file, self._draft = file, draft
         self.record: tuple[int, ...] = ()
-        self._masked: dict[str, Variable] = {}
+        self._stored, self._masked = stored_variables(file), set[Variable]()
 
     def put(self, variable: Variable, place: Block, data: Any) -> None:
-        stored, data = self.file[variable.name], data.astype(variable.dtype, copy=False)
-        stored[(*self.record, *place)] = data
+        """Of a series, what has no time comes with the first snapshot."""
+        stored = self._stored[variable.key]
+        record = self.record if has_time(stored, self.file) else ()
+        if any(self.record) and not record:
+            return
+        stored[(*record, *place)] = data
         if not stored.dimensions:
             stored.attrs[CHECKSUM] = checksum(data)
         if fills.would_be_masked(data, stored.attrs):
-            self._masked[variable.name] = variable
+            self._masked.add(variable)
         self._draft.check()
 
     def finish(self) -> None:
-        records = [(n,) for n in range(self.record[0] + 1)] if self.record else [()]
-        for name, variable in self._masked.items():
-            stored = self.file[name]
+        for variable in self._masked:
+            stored = self._stored[variable.key]
+            records = np.ndindex(stored.shape[: has_time(stored, self.file)])
             blocks = (stored[(*n, *place)] for n in records for place, _ in variable.blocks())
             if (fill := fills.unused(blocks, variable.dtype)) is not None:
                 stored.attrs[fills.FILL] = fill
@@ -48,7 +56,7 @@ def write(
     def put(variable: Variable, place: Block, data: Any) -> None:
         # A failure closes the file within the leader's turn, so that all ranks hear of it.
         with stack.pop_all() as closing:
-            writers[0].put(variable, place, data)
+            writers[0].put(variable, place, variable.of(data))
             stack.push(closing.pop_all())
 
     # HDF5 calls back into Python, where Ctrl-C would be lost.
@@ -89,33 +97,35 @@ def old_file(path: Path, shrinks: bool = False) -> Iterator[Writer]:
 
 
 def _declare(file: Any, schema: Schema, notes: Mapping[str, Any]) -> None:
-    outer = (TIME,) if schema.attributes["orthotope_kind"] == "series" else ()
-    sizes = {name: len(values) for name, values in schema.coordinates.items()}
+    outer = (TIME,) if schema.kind == "series" else ()
+    sizes = {name: len(each.values) for name, each in schema.coordinates.items()}
     for each in schema.variables:
         sizes |= zip(each.dimensions, each.shape, strict=True)
     file.dimensions = dict.fromkeys(outer) | sizes
-    _describe(file, {**schema.attributes, **notes})
+    _describe(file, {**notes, **schema.attributes})
     for name in outer:
-        _describe(file.create_variable(name, outer, float, chunks=(512,)), {"axis": "T"})
+        times = file.create_variable(name, outer, float, chunks=(512,))
+        _describe(times, _TIMES | (_DATES if schema.has_dates else {}) | schema.clock)
     for each in schema.variables:
-        chunk = (1,) * len(outer) + each.chunk
+        chunk = (1,) * each.has_time + each.chunk
         storage = {"chunks": chunk, "fletcher32": True} if chunk else {}
-        dimensions = (*outer, *each.dimensions)
+        dimensions = outer * each.has_time + each.dimensions
         _describe(
             file.create_variable(each.name, dimensions, each.dtype, **storage), each.attributes
         )
     # Data come last, so that the headers lie together, and one write can change them all.
-    for name, values in schema.coordinates.items():
-        if values.start:  # or else readers count the same way
-            file.create_variable(name, (name,), data=np.arange(values.start, values.stop))
+    for name, (values, attributes) in schema.coordinates.items():
+        _describe(file.create_variable(name, (name,), data=values), attributes)
     for each in schema.variables:
         # xarray keeps a coordinate, and reorders it with the data. More readers know numbers.
-        if names := each.attributes.get("components"):
+        if (names := each.attributes.get("components")) and each.part != "imag":
             along, numbers = each.dimensions[:1], np.arange(each.shape[0])
-            _describe(file.create_variable(*along, along, data=numbers), {"components": names})
+            notes = {"long_name": f"component of {each.static.name}", "components": names}
+            _describe(file.create_variable(*along, along, data=numbers), notes)
 
 
 def _describe(target: Any, attributes: Mapping[str, Any]) -> None:
     """Text is stored as characters, which more readers know than NetCDF-4's strings."""
     for name, value in attributes.items():
-        target.attrs[name] = np.bytes_(value) if isinstance(value, str) else value
+        is_plain = isinstance(value, str) and value.isascii()
+        target.attrs[name] = np.bytes_(value) if is_plain else value

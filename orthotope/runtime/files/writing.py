@@ -6,6 +6,7 @@ import math
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from functools import partial
 from numbers import Real
 from pathlib import Path
@@ -15,10 +16,11 @@ import numpy as np
 
 from ...builder.ir.statics import Static
 from ...errors import FileError, FileInTheWayError, WrongTypeError
-from ..state import State
+from ..dimensions import TIME
+from ..state import Digests, State
 from . import atomic, history, reading
 from .owners import owning
-from .schema import TIME, Schema
+from .schema import Schema, attributes, has_time, stored_variables
 from .writer import Writer, new_file, old_file, write
 
 
@@ -62,6 +64,7 @@ class Series:
     ) -> None:
         self._state, self._path = state, atomic.as_path(path).absolute()
         self._schema = Schema(state.program, state.grid, statics, "series")
+        self._constant = [each for each in self._schema.variables if not each.has_time]
         self._resume, self._overwrite = resume, overwrite
         self._left: tuple[str, int] | None = None  # the file's id and length, for the leader
         self._started = False
@@ -72,7 +75,8 @@ class Series:
             raise WrongTypeError(f"a snapshot's time cannot be {time!r}.", "pass a finite number.")
         with self._state.lock:
             self._state.agree("append to a series")
-            write(self._state, self._schema, partial(self._record, *self._moment(time)))
+            constant = history.digests(self._state, self._constant)
+            write(self._state, self._schema, partial(self._record, *self._moment(time), constant))
             self._started = True
 
     def _rehearse(self, time: float | None) -> None:
@@ -111,7 +115,7 @@ class Series:
         )
 
     @contextmanager
-    def _record(self, time: float | None, has_run: bool) -> Iterator[Writer]:
+    def _record(self, time: float | None, has_run: bool, constant: Digests) -> Iterator[Writer]:
         path, past = self._path, self._state.history
         with atomic.owned(path):
             notes = history.series_notes(past)
@@ -119,6 +123,8 @@ class Series:
             if number < length:  # apart, so that no snapshot is changed while it can be seen
                 with old_file(path, shrinks=True) as writer:
                     writer.file.resize_dimension(TIME, number)
+            if place and (changed := self._changed(constant)):
+                self._rewrite(changed)
             new = partial(new_file, path, self._schema, notes, lambda _: not self._overwrite)
             with old_file(path) if place else new() as writer:
                 writer.file.resize_dimension(TIME, number + 1)
@@ -131,6 +137,30 @@ class Series:
             self._left, past.lengths[id] = (id, number + 1), number + 1
             past.appended.add(id)
 
+    def _changed(self, constant: Digests) -> set[str]:
+        """The statics that the file holds once, and that have other numbers now."""
+        with reading.opened(self._path) as file, reading.damage(self._path):
+            stored = stored_variables(file)
+            once = [x for x in self._schema.variables if not has_time(stored[x.key], file)]
+            held = history.stored_digests(file, once, 0)
+        return {key[0] for key, digest in held.items() if constant.get(key) != digest}
+
+    def _rewrite(self, changed: set[str]) -> None:
+        """Gives them a value in each snapshot. A variable cannot gain a dimension in place."""
+        schema = copy(self._schema)
+        with reading.opened(self._path) as old:
+            stored = stored_variables(old)
+            schema.record(changed | {key[0] for key, x in stored.items() if has_time(x, old)})
+            with new_file(self._path, schema, attributes(old), lambda _: False) as writer:
+                writer.file.resize_dimension(TIME, length := len(old[TIME]))
+                writer.file[TIME][:] = old[TIME][:]
+                for each in schema.variables:
+                    source = stored[each.key]
+                    for number in range(length if each.has_time else 1):
+                        writer.record, record = (number,), (number,) * has_time(source, old)
+                        for place, _ in each.blocks():
+                            writer.put(each, place, source[(*record, *place)])
+
     def __repr__(self) -> str:
-        names = [each.static.name for each in self._schema.variables]
+        names = list(dict.fromkeys(each.static.name for each in self._schema.variables))
         return f"<series of {names} in {self._path}>"

@@ -26,6 +26,7 @@ class Labelled:
     # From the attribute that our files have, if there is no coordinate to say what it means.
     components: tuple[str, ...] = ()
     is_as_written: bool = True  # or else it may have been reordered since
+    falling: frozenset[str] = frozenset()  # the dimensions whose coordinates do
 
 
 def labelled(x: Any) -> Labelled:
@@ -73,13 +74,16 @@ def _described(
     coordinates: Mapping[str, tuple[Any, Mapping[str, Any]]],  # each with its attributes
     attributes: Mapping[str, Any],
 ) -> Labelled:
-    labels = {}
+    labels, falling = {}, set()
     for key, (entries, own) in coordinates.items():
+        if entries.dtype.kind in "iuf" and (entries[:1] > entries[-1:]).any():
+            falling.add(key)
         if entries.dtype.kind in "OSU":
             labels[key] = _texts(entries)
         elif (names := _names(own)) and set(entries.tolist()) <= set(range(len(names))):
             labels[key] = tuple(names[int(k)] for k in entries)
-    return Labelled(values, str(name), tuple(map(str, dimensions)), labels, _names(attributes))
+    found = Labelled(values, str(name), tuple(map(str, dimensions)), labels, _names(attributes))
+    return replace(found, falling=frozenset(falling))
 
 
 def _names(attributes: Mapping[str, Any]) -> tuple[str, ...]:

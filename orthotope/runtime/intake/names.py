@@ -1,6 +1,6 @@
 """Puts data in a static's order, where its dimensions and components have the machine's names.
 
-They are the names that files/schema.py gives.
+They are the names that its files have.
 """
 
 from __future__ import annotations
@@ -8,8 +8,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from ...builder.ir.statics import Static
+from ...builder.ir.statics import Static, default_name
 from ...errors import WrongValueError
+from ..dimensions import grid_dimensions
 from .labels import Labelled
 
 _AXIS = re.compile(r"axis\d+")
@@ -25,6 +26,7 @@ def arranged(data: Labelled, static: Static, *, is_item: bool = False, copy: boo
     """The values, ready for NumPy's broadcasting. An item of a list keeps its rank."""
     if not data.dimensions:
         return data.values
+    _check_places(data, static)
     wanted = _dimensions(static)[-len(data.dimensions) if is_item else 0 :]
     places = _places(data, static, wanted)
     values = data.values[(*(slice(None) if place else 0 for place in places), ...)]
@@ -67,7 +69,24 @@ def _meaning(name: str, data: Labelled, static: Static) -> str | None:
         shared = set(data.labels.get(name, ())) & set(static.components.names or ())
         if shared or _COMPONENT.fullmatch(name):
             return "components"
-    return name if _AXIS.fullmatch(name) else None
+    axes = {given: axis for (axis, _), given in grid_dimensions(static.owner.axes).items()}
+    return default_name(axes[name]) if name in axes else name if _AXIS.fullmatch(name) else None
+
+
+def _check_places(data: Labelled, static: Static) -> None:
+    owner = static.owner
+    for (axis, on_faces), name in grid_dimensions(owner.axes).items():
+        if on_faces and name in data.dimensions and axis in set(static.axes) - static.faces:
+            raise WrongValueError(
+                f"the data lies on the faces of {owner.label(axis)}, and {static.name!r} in its "
+                "cells.",
+                f"interpolate it to the cells, {_BY_POSITION}",
+            )
+        if name in data.falling and owner.axes[axis] != default_name(axis):
+            raise WrongValueError(
+                f"the data's {name!r} falls, but positions rise along an axis.",
+                f"turn it round with x.sortby({name!r}), {_BY_POSITION}",
+            )
 
 
 def _places(data: Labelled, static: Static, wanted: list[str]) -> list[str | None]:
@@ -90,9 +109,11 @@ def _places(data: Labelled, static: Static, wanted: list[str]) -> list[str | Non
     if len(left) == len(free) == 1 and not meanings[left[0]]:
         places[left.pop()] = free[0]
     if left or len(taken := list(filter(None, places))) > len(set(taken)):
+        names = {default_name(axis): name for axis, name in enumerate(static.owner.axes)}
+        needs = ", ".join(names.get(each, each) for each in wanted) or "one number"
         raise WrongValueError(
             f"data along {data.dimensions}, of shape {sizes}, cannot be matched with "
-            f"{static.name!r}, which needs {', '.join(wanted) or 'one number'}.",
+            f"{static.name!r}, which needs {needs}.",
             f"select from its dimensions or rename them, {_BY_POSITION}",
         )
     return places

@@ -8,14 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ...builder.ir.dtypes import DType
+from ...builder.ir.dtypes import DType, is_complex, real_part
 from ...builder.ir.statics import Static
 from ...errors import DoesNotFitError
 
 
 def check_range(data: Any, static: Static) -> None:
     """For a NumPy or CuPy array of the static's kind, or of a lower one."""
-    if (limits := _limits(data.dtype, static.dtype)) is None or not data.size:
+    if is_complex(data.dtype):
+        for part in data.real, data.imag:
+            check_range(part, static)
+        return
+    if (limits := _limits(data.dtype, real_part(static.dtype))) is None or not data.size:
         return
     # CuPy computes on the current device, which need not be the array's.
     with data.device if hasattr(data.device, "__enter__") else nullcontext():

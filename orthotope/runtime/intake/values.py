@@ -18,7 +18,9 @@ from .memory import is_on_host
 from .names import arranged
 from .ranges import check_range
 
-_PLAIN = frozenset({np.ndarray, bool, int, float, *np.sctypeDict.values()})  # no names or masks
+_PLAIN = frozenset(
+    {np.ndarray, bool, int, float, complex, *np.sctypeDict.values()}
+)  # no names or masks
 
 
 def assignable(x: Any, static: Static, grid: Grid, margins: bool, engine: Engine) -> Any:
@@ -64,7 +66,7 @@ def _numbers(x: Any, static: Static, engine: Engine) -> Any:
             f"{type(x).__name__} cannot be assigned to {static.name!r}: {error}",
             "pass a number or a rectangular array of numbers.",
         ) from None
-    if data.dtype.kind not in "biuf" or kind(data.dtype) > kind(static.dtype):
+    if data.dtype.kind not in "biufc" or kind(data.dtype) > kind(static.dtype):
         raise WrongTypeError(
             f"{data.dtype} data cannot be assigned to the {static.dtype} {static.name!r}.",
             f'pass numbers, and convert them with .astype("{static.dtype}") if you mean it.',

@@ -40,7 +40,7 @@ class Ranks:
     ) -> None:
         self._comm, self.subdomain, self.halos = communicator.comm, subdomain, halos
         self._commands, self._engine = local.commands, engine
-        self._statics = frozenset(local.program.statics)
+        self._statics = frozenset(local.program.all_statics)
         self._messages = cache(
             lambda routine, n, statics: messages(
                 subdomain.cut, subdomain.place, halos[routine][n - 1], statics

@@ -77,7 +77,7 @@ def test_xarray_sees_named_dimensions_margins_and_scalars(saved, engine):
     with xarray.open_dataset(saved, engine=engine) as file:
         assert file["q"].dims == ("q_component", "axis0", "axis1")
         assert file["axis0"].values.tolist() == [-2, -1, 0, 1, 2, 3, 4]
-        assert file.attrs["orthotope_format"] == 1 and file["mask"].dtype == bool
+        assert file.attrs["orthotope_format"] == 2 and file["mask"].dtype == bool
         for name in sim:
             np.testing.assert_array_equal(file[name], sim.read(name, margins=True))
 

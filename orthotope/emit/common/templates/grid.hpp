@@ -51,32 +51,34 @@ OM_INLINE Index wrap(Index i, Index n) {
 
 OM_INLINE Index clamp(Index i, Index n) { return i < 0 ? 0 : i < n ? i : n - 1; }
 
-// Cells with amounts, in a hash table of chains. Zero ends a chain, so numbers start from 1.
-template <class T, int D, Index cells, Index buckets>
+// Cells with amounts, in hash tables of chains. Zero ends a chain, so numbers start from 1.
+template <class T, int D, Index buckets>
 struct Listing {
   using Cell = i64[D];
   i64* memory;
 
-  OM_INLINE i64& head(const Cell& cell, int axes) const {
-    u32 hash = 0;
-    for (int a = 0; a < D - 1; ++a) hash = (hash + u32(cell[a])) * 0x9E3779B1u;
-    return memory[((hash >> 8) + (axes == D ? u32(cell[D - 1]) : 0)) & (buckets - 1)];
+  // Neighbours along a row get neighbouring numbers. `last` stands for the last coordinate.
+  OM_INLINE static u32 hash(const Cell& cell, i64 last) {
+    u32 mixed = 0;
+    for (int a = 0; a < D - 1; ++a) mixed = (mixed + u32(cell[a])) * 0x9E3779B1u;
+    return (mixed >> 8) + u32(last);
   }
-  OM_INLINE i64* record(i64 number) const { return memory + buckets + (number - 1) * (2 + D); }
-  OM_INLINE i64& next(i64 number) const { return record(number)[0]; }
-  OM_INLINE i64 place(i64 number, int axis) const { return record(number)[2 + axis]; }
+  OM_INLINE i64* record(i64 number) const { return memory + buckets + 1 + (number - 1) * (3 + D); }
+  OM_INLINE i64& next(i64 number, int chain = 0) const { return record(number)[chain]; }
+  OM_INLINE i64 place(i64 number, int axis) const { return record(number)[3 + axis]; }
   OM_INLINE T amount(i64 number) const {
     T value;
-    memcpy(&value, record(number) + 1, sizeof value);
+    memcpy(&value, record(number) + 2, sizeof value);
     return value;
   }
+  OM_INLINE void set(i64 number, T value) const { memcpy(record(number) + 2, &value, sizeof(T)); }
   OM_INLINE bool lies_at(i64 number, const Cell& cell, int axes) const {
     bool same = true;
     for (int a = 0; a < axes; ++a) same &= place(number, a) == cell[a];
     return same;
   }
   OM_INLINE void fill(i64 number, const Cell& cell, T value) const {
-    memcpy(record(number) + 1, &value, sizeof value);
-    for (int a = 0; a < D; ++a) record(number)[2 + a] = cell[a];
+    set(number, value);
+    for (int a = 0; a < D; ++a) record(number)[3 + a] = cell[a];
   }
 };

@@ -48,7 +48,7 @@ template <class T>
 OM_INLINE Range between(Range cells, Range inside) {
   constexpr Index n = lanes<T>();
   const Range within = cells & inside;
-  const Range middle{cells.lo - ((cells.lo - within.lo) & -n), cells.hi + ((within.hi - cells.hi) & -n)};
+  const Range middle = cells.grown(-((cells.lo - within.lo) & -n), (within.hi - cells.hi) & -n);
   return middle.size() > 0 ? middle : Range{};
 }
 
@@ -355,26 +355,36 @@ struct Columns {
 template <Index copies, class State> [[gnu::pure]]
 OM_INLINE Index copy_number(const State& state) { return state.calls % copies; }
 
-// Scattered amounts. The points of a row share a chain.
-template <class T, int D, Index cells, Index buckets>
+// Scattered amounts, with one record for each cell that has any. A record is in two chains: that of
+// its cell, and that of its segment of a row. So no work grows faster than the points and the grid.
+template <class T, int D, Index buckets>
 struct Points {
   using Cell = i64[D];
-  Listing<T, D, cells, buckets> list;
+  static constexpr Index segment = 1024, half = buckets / 2;
+  Listing<T, D, buckets> list;
 
-  void clear() const { memset(list.memory, 0, buckets * sizeof(i64)); }
-  void put(Index number, const Cell& cell, T amount) const {
-    list.fill(number + 1, cell, amount);
-    list.next(number + 1) = list.head(cell, D - 1);
-    list.head(cell, D - 1) = number + 1;
+  i64& of_cell(const Cell& cell) const { return list.memory[list.hash(cell, cell[D - 1]) % half]; }
+  i64& of_segment(const Cell& cell, Index i) const {
+    return list.memory[half + list.hash(cell, i / segment) % half];
+  }
+  i64 find(const Cell& cell) const {
+    i64 k = of_cell(cell);
+    while (k && !list.lies_at(k, cell, D)) k = list.next(k);
+    return k;
+  }
+  void clear() const { memset(list.memory, 0, (buckets + 1) * sizeof(i64)); }
+  void put(Index, const Cell& cell, T amount) const {
+    if (const i64 k = find(cell)) return list.set(k, add(list.amount(k), amount));
+    const i64 k = ++list.memory[buckets];
+    i64 &first = of_cell(cell), &near = of_segment(cell, cell[D - 1]);
+    list.fill(k, cell, add(T(0), amount));
+    list.next(k) = first, list.next(k, 1) = near;
+    first = near = k;
   }
   T at(const Cell& cell) const {
-    T sum = 0;
-    for (i64 k = list.head(cell, D - 1); k; k = list.next(k)) {
-      if (list.lies_at(k, cell, D)) sum = add(sum, list.amount(k));
-    }
-    return sum;
+    const i64 k = find(cell);
+    return k ? list.amount(k) : T(0);
   }
-
   // `range` of the row through `cell`, which repeats after `period` if that is not zero.
   // Most rows have no point, and share one row of zeros.
   template <class Stored, size_t room>
@@ -382,14 +392,16 @@ struct Points {
     alignas(64) static const Stored zeros[room] = {};
     const Index start = range.lo & -Index(64 / sizeof(Stored));
     Stored* sums = nullptr;
-    for (i64 k = list.head(cell, D - 1); k; k = list.next(k)) {
-      if (!list.lies_at(k, cell, D - 1)) continue;
-      if (!sums) sums = static_cast<Stored*>(memset(memory, 0, sizeof memory));
-      Index i = list.place(k, D - 1);
-      if (period) i = range.lo + wrap(i - range.lo, period);
-      for (; range.contains(i); i = period ? i + period : range.hi) {
-        sums[i - start] = add(T(sums[i - start]), list.amount(k));
+    for (Index i = period ? range.lo : maximum(range.lo, Index(0)); i < range.hi;) {
+      const Index j = period ? wrap(i, period) : i;
+      const Index end = minimum(j / segment * segment + segment, j + range.hi - i);
+      const Range piece{j, period ? minimum(end, period) : end};
+      for (i64 k = of_segment(cell, j); k; k = list.next(k, 1)) {
+        if (!list.lies_at(k, cell, D - 1) || !piece.contains(list.place(k, D - 1))) continue;
+        if (!sums) sums = static_cast<Stored*>(memset(memory, 0, sizeof memory));
+        sums[list.place(k, D - 1) + i - j - start] = list.amount(k);
       }
+      i += piece.size();
     }
     return from(sums ? sums : zeros, start);
   }

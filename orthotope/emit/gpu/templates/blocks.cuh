@@ -200,23 +200,26 @@ template <Index copies, class State>
 OM_INLINE Index copy_number(const State&) { return 0; }
 
 // Scattered amounts, which one block lists. Each cell has its own chain, in no fixed order.
-template <class T, int D, Index cells, Index buckets>
+template <class T, int D, Index buckets>
 struct Points {
-  Listing<T, D, cells, buckets> list;
+  Listing<T, D, buckets> list;
 
   OM_INLINE Points(const i64* memory) : list{const_cast<i64*>(memory)} {}
+  OM_INLINE i64& head(const i64 (&cell)[D]) const {
+    return list.memory[list.hash(cell, cell[D - 1]) & (buckets - 1)];
+  }
   OM_INLINE void clear() const {
     for (Index k = threadIdx.x; k < buckets; k += blockDim.x) list.memory[k] = 0;
     __syncthreads();
   }
   OM_INLINE void put(Index number, const i64 (&cell)[D], T amount) const {
     list.fill(number + 1, cell, amount);
-    const auto head = reinterpret_cast<unsigned long long*>(&list.head(cell, D));
-    list.next(number + 1) = i64(atomicExch(head, (unsigned long long)(number + 1)));
+    const auto first = reinterpret_cast<unsigned long long*>(&head(cell));
+    list.next(number + 1) = i64(atomicExch(first, (unsigned long long)(number + 1)));
   }
   OM_INLINE T at(const i64 (&cell)[D]) const {
     T sum = 0;
-    for (i64 first = list.head(cell, D), done = 0; first;) {
+    for (i64 first = head(cell), done = 0; first;) {
       i64 least = 0;  // the earliest that has not been added
       for (i64 k = first; k; k = list.next(k)) {
         if (k > done && (!least || k < least) && list.lies_at(k, cell, D)) least = k;

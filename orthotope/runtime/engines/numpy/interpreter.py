@@ -42,7 +42,7 @@ class NumPyEngine(Engine):
         self._kernels = {kernel: Interpreter(kernel.graph, grid) for kernel in program.kernels}
         self.source = "\n".join(map(_listing, program.kernels))
 
-    def storage(self, static: Static) -> Array:
+    def plane(self, static: Static) -> Array:
         return self._state[static]
 
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:
@@ -150,6 +150,14 @@ class Interpreter:
                 column = tuple((0, 0) if a == axis else reach[a] for a in range(ndim))
                 cell = self._interior(axis).start + level % self.grid.shape[axis]
                 return operand(node.args[0], column).take([cell], axis + 1, mode="clip")
+            case ops.Gather(axes, _, far) if far:
+                field = operand(node.args[0], here(ndim))
+                return points.gather(
+                    field, dict(zip(axes, map(operand, node.args[1:]), strict=True)), self.grid
+                )
+            case ops.Total(combine):
+                ufunc: Any = OPERATIONS[combine].evaluate
+                return np.asarray(ufunc.reduce(operand(node.args[0]), keepdims=True))
             case ops.Gather():
                 field, *point = (operand(arg, here(ndim)) for arg in node.args)
                 return points.sample(field, point, self.grid)
@@ -198,7 +206,8 @@ class Interpreter:
     def _write_table(self, store: Store, values: dict[Node, Array], table: Array) -> None:
         index = tuple(values[node].item() for node in store.index)
         if all(0 <= k < size for k, size in zip(index, table.shape, strict=False)):
-            table[(*index, ...)] = values[store.values[0]].squeeze()
+            column = () if store.column is None else (store.column,)
+            table[(*index, ..., *column)] = values[store.values[0]].squeeze()
 
     def check_indices(self, node: Node, indices: Sequence[Array], table: Static) -> None:
         """A hook for `check=True`."""

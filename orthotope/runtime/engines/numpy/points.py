@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -22,6 +22,12 @@ def sample(value: Array, point: Sequence[Array], grid: Grid) -> Array:
         slice(lower, lower + n) for (lower, _), n in zip(grid.margins, grid.shape, strict=True)
     )
     return take(np.broadcast_to(value[0], grid.extents)[tuple(interior)], point)
+
+
+def gather(value: Array, positions: Mapping[int, Array], grid: Grid) -> Array:
+    """They may lie in the margins."""
+    along = (positions.get(axis, 0) + lower for axis, (lower, _) in enumerate(grid.margins))
+    return take(value[0], [*map(np.asarray, along)])
 
 
 def scatter(
