@@ -45,6 +45,7 @@ def draw_batch(seed, size, without=()):
         kinds = settings.draw_kinds(choose, len(kinds), settings.AXIS_KINDS)
     sides = [1, 1, 2, 3, 5] if len(kinds) < 4 else [1, 1, 2]
     frame = Frame(tuple(choose.pick(sides) for _ in kinds), kinds, without=frozenset(without))
+    frame = frame.with_some_domain(choose)
     return [draw_program(Seeded(f"{seed} {k}"), frame, f"_{k}") for k in range(size)]
 
 

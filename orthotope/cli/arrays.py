@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..errors import BadFileError
+from ..runtime.engines.layout_views import joined
 from ..runtime.intake import Labelled, labelled
 from .spelling import name_among
 
@@ -31,6 +33,9 @@ def read_netcdf(path: Path, variable: str | None, usual: str) -> Labelled:
     try:
         with netCDF4.Dataset(path.absolute()) as file:
             _check_length(file, path)
+            parts = [file.variables.get(f"{variable or usual}_{x}") for x in ("real", "imag")]
+            if None not in parts and (variable or usual) not in file.variables:
+                return _complex(*map(labelled, parts))
             return labelled(file.variables[_variable(file, variable, usual, path)])
     except BadFileError:
         raise
@@ -39,6 +44,13 @@ def read_netcdf(path: Path, variable: str | None, usual: str) -> Labelled:
             f"{path} cannot be read as NetCDF ({getattr(error, 'strerror', None) or error}).",
             "name a whole NetCDF file, or one that ends in .npy or .rle.",
         ) from None
+
+
+def _complex(real: Labelled, imag: Labelled) -> Labelled:
+    if real.dimensions != imag.dimensions:
+        raise ValueError(f"{real.name} and {imag.name} have different dimensions")
+    mask = np.ma.getmaskarray(real.values) | np.ma.getmaskarray(imag.values)
+    return replace(real, values=np.ma.array(joined(real.values, imag.values), mask=mask))
 
 
 def _variable(file: Any, name: str | None, usual: str, path: Path) -> str:

@@ -7,7 +7,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from ..analysis.semantics.domain import parse_domain
+from ..builder.ir.boundaries import Formula, rules_in
 from ..builder.ir.program import Routine
+from ..builder.tracing import boundary_for
 from ..errors import BadFileError, FileInTheWayError, WrongValueError
 from ..runtime.files import reading, writing
 from ..simulation import Simulation
@@ -21,8 +24,11 @@ _ONLY_AT_THE_START = ("--set", "--setup")
 class Checkpoint:
     def __init__(self, path: Path, problem: Problem, start: Start, routine: Routine) -> None:
         self.path = path
+        owner = routine.owner
+        rulers = parse_domain(problem.domain, owner, problem.shape) if problem.domain else ()
         self._options = {
             "--boundary": [_spelled(problem.boundary)],
+            "--domain": [f"{owner.axes[k]}={x.start}:{x.end}" for k, x in enumerate(rulers) if x],
             "--override": sorted(
                 f"{key}={_spelled(rules)}" for key, rules in problem.overrides.items()
             ),
@@ -31,6 +37,14 @@ class Checkpoint:
             "--setup": start.setup,
         }
         self._code = {"--kernel": fingerprint([routine])}
+        boundaries = [
+            problem.boundary,
+            *(problem.overrides[x] for x in sorted(problem.overrides, key=str)),
+        ]
+        rules = (rule for each in boundaries for rule in rules_in(boundary_for(owner, each)))
+        amounts = (x for rule in rules for x in getattr(rule, "amounts", ()))
+        if formulas := [x.node for x in amounts if isinstance(x, Formula)]:
+            self._code["--boundary"] = fingerprint(formulas)
         if start.setup:
             self._code["--setup"] = fingerprint(problem.routines[name] for name in start.setup)
 

@@ -21,11 +21,14 @@ from ..builder.ir.stored import as_stored
 from ..errors import Location
 
 
-def fingerprint(routines: Iterable[Routine]) -> str:
-    digests, routines = _Digests(), list(routines)
-    for each in operands_first(routines, lambda x: () if isinstance(x, Kernel) else x.calls):
+def fingerprint(things: Iterable[Routine | Node]) -> str:
+    def parts(x: Routine | Node) -> Iterable[Routine | Node]:
+        return x.args if isinstance(x, Node) else () if isinstance(x, Kernel) else x.calls
+
+    digests, things = _Digests(), list(things)
+    for each in operands_first(things, parts):
         digests.add(each)
-    return _digest(digests.plain(routines))
+    return _digest(digests.plain(things))
 
 
 class _Digests:
@@ -72,7 +75,7 @@ class _Digests:
         if isinstance(thing, tuple | list):
             return list(map(self.plain, thing))
         if isinstance(thing, np.generic | np.ndarray):
-            return thing.tolist()
+            return self.plain(thing.tolist())
         return thing if isinstance(thing, int | float | None) else str(thing)
 
     def _fields(self, thing: Any, but: str | None = None) -> Any:

@@ -18,13 +18,17 @@ from .spelling import name_among
 _DEFINE = "assign one at the top level, or define machine(), with no arguments, to return one."
 
 
-def load_machine(file: Path, name: str | None) -> Machine:
+def load_file(file: Path) -> dict[str, Any]:
+    """Its global names."""
     if not file.is_file():
         raise MissingFileError(
             f"{str(file)!r} is not a file.", "name a Python file with a machine."
         )
     with _as_a_script(file):
-        names = runpy.run_path(str(file), run_name="__orthotope__")
+        return runpy.run_path(str(file), run_name="__orthotope__")
+
+
+def machine_among(names: dict[str, Any], name: str | None, file: Path) -> Machine:
     chosen = _only(names, file) if name is None else _named(names, name)
     if isinstance(chosen, Machine):
         return chosen

@@ -26,14 +26,25 @@ File = Annotated[Path, typer.Argument(help="A Python file that defines a machine
 MachineName = Annotated[
     str | None, option("--machine", "NAME", "Which machine, if the file has several.", BUILDING)
 ]
-Shape = Annotated[str, option("--shape", "SIZES", "Cells on each axis: 512x512.", BUILDING)]
+Shape = Annotated[
+    str, option("--shape", "SIZES", "Cells on each axis: 64x128, or y=64,x=128.", BUILDING)
+]
 Boundary = Annotated[
     str,
     option(
         "--boundary",
         "RULES",
         "One rule, or one for each axis, with commas: cyclic, open, clamp, fixed(1), "
-        "dirichlet(0), neumann(0), mirror(face) or sides(LOWER, UPPER).",
+        "dirichlet(0), neumann(0), robin(1, 2, 0), mirror(face) or sides(LOWER, UPPER).",
+        BUILDING,
+    ),
+]
+Domain = Annotated[
+    Texts,
+    option(
+        "--domain",
+        "WALLS",
+        "Where each axis lies: 0:1,0:2, or y=0:1, or z=FILE of its faces. Repeatable.",
         BUILDING,
     ),
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,8 @@ from ..builder.ir.program import Routine
 from ..errors import WrongValueError
 from . import spelling
 from .boundaries import parse_boundary
-from .loading import load_machine
+from .domains import parse_domain
+from .loading import load_file, machine_among
 from .spelling import Part
 
 
@@ -22,17 +24,23 @@ class Problem:
         boundary: str,
         overrides: list[str] | None,
         sizes: list[str] | None,
+        domain: list[str] | None,
     ) -> None:
-        self.shape = spelling.shape(shape, "--shape")
-        self.machine = load_machine(file.expanduser(), machine)
-        program, ndim = self.machine._program(), self.machine.ndim
+        names = load_file(file := file.expanduser())
+        self.machine = machine_among(names, machine, file)
+        program = self.machine._program()
+        self.shape = spelling.grid_shape(shape, owner := program.owner)
+        self.domain = parse_domain(domain, owner) if domain else None
         self.statics = {static.name: static for static in program.statics}
         self.arrays = {name: static for name, static in self.statics.items() if static.axes}
         self.routines = {routine.name: routine for routine in program.routines}
-        self.boundary = parse_boundary(boundary, ndim, self.statics)
+        amounts = {k: x for k, x in names.items() if inspect.isfunction(x)} | self.statics
+        self.boundary = parse_boundary(boundary, owner, amounts)
         pairs = (spelling.pair(text, "--override", "u=clamp") for text in overrides or ())
         self.overrides = {
-            Part.parse(name, self.arrays, "array").key: parse_boundary(rules, ndim, self.statics)
+            Part.parse(name, self.arrays, "array").key: parse_boundary(
+                rules, owner, amounts, self.boundary
+            )
             for name, rules in pairs
         }
         self._sizes = self._table_sizes(sizes or [])
@@ -43,6 +51,7 @@ class Problem:
         return {
             "shape": self.shape,
             "boundary": self.boundary,
+            "domain": self.domain,
             "override": self.overrides,
             "sizes": self._sizes,
         }

@@ -67,6 +67,7 @@ def run(
     shape: options.Shape,
     boundary: options.Boundary,
     machine: options.MachineName = None,
+    domain: options.Domain = None,
     overrides: options.Overrides = None,
     sizes: options.Sizes = None,
     backend: options.Backend = "auto",
@@ -100,7 +101,7 @@ def run(
     _needs("--accept-edits", accept_edits, "--resume", resume)
     series, checkpoint = (path and path.expanduser() for path in (series, checkpoint))
 
-    problem = Problem(file, machine, shape, boundary, overrides, sizes)
+    problem = Problem(file, machine, shape, boundary, overrides, sizes, domain)
     start, routine = Start(problem, values, setup), problem.step(kernels)
     flag = None if until is None else _flag(problem, until, routine)
     recorded = spelling.names_among(record or (), problem.statics, "static")

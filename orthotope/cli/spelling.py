@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from ..builder.ir.statics import Static
+from ..builder.ir.statics import Owner, Static
 from ..errors import UnknownNameError, WrongValueError
 
+T = TypeVar("T")
 # Not 1.000, which some read as one and some as a thousand.
 _WHOLE = re.compile(r"\d{1,30}|[1-9]\d{0,2}([,_ ]\d{3}){1,9}|\d{1,30}(\.\d+)?e\+?\d{1,2}")
 _COMPONENT = re.compile(r"(.+?)(?:\[(.+)\]|\.([^.]+))")
@@ -72,6 +73,24 @@ def names_among(texts: Iterable[str], names: Iterable[str], what: str) -> list[s
     names = list(names)
     words = [w for text in texts for w in ([text] if _matches(text, names) else text.split(","))]
     return [name_among(word, names, what) for word in words]
+
+
+def by_axis(pairs: Iterable[tuple[str, T]], owner: Owner) -> dict[str, T]:
+    found: dict[str, T] = {}
+    for text, value in pairs:
+        if (name := name_among(text, owner.axes, "axis")) in found:
+            raise WrongValueError(f"the axis {name!r} is given twice.", "give each axis once.")
+        found[name] = value
+    return found
+
+
+def grid_shape(text: str, owner: Owner) -> tuple[int, ...]:
+    """As `shape`, or as in y=64, x=128."""
+    if "=" not in text:
+        return shape(text, "--shape")
+    pairs = (pair(x, "--shape", "y=64,x=128") for x in re.split(r"[,\s]+(?=\w+\s*=)", text.strip()))
+    sizes = {name: count(size, "--shape", 1) for name, size in by_axis(pairs, owner).items()}
+    return tuple(owner.in_order(sizes, "--shape"))
 
 
 class Part(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import cmath
 import operator
 import re
 from dataclasses import replace
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..builder.ir.dtypes import fits, kind
+from ..builder.ir.dtypes import Number, fits, kind
 from ..builder.ir.operations import Array
 from ..builder.ir.statics import Static
 from ..errors import BadFileError, MissingFileError, WrongValueError
@@ -92,26 +92,30 @@ def _assign(sim: Simulation, part: Part, text: str) -> None:
     sim.write(static, data, margins)
 
 
-def _number(part: Part, text: str) -> bool | int | float | None:
+def _number(part: Part, text: str) -> Number | complex | None:
     """None if the text is no number, and so may name a file."""
     letter, text = part.static.dtype.kind, text.replace("−", "-")
     if (truth := _TRUTHS.get(text.lower())) is not None:
         return truth
     try:
-        number = float(text)
+        number = (
+            complex(re.sub(r"i$|i(?=\))", "j", "".join(text.split())))
+            if letter == "c"
+            else float(text)
+        )
     except ValueError:
         return None
-    if letter == "f":
-        if math.isinf(number) and "inf" not in text.lower():  # too large even for Python
+    if letter in "fc":
+        if cmath.isinf(number) and "inf" not in text.lower():  # too large even for Python
             raise _unfit(part, text)
         return number
     if letter == "b" or (size := spelling.whole(text.lstrip("+-").removesuffix(".0"))) is None:
         raise _unfit(part, text)
-    return -size if number < 0 else size
+    return -size if text.startswith("-") else size
 
 
 def _unfit(part: Part, text: str) -> WrongValueError:
-    wanted = {"b": "true or false", "f": "a number such as 0.1 or 1e-3"}
+    wanted = {"b": "true or false", "f": "a number such as 0.1 or 1e-3", "c": "one like 1+2j"}
     return WrongValueError(
         f"the {part.static.dtype} {str(part)!r} cannot be set to {text!r}.",
         f"give {wanted.get(part.static.dtype.kind, 'a whole number')}.",
@@ -149,7 +153,7 @@ def _centred(pattern: Array, shape: tuple[int, ...], path: Path) -> Array:
     return np.pad(pattern, [(n // 2, n - n // 2) for n in spare])
 
 
-def _filler(data: Labelled, part: Part, source: Source, text: str) -> bool | int | float | None:
+def _filler(data: Labelled, part: Part, source: Source, text: str) -> Number | complex | None:
     """The number for missing cells, which may be left out if there are none."""
     if source.missing is not None:
         if (number := _number(part, source.missing)) is None:
@@ -183,16 +187,16 @@ def _fitted(
 def _emptied(cells: Array) -> tuple[Array, Array]:
     """A copy with zeros for the cells that are masked or NaN, and where those are."""
     data = np.array(cells)
-    holes = np.ma.getmaskarray(cells) | (np.isnan(data) if data.dtype.kind == "f" else False)
+    holes = np.ma.getmaskarray(cells) | (np.isnan(data) if data.dtype.kind in "fc" else False)
     data[holes] = 0
     return data, holes
 
 
 def _lowered(cells: Array, target: Static, text: str) -> Array:
     """A command has no `astype`, so data may go down a kind if that changes no value."""
-    if cells.dtype.kind in "biuf":
-        if kind(cells.dtype) <= kind(target.dtype):
-            return cells
+    if cells.dtype.kind in "biufc" and kind(cells.dtype) <= kind(target.dtype):
+        return cells
+    if cells.dtype.kind in "iuf":
         with np.errstate(all="ignore"):
             lowered = cells.astype(target.dtype)
             # A cast that saturates gives 2**63 - 1, which equals 2.0**63 as a float.

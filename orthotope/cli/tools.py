@@ -19,6 +19,7 @@ def export(
     shape: options.Shape,
     boundary: options.Boundary,
     machine: options.MachineName = None,
+    domain: options.Domain = None,
     overrides: options.Overrides = None,
     sizes: options.Sizes = None,
     math: options.Math = "fused",
@@ -29,7 +30,7 @@ def export(
     ] = None,
 ) -> None:
     """Write a standalone library for C++, CUDA, C and Fortran."""
-    problem = Problem(file, machine, shape, boundary, overrides, sizes)
+    problem = Problem(file, machine, shape, boundary, overrides, sizes, domain)
     print(
         problem.machine.export(
             folder, **problem.grid, language=language, math=math, threads=threads, target=target
@@ -42,6 +43,7 @@ def explain(
     shape: options.Shape,
     boundary: options.Boundary,
     machine: options.MachineName = None,
+    domain: options.Domain = None,
     overrides: options.Overrides = None,
     sizes: options.Sizes = None,
     backend: options.Backend = "auto",
@@ -57,7 +59,7 @@ def explain(
     ] = None,
 ) -> None:
     """Print the stages, buffers, schedule and cost of each kernel."""
-    problem = Problem(file, machine, shape, boundary, overrides, sizes)
+    problem = Problem(file, machine, shape, boundary, overrides, sizes, domain)
     if kernels and not graph and not profile:
         raise WrongValueError("--kernel needs --graph or --profile.", "add one, or leave it out.")
     routine = problem.step(kernels) if graph or profile else None
@@ -75,6 +77,7 @@ def tune(
     boundary: options.Boundary,
     seconds: Annotated[float, option("--seconds", "N", "The time for the search.")] = 60,
     machine: options.MachineName = None,
+    domain: options.Domain = None,
     overrides: options.Overrides = None,
     sizes: options.Sizes = None,
     backend: options.Backend = "auto",
@@ -85,7 +88,7 @@ def tune(
     kernels: options.Kernels = None,
 ) -> None:
     """Search for a faster schedule, which later runs and builds remember."""
-    problem = Problem(file, machine, shape, boundary, overrides, sizes)
+    problem = Problem(file, machine, shape, boundary, overrides, sizes, domain)
     schedule = problem.machine.tune(
         problem.step(kernels),
         **problem.grid,

@@ -10,6 +10,8 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.collections import QuadMesh
 from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
@@ -20,7 +22,7 @@ from ..builder.ir.dtypes import BOOL
 from ..builder.ir.operations import Array
 from ..errors import WrongTypeError, WrongValueError
 from .figures import discard, new_figure, plain
-from .slices import Slice
+from .slices import Scale, Slice
 
 _MOST_PANELS, _MOST_IN_LEGEND = 36, 12
 _NOT_FINITE = "#ff00ff"  # a colour that the usual maps lack
@@ -36,12 +38,12 @@ class Chart:
         self._title = self._style.pop("title", None)
         norm = style.get("norm")
         self._limits = tuple(self._style.pop(k, getattr(norm, k, None)) for k in ("vmin", "vmax"))
-        self._is_bool, self._is_line = section.static.dtype == BOOL, len(section.axes) == 1
-        count = 1 if self._is_line else len(section.parts)
+        self._is_bool, self._is_line = section.static.dtype == BOOL, len(section.shown) == 1
+        count = 1 if self._is_line else len(section.labels)
         self._panels = self._new_panels(count, on_screen) if ax is None else _given(ax, count)
         self.figure: Figure = self._panels[0].figure.figure  # the root, past any subfigure
         self._lines: list[Line2D] = []
-        self._images: list[AxesImage] = []
+        self._images: list[AxesImage | QuadMesh] = []
         try:
             self._draw_lines(data) if self._is_line else self._draw_images(data)
             self.fit([data])
@@ -59,9 +61,9 @@ class Chart:
         for line, values in zip(self._lines, data, strict=False):
             line.set_ydata(_drawable(values))
         for image, values in zip(self._images, data, strict=False):
-            image.set_data(_drawable(values))
+            image.set_array(_drawable(values))
         section = self._section
-        names = [section.static.label(part) for part in section.parts]
+        names = section.labels
         if len(names) > len(self._panels):
             names = [section.static.name]
         for panel, name, values in zip(
@@ -115,28 +117,27 @@ class Chart:
         """That of an image with square cells, if it is to have them."""
         if self._is_line or self._section.static.table:
             return None
-        height, width = self._section.shape
+        height, width = (float(np.ptp(each.edges)) for each in self._section.shown)
         return height / width if 1 / _LONGEST_SIDE <= height / width <= _LONGEST_SIDE else None
 
     def _draw_lines(self, data: Array) -> None:
         section, (panel,) = self._section, self._panels
         defaults: dict[str, Any] = {"drawstyle": "steps-mid"} if self._is_bool else {}
-        if section.shape == (1,):
+        (scale,) = section.shown
+        if len(scale.positions) == 1:
             defaults["marker"] = "o"
-        for part, values in zip(section.parts, data, strict=True):
-            label = plain(section.static.label(part))
-            self._lines += panel.plot(
-                _drawable(values), **{"label": label, **defaults, **self._style}
-            )
-        panel.set(xlabel=section.axis_name(section.axes[0]), ylabel=plain(section.static.name))
-        panel.xaxis.set_major_locator(_whole_ticks())
+        for label, values in zip(section.labels, data, strict=True):
+            options = {"label": plain(label), **defaults, **self._style}
+            self._lines += panel.plot(scale.positions, _drawable(values), **options)
+        self._mark(panel.xaxis, scale)
+        panel.set_ylabel(_with_units(section.static.name, section.static.units))
         if self._is_bool:
             panel.set_yticks([0, 1], ["False", "True"])
         if 1 < len(data) <= _MOST_IN_LEGEND:
             panel.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
     def _draw_images(self, data: Array) -> None:
-        section, (height, width) = self._section, self._section.shape
+        section, (vertical, horizontal) = self._section, self._section.shown
         cmap = self._style.get("cmap") or (
             ListedColormap(["#f0f0f0", "#08306b"])
             if self._is_bool
@@ -145,24 +146,36 @@ class Chart:
         colours = matplotlib.colormaps.get_cmap(cmap)
         if not colours.get_bad()[3]:
             colours = colours.with_extremes(bad=_NOT_FINITE)
-        ends = (-0.5, height - 0.5)[:: -1 if self._style.get("origin") == "upper" else 1]
+        is_even = vertical.is_even and horizontal.is_even
+        ends = vertical.edges[[0, -1]][:: -1 if self._style.get("origin") == "upper" else 1]
         defaults = {
             "origin": "lower",
             "aspect": "equal" if self._tallness else "auto",
-            "extent": (-0.5, width - 0.5, *ends),
+            "extent": (*horizontal.edges[[0, -1]], *ends),
         }
         for panel, values in zip(self._panels, data, strict=True):
             own = {"cmap": colours, "norm": copy.deepcopy(self._style.get("norm"))}
             options: dict[str, Any] = defaults | self._style | own
-            self._images.append(image := panel.imshow(_drawable(values), **options))
-            vertical, horizontal = map(section.axis_name, section.axes)
-            panel.set(xlabel=horizontal, ylabel=vertical)
-            if "extent" not in self._style:
-                panel.xaxis.set_major_locator(_whole_ticks())
-                panel.yaxis.set_major_locator(_whole_ticks())
+            image: AxesImage | QuadMesh
+            if is_even:
+                image = panel.imshow(_drawable(values), **options)
+            else:
+                panel.set(aspect=options["aspect"], ylim=options["extent"][2:])
+                y, x = map(_thinned_edges, section.shown, values.shape)
+                options = {k: value for k, value in options.items() if k not in defaults}
+                image = panel.pcolormesh(x, y, _drawable(values), **options)
+            self._images.append(image)
+            self._mark(panel.xaxis, horizontal)
+            self._mark(panel.yaxis, vertical)
             truths = {"ticks": [0.25, 0.75], "format": FixedFormatter(["False", "True"])}
             marks: dict[str, Any] = truths if self._is_bool else {}
-            panel.figure.colorbar(image, ax=panel, **marks)
+            panel.figure.colorbar(image, ax=panel, label=plain(section.static.units or ""), **marks)
+
+    def _mark(self, axis: Axis, scale: Scale) -> None:
+        axis.set_label_text(_with_units(scale.name, scale.units))
+        if scale.counts and "extent" not in self._style:
+            ticks = MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+            axis.set_major_locator(ticks)
 
 
 def _given(ax: Any, count: int) -> list[Axes]:
@@ -177,8 +190,13 @@ def _given(ax: Any, count: int) -> list[Axes]:
     return panels
 
 
-def _whole_ticks() -> MaxNLocator:
-    return MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+def _with_units(name: str, units: str | None) -> str:
+    return plain(f"{name} [{units}]" if units else name)
+
+
+def _thinned_edges(scale: Scale, count: int) -> Array:
+    """A frame of a movie may hold only every so many cells."""
+    return np.append(scale.edges[: -1 : -(-len(scale.positions) // count)], scale.edges[-1])
 
 
 def _drawable(values: Array) -> Array:

@@ -25,9 +25,15 @@ def machine_html(program: Program) -> str:
 
 
 def simulation_html(sim: Subject) -> str:
-    program, grid = sim.program, sim.grid
+    program, grid = sim.program, sim.grid.as_given
     axes = [
-        [axis, size, rule, margin if any(margin) else ""]
+        [
+            program.owner.label(axis).removeprefix("axis "),
+            size,
+            f"{x.start:g} to {x.end:g}" if (x := grid.domain[axis]) else "",
+            rule,
+            margin if any(margin) else "",
+        ]
         for axis, (size, rule, margin) in enumerate(
             zip(grid.shape, grid.boundary, grid.margins, strict=True)
         )
@@ -38,8 +44,8 @@ def simulation_html(sim: Subject) -> str:
     ]
     return _page(
         f"Simulation of {program.owner.name!r}",
-        f"on {_size(sim.grid.shape)} cells, with the {sim.backend} back end",
-        _table(["axis", "cells", "boundary", "margins"], axes),
+        f"on {_size(grid.shape)} cells, with the {sim.backend} back end",
+        _table(["axis", "cells", "domain", "boundary", "margins"], axes),
         _table(["static", "kind", "type", "shape or value", "own boundary"], statics),
         _kernels(program),
     )
@@ -65,7 +71,7 @@ def _held(sim: Subject, static: Static) -> str:
 
 
 def _overrides(sim: Subject, static: Static) -> str:
-    grid = sim.grid
+    grid = sim.grid.as_given
     rules = {part: grid.rules_of(static, part) for part in static.parts}
     own = {part: f"[{_listing(each)}]" for part, each in rules.items() if each != grid.boundary}
     if len(own) == len(rules) and len(set(own.values())) == 1:

@@ -10,6 +10,7 @@ times the type's epsilon by default; 0 means bit for bit, as does absence from a
 
 from __future__ import annotations
 
+import cmath
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,8 +21,10 @@ import numpy as np
 from ..analysis.schedule import Schedule
 from ..builder.ir.dtypes import kind
 from ..builder.ir.program import Routine
+from ..builder.ir.statics import Static
 from ..errors import WrongTypeError, WrongValueError
 from ..machine import Machine
+from ..simulation import Simulation
 from . import symmetry
 from .comparison import Tolerance, restore, tolerance
 from .data import bind_copies
@@ -196,6 +199,7 @@ def assert_conserved(
 
     Each component has its own sum; `("q", 0)` names one. Here `rtol` is relative to the sum of
     the magnitudes, and is 4 epsilons for each step by default. Integers must agree exactly.
+    Each entry counts by its share of a cell: half on a wall, and by its width on a stretched axis.
     """
     trial = Trial(
         machine, kernel, steps, state, rtol, dict(options, shape=shape, boundary=boundary)
@@ -207,17 +211,19 @@ def assert_conserved(
     last = np.asarray(sim[static])
     restore(sim, before)
     first = np.asarray(sim[static])
+    if static.dtype.kind in "fc":
+        first, last = (each * _shares(sim, static) for each in (first, last))
     for _, part in summed:
         cells = [each[... if part is None else part].ravel().tolist() for each in (first, last)]
-        if not all(map(math.isfinite, itertools.chain(*cells))):
+        if not all(map(cmath.isfinite, itertools.chain(*cells))):
             raise CheckError(
                 f"{static.label(part)} is not finite before or after {trial}, so it has no sum.",
                 "pass state=... with numbers that the kernel can take.",
             )
-        old, new = map(math.fsum if kind(static.dtype) == 2 else sum, cells)
+        old, new = map(_exact_sum if kind(static.dtype) >= 2 else sum, cells)
         size = max(sum(map(abs, each)) for each in cells)
         # A leak grows with the surface and the sum with the volume, so the default is tight.
-        rounding = 4 * steps * float(np.finfo(static.dtype).eps) if kind(static.dtype) == 2 else 0
+        rounding = 4 * steps * float(np.finfo(static.dtype).eps) if kind(static.dtype) >= 2 else 0
         allowed = rounding if rtol is None else tolerance(rtol, static.name, static.dtype)
         if abs(new - old) > allowed * size:
             raise CheckError(
@@ -226,3 +232,20 @@ def assert_conserved(
                 "look for a flux that differs between the two sides of a face, "
                 "and for a boundary that lets something through.",
             )
+
+
+def _shares(sim: Simulation, static: Static) -> Any:
+    grid, found = sim._grid.as_given, np.ones(())
+    for axis in static.axes:
+        ruler, cells = grid.ruler(axis), grid.shape[axis]
+        widths = np.diff(ruler.stretched) if ruler.stretched else np.ones(cells)
+        if axis in static.faces:
+            ends = np.convolve(widths, [0.5, 0.5])
+            widths = ends if axis in grid.staggered else (widths + np.roll(widths, 1)) / 2
+        found = np.multiply.outer(found, widths)
+    return found
+
+
+def _exact_sum(numbers: list[Any]) -> Any:
+    real, imag = math.fsum(x.real for x in numbers), math.fsum(x.imag for x in numbers)
+    return complex(real, imag) if imag else real

@@ -9,7 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..builder.ir.dtypes import BOOL, INT64, UINT64, WIDEST, DType, Type, fits, kind, promote
+from ..builder.ir.dtypes import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    UINT64,
+    WIDEST,
+    DType,
+    Type,
+    fits,
+    kind,
+    promote,
+)
 from ..builder.ir.operations import COMPARISONS
 from . import syntax, terms
 from .choices import Choices
@@ -101,6 +112,8 @@ class Expressions:
             self._row: 16 * bool(self._tables(want.row)),
             self.sample: 20 * bool(self._point_sets(want.row)),
             self._scatter: 5 * bool(self._scope.points and on_grid),
+            self._gather: 8
+            * ("gather" in features and on_grid and want.size > 1 and len(kinds) < 4),
             self._random: 2 * ("random" in features and on_grid),
         }
         term = self._choose.group(lambda: self._choose.weighted(productions)(want))
@@ -128,6 +141,7 @@ class Expressions:
             "again": 5 * bool(drawn),
             "index": 3 * ("index" in self._scope.features and bool(want.axes)),
             "size": 1,
+            "place": 4 * ("domain" in self._scope.features and bool(want.axes)),
         }
         match choose.weighted(leaves):
             case "load":
@@ -138,6 +152,14 @@ class Expressions:
             case "index":
                 axes = frozenset([axis := choose.pick(sorted(want.axes))])
                 return Term(syntax.Index((), axis), Type(INT64, weak=True), axes, axes)
+            case "place":
+                axes = frozenset([axis := choose.pick(sorted(want.axes))])
+                text = choose.pick(
+                    ["b.coordinate({})", "b.coordinate({}, face=True)", "b.spacing({})"]
+                )
+                return Term(
+                    syntax.Phrase((), text.format(axis)), Type(FLOAT64, weak=True), axes, axes
+                )
             case "size":
                 return Term(syntax.Size((), choose.integer(0, ndim - 1)), Type(INT64, weak=True))
         return self._constant(choose.pick(self._scope.dtypes))
@@ -262,7 +284,9 @@ class Expressions:
         ]
         if parts and choose.chance(40):
             return choose.pick(parts)
-        return draw_boundary(choose, scope.kinds, term.dtype, term.common_axes, scope.variables)
+        return draw_boundary(
+            choose, scope.kinds, term.dtype, term.common_axes, scope.variables, scope.features
+        )
 
     def reduction(self, want: Want) -> Term:
         choose, everywhere = self._choose, self._everywhere
@@ -388,6 +412,37 @@ class Expressions:
         term = cast(term, self._float()) if points.kind == 2 else term
         scatter = syntax.Scatter((points.expression, term.expression), between=points.kind == 2)
         return Term(scatter, term.type, self._everywhere, self._everywhere, term.width)
+
+    def _gather(self, want: Want) -> Term:
+        """Within two cells, and through walls that can repeat without end."""
+        choose, kinds = self._choose, self._scope.kinds
+        term = cast(self.exact(want.split(2)), self._float())
+        wall = choose.pick(
+            ["om.Clamp()", 'om.Mirror("face")', 'om.Mirror("cell", -1)', "om.Fixed(2)"]
+        )
+        moves = [cast(self.exact(want.split(6)._replace(width=None)), self._float()) for _ in kinds]
+        places = []
+        for axis in range(len(kinds)):
+            near = f"om.fmin(om.fmax({{{axis + 1}}}, -2), 2)"
+            move = choose.pick([f" + om.cast({near}, float)", f" + om.cast({near}, int)", ""])
+            places.append(f"b.index({axis}){move}")
+        reach = 2 if "open" in kinds or choose.chance(50) else None
+        order = choose.pick([1, 1, 3] if len(kinds) < 3 else [1])
+        options = f"order={order}, reach={reach}"
+        text = f"om.gather(om.fill({{0}}, {wall}), [{', '.join(places)}], {options})"
+        found = derived(
+            syntax.Phrase(tuple(x.expression for x in (term, *moves)), text),
+            term.type,
+            term,
+            *moves,
+        )
+        everywhere = self._everywhere
+        return replace(
+            found,
+            axes=everywhere,
+            common_axes=everywhere,
+            reach=min(found.reach + 4, _LONGEST_REACH[len(kinds)]),
+        )
 
     def _random(self, want: Want) -> Term:
         choose, dtype = self._choose, self._float()

@@ -10,7 +10,7 @@ from string import ascii_lowercase
 import numpy as np
 
 from ..analysis.layouts import Layout
-from ..builder.ir.dtypes import BOOL, DTYPES, INT64, DType
+from ..builder.ir.dtypes import BOOL, DTYPES, INT64, DType, real_part
 from . import syntax, terms
 from .choices import Choices
 from .expressions import Expressions, Scope, Want
@@ -41,6 +41,12 @@ FEATURES = {
     "bind": 20,
     "layout": 40,
     "colours": 12,
+    "faces": 14,
+    "domain": 25,
+    "walls": 14,  # Robin's, and formulas
+    "gather": 10,
+    "complex": 8,
+    "particles": 40,  # only along with positions
 }
 
 
@@ -52,6 +58,13 @@ class Frame:
     kinds: tuple[str, ...]
     dtypes: tuple[DType, ...] = DTYPES
     without: frozenset[str] = frozenset()
+    domain: tuple[str, ...] = ()  # as in `Program`
+
+    def with_some_domain(self, choose: Choices) -> Frame:
+        if "domain" in self.without or not choose.chance(FEATURES["domain"]):
+            return self
+        rulers = ["None", "(-1.5, 2)", "np.arange({} + 1) ** 1.5"]
+        return replace(self, domain=tuple(choose.pick(rulers) for _ in self.shape))
 
 
 def draw_program(choose: Choices, frame: Frame, suffix: str = "") -> Program:
@@ -65,8 +78,9 @@ class _Generator:
         self._axes = tuple(range(len(frame.shape)))
         letters = [letter for letter in ascii_lowercase if letter not in "bmv"]  # the script's own
         self._names = (f"{x}{'_' * n}{suffix}" for n in itertools.count() for x in letters)
-        allowed = [name for name in FEATURES if name not in frame.without]
+        allowed = [name for name in FEATURES if name not in {*frame.without, "domain"}]
         self._features = frozenset(name for name in allowed if choose.chance(FEATURES[name]))
+        self._features |= {"domain"} if frame.domain else set()
         weights = {each: {"f": 5, "i": 2}.get(each.kind, 1) for each in reversed(frame.dtypes)}
         usual = choose.weighted(weights)
         self._dtypes = (usual,) * 2 * len(frame.dtypes) + frame.dtypes
@@ -120,6 +134,7 @@ class _Generator:
             threads=choose.integer(1, 3),
             counters=tuple((each, choose.pick([0, 0, 1, -1, -2])) for each in counters),
             bound=self._bound(statics) if "bind" in self._features else (),
+            domain=self._frame.domain,
             layouts=self._layouts(statics) if "layout" in self._features else (),
         )
 
@@ -193,7 +208,8 @@ class _Generator:
 
     def _array(self, axes: tuple[int, ...]) -> Variable:
         dtype = self._choose.pick(self._dtypes)
-        return Variable(next(self._names), dtype.name, axes, self._width())
+        faces = tuple(a for a in axes if "faces" in self._features and self._choose.chance(45))
+        return Variable(next(self._names), dtype.name, axes, self._width(), faces=faces)
 
     def _width(self) -> int | None:
         if "vector" in self._features and self._choose.chance(55):
@@ -201,8 +217,8 @@ class _Generator:
         return None
 
     def _boundary(self, array: Variable, variables: Sequence[Variable]) -> Boundary:
-        dtype = np.dtype(array.dtype)
-        return draw_boundary(self._choose, self._frame.kinds, dtype, array.axes, variables)
+        dtype, kinds = np.dtype(array.dtype), self._frame.kinds
+        return draw_boundary(self._choose, kinds, dtype, array.axes, variables, self._features)
 
     def _override(self, boundary: Boundary, variables: Sequence[Variable]) -> dict[Part, Boundary]:
         """Other rules for the arrays that `boundary` does not suit, and for some more."""
@@ -223,6 +239,9 @@ class _Generator:
         productions = {self._update: 12, self._result: 4, self._swap: 1}
         productions[self._inexact] = 10 * ("inexact" in self._features)
         productions[self._colours] = 20 * ("colours" in self._features)
+        productions[self._complex] = 20 * ("complex" in self._features)
+        if "particles" in self._features and _positions(scope):
+            productions[self._drift] = 15
         if scope.tables:
             productions[self._table_update] = 10 if "table" in self._features else 2
             productions[self._trace] = 12 if scope.points else 3
@@ -257,6 +276,29 @@ class _Generator:
         term = expressions.rounded(self._want(self._axes, None))
         self._results.append(Variable(next(self._names), term.dtype.name, self._axes, exact=False))
         return [Store(self._results[-1], term.expression)]
+
+    def _complex(self, scope: Scope, expressions: Expressions) -> list[Store]:
+        """A store to a new complex array, which only this store reads."""
+        dtype = self._choose.pick(["complex64", "complex128"])
+        self._results.append(array := Variable(next(self._names), dtype, self._axes))
+        x, y = (
+            terms.cast(expressions.exact(self._want(self._axes, None)), real_part(np.dtype(dtype)))
+            for _ in "xy"
+        )
+        text = self._choose.pick(["({0} * ({1} + 1j * {2}))", "(om.conj({0}) / ({1} - 2j) + {2})"])
+        operands = syntax.Load((), array), terms.computed(x.expression), y.expression
+        return [Store(array, syntax.Phrase(operands, text))]
+
+    def _drift(self, scope: Scope, expressions: Expressions) -> list[Store]:
+        """Moves particles, and keeps them on the grid."""
+        table = self._choose.pick(_positions(scope))
+        speeds = (
+            expressions.exact(self._want(self._axes, None)._replace(size=4)) for _ in self._axes
+        )
+        flow = syntax.Pack(tuple(terms.cast(x, np.dtype(table.dtype)).expression for x in speeds))
+        moved = "{0} + om.sample_between({1}, {0})"
+        text = f"om.fmin(om.fmax({moved}, 0.25), {min(scope.shape) - 1})"
+        return [Store(table, syntax.Phrase((syntax.Take((), table), flow), text))]
 
     def _swap(self, scope: Scope, expressions: Expressions) -> list[Store]:
         """Stores of bare loads, which a back end may do by exchanging pointers."""
@@ -388,3 +430,7 @@ def _at(expressions: Expressions, sizes: tuple[int, ...]) -> tuple[syntax.Expres
         return apply("where", apply("bitwise_and", *tests), k, constant(-1))
 
     return tuple(index(size).expression for size in sizes)
+
+
+def _positions(scope: Scope) -> list[Variable]:
+    return [x for x in scope.points if len(x.table) == 2 and np.dtype(x.dtype).kind == "f"]

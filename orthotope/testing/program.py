@@ -44,6 +44,7 @@ class Program:
     counters: tuple[tuple[Variable, int], ...]  # and their starts: random ones would miss any table
     bound: tuple[tuple[Variable, str], ...]  # each with its order, "C" or "F"
     layouts: tuple[tuple[Variable, Layout], ...]
+    domain: tuple[str, ...] = ()  # the Python for each axis, with {} for its size
 
     def build(self, **options: Any) -> Simulation:
         """A simulation in the starting state. `options` replace or add to `Machine.build`'s."""
@@ -95,6 +96,8 @@ class Program:
     def _options(self) -> list[str]:
         options = [f"shape={self.shape}, threads={self.threads}"]
         options.append(f"boundary={spell_boundary(self.boundary)}")
+        if self.domain:
+            options.append(f"domain=[{', '.join(map(str.format, self.domain, self.shape))}]")
         # An array that no kernel changes must be told that the walls are meant for it too.
         has_walls = any(isinstance(rule, tuple) for rule in self.boundary)
         arrays = (each for each in self.variables if each.axes and has_walls)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -90,21 +91,31 @@ def draw_boundary(
     dtype: DType,
     axes: Collection[int],
     variables: Sequence[Variable] = (),
+    features: Collection[str] = (),
 ) -> Boundary:
     """Rules that suit a value of this type and these axes. `variables` may serve as amounts."""
+    walls = "walls" in features
 
     def rule(axis: int) -> Rule:
         options = [Rule("Clamp"), Rule("Fixed"), Rule("Mirror"), Rule("Mirror", about="cell")]
         options += [Rule("Mirror", sign=-1), Rule("Mirror", about="cell", sign=-1)]
-        options += [Rule("Dirichlet"), Rule("Neumann")] * 2
+        options += [Rule("Dirichlet"), Rule("Neumann", has_fractions="domain" in features)] * 2
+        options += [
+            Rule("Robin", factors=x, has_fractions=True)
+            for x in ((0.3, 7), (0, 2), (3, 0))
+            if walls
+        ]
         chosen = choose.pick([each for each in options if _suits(each, dtype, axes)])
         if chosen.name in ("Clamp", "Mirror"):
             return chosen
-        rules = [Rule(chosen.name, each) for each in variables if axis not in each.axes]
+        others = [each for each in axes if each != axis]
+        if walls and others and kind(dtype) == 2 and choose.chance(40):
+            chosen = replace(chosen, along=choose.pick(others), has_fractions=True)
+        rules = [replace(chosen, amount=x) for x in variables if axis not in x.axes and not x.faces]
         rules = [each for each in rules if _suits(each, dtype, axes)]
         if rules and choose.chance(60):
             return choose.pick(rules)
-        return Rule(chosen.name, draw_number(choose, dtype))
+        return replace(chosen, amount=draw_number(choose, dtype))
 
     def sides(axis: int) -> tuple[Rule, Rule]:
         lower = rule(axis)
@@ -127,6 +138,8 @@ def suits(boundary: Boundary, dtype: DType, axes: Collection[int]) -> bool:
 def _suits(rule: Rule, dtype: DType, axes: Collection[int]) -> bool:
     if rule.sign < 0:
         return dtype.kind in "if"
+    if (rule.has_fractions and kind(dtype) < 2) or rule.along not in (None, *axes):
+        return False
     if rule.name in ("Dirichlet", "Neumann") and kind(dtype) == 0:
         return False
     if isinstance(amount := rule.amount, Variable):

@@ -14,6 +14,7 @@ from ..arguments import one_of, whole_number, whole_numbers
 from ..builder.ir import boundaries as rules
 from ..builder.ir.dtypes import DTYPES, as_dtype, kind
 from ..builder.ir.statics import Static
+from ..builder.tracing import boundary_for
 from ..errors import UnknownNameError, WrongValueError
 from ..machine import Machine
 from .choices import Choices
@@ -57,18 +58,21 @@ def schedules(ndim: int) -> SearchStrategy[Schedule]:
 def states(
     machine: Machine,
     shape: int | Sequence[int],
+    boundary: Any = None,
     *,
     elements: Mapping[str, SearchStrategy[Any]] | None = None,
 ) -> SearchStrategy[dict[str, Any]]:
     """Dicts with the interior of each array, for a check's `state` or for `sim[name] = ...`.
 
-    Numbers lie between -100 and 100, unless `elements` has a strategy for that static. A scalar or
+    Numbers are at most 100 in size, unless `elements` has a strategy for that static. A scalar or
     a table is drawn only if it has one. A table is constant along a size that `build` gives.
+    A machine with arrays on faces needs `boundary`, which tells how many entries they have.
     """
     st = _hypothesis()
     from hypothesis.extra.numpy import arrays
 
-    sizes, chosen = whole_numbers(shape, "the shape", least=1), dict(elements or {})
+    owner, chosen = machine._owner, dict(elements or {})
+    sizes = whole_numbers(owner.in_order(shape, "the shape"), "the shape", least=1)
     if len(sizes) != machine.ndim:
         raise WrongValueError(
             f"the shape {sizes} does not have {machine.ndim} dimension(s).",
@@ -79,9 +83,12 @@ def states(
         raise UnknownNameError.among("static", name, statics)
 
     def data(static: Static) -> SearchStrategy[Any]:
-        interior = [len(static.parts)] * bool(static.components) + [sizes[a] for a in static.axes]
+        ends = boundary_for(owner, boundary) if static.faces else ()
+        interior = [len(static.parts)] * bool(static.components)
+        interior += [sizes[a] + (a in static.faces and ends[a] != "cyclic") for a in static.axes]
         interior += [size or 1 for size in static.table]
         bounds = {"min_value": 0 if static.dtype.kind == "u" else -100, "max_value": 100}
+        bounds = {"max_magnitude": 100} if static.dtype.kind == "c" else bounds
         numbers = chosen.get(static.name, bounds if kind(static.dtype) else None)
         return arrays(static.dtype, tuple(interior), elements=numbers)
 
@@ -104,7 +111,9 @@ def programs(
     leaves out any of "mixed" (several types, and the rarer functions), "index", "reduce",
     "region", "fill", "scan", "vector", "sequence", "override" (except where a type needs one),
     "inexact" (functions such as exp, which are compared loosely), "at", "table", "points" (with
-    their tables), "between" (interpolation, in tables and at points), "random", "loop" and "bind".
+    their tables), "between" (interpolation, in tables and at points), "random", "loop", "bind",
+    "layout", "colours" (red–black sweeps), "faces", "domain", "walls" (Robin's, and formulas),
+    "gather", "complex" and "particles".
     """
     rank, max_cells = ndim if ndim is None else _rank(ndim), _cells(max_cells)
     allowed, types = _kinds(kinds), tuple(map(as_dtype, _some(dtypes, "dtypes")))
@@ -113,7 +122,7 @@ def programs(
     def draw(choose: Choices) -> Program:
         shape = draw_shape(choose, rank or draw_ndim(choose), max_cells)
         frame = Frame(shape, draw_kinds(choose, len(shape), allowed), types, left_out)
-        return draw_program(choose, frame)
+        return draw_program(choose, frame.with_some_domain(choose))
 
     return _strategy(draw)
 

@@ -52,6 +52,7 @@ class Variable:
     exact: bool = True  # False where it holds a function that back ends round differently
     table: tuple[int, ...] = ()  # a table's shape
     sized_late: bool = False  # whether `build` gives a table's first size
+    faces: tuple[int, ...] = ()
 
     def source(self, ndim: int) -> str:
         if self.table:
@@ -60,6 +61,8 @@ class Variable:
         arguments = [f'"{word}"' for word in (self.name, self.dtype) if word]
         if 0 < len(self.axes) < ndim:
             arguments.append(f"axes={self.axes}")
+        if self.faces:
+            arguments.append(f"faces={self.faces}")
         if self.components:
             arguments.append(f"components={self.components}")
         return f"{self.name} = m.{'array' if self.axes else 'scalar'}({', '.join(arguments)})"
@@ -69,17 +72,25 @@ class Variable:
 class Rule:
     """One of the filled rules, by the name of its class."""
 
-    name: Literal["Clamp", "Fixed", "Mirror", "Dirichlet", "Neumann"]
+    name: Literal["Clamp", "Fixed", "Mirror", "Dirichlet", "Neumann", "Robin"]
     amount: Number | Variable | None = None
     about: Literal["face", "cell"] = "face"
     sign: int = 1
+    factors: tuple[float, ...] = ()  # Robin's a and b
+    along: int | None = None  # the axis along which a formula makes the amount vary
+    has_fractions: bool = False  # whether it suits only floats
 
     def source(self) -> str:
         if self.name == "Mirror":
             return f'om.Mirror("{self.about}"{", sign=-1" if self.sign < 0 else ""})'
-        if isinstance(self.amount, Variable):
-            return f"om.{self.name}({self.amount.name})"
-        return f"om.{self.name}({'' if self.amount is None else spell_number(self.amount)})"
+        if self.amount is None:
+            return f"om.{self.name}()"
+        given = self.amount
+        amount = given.name if isinstance(given, Variable) else spell_number(given)
+        if self.along is not None:
+            value = f"b.load({amount})" if isinstance(given, Variable) else amount
+            amount = f"lambda b: {value} + b.coordinate({self.along})"
+        return f"om.{self.name}({', '.join([*map(str, self.factors), amount])})"
 
 
 AxisRule: TypeAlias = Literal["cyclic", "open"] | tuple[Rule, Rule]
@@ -174,6 +185,16 @@ class Size(Expression):
 
     def source(self, *operands: str) -> str:
         return f"b.size({self.axis})"
+
+
+@dataclass(frozen=True, eq=False)
+class Phrase(Expression):
+    """Several instructions, with {0}, {1} and so on for the operands."""
+
+    text: str
+
+    def source(self, *operands: str) -> str:
+        return self.text.format(*map(_bracketed, self.operands, operands))
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,8 +20,14 @@ from orthotope.testing.settings import AXIS_KINDS, draw_kinds, draw_ndim, draw_s
 
 # These hold the reference to account. test_backends.py holds the other back ends to it.
 REFERENCE = {"backend": "numpy"}
-NOT_NAIVE = ["between", "random"]  # tests/builder checks these against formulas
-PLACED = ["scan", "points", "random"]  # what the rewriting below cannot mirror or permute
+EXPANDED = ["faces", "domain", "walls", "gather", "complex"]  # see tests/analysis/expansion
+NOT_NAIVE = ["between", "random", *EXPANDED]  # tests/builder checks the first two against formulas
+PLACED = [
+    "scan",
+    "points",
+    "random",
+    *EXPANDED,
+]  # what the rewriting below cannot mirror or permute
 
 
 def examples(count):

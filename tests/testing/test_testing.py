@@ -358,6 +358,8 @@ def test_the_batches_in_ci_use_every_instruction_operation_type_and_rule():
         assert words in scripts
     for words in ("sample_between", "scatter_between", "b.normal", "until=", "sizes=", "'F'"):
         assert words in scripts
+    for words in ("faces=", "domain=", "Robin", "lambda b", "om.gather", "complex64", "order=3"):
+        assert words in scripts
 
 
 # Failures

@@ -71,7 +71,7 @@ def _can_join(chain: Sequence[Stage], grid: Grid) -> bool:
     axes = {stage.sweep for stage in chain} - {None}
     if len(axes) != 1 or len({(stage.domain, stage.batches) for stage in chain}) > 1:
         return False
-    if any(stage.rings or stage.reduced or stage.solves or stage.entries for stage in chain):
+    if any(x.rings or x.reduced or x.solves or x.entries or x.gathered for x in chain):
         return False
     # A GPU combines totals over whole warps, and a single column has only one thread.
     may_not_reduce = chain[:-1] if len(chain[0].axes) > 1 else chain

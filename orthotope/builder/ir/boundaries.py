@@ -58,7 +58,10 @@ class _WithAmounts:
         return self.amounts[-1]
 
     def __repr__(self) -> str:
-        shown = (x.name if isinstance(x, Static) else repr(x) for x in self.amounts)
+        shown = (
+            x.name if isinstance(x, Static) else getattr(x, "__name__", None) or repr(x)
+            for x in self.amounts
+        )
         return f"{type(self).__name__}({', '.join(shown)})"
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Iterable
-from functools import partial
 
 from ...builder.ir.dtypes import kind
 from ...errors import Location, WrongValueError
@@ -43,7 +42,9 @@ def binding_files(library: Interface) -> dict[str, str]:
             statuses=_STATUSES,
             fortran_type=_fortran_type,
             fortran_indices=_fortran_indices,
-            fortran_starts=partial(_fortran_starts, library),
+            fortran_starts=_fortran_starts,
+            fortran_ends=_fortran_ends,
+            longest=_LONGEST_IN_FORTRAN,
             subscript=_subscript,
         )
 
@@ -89,9 +90,16 @@ def _fortran_indices(array: Variable) -> str:
     return ", ".join(array.indices[k] for k in reversed(array.order))
 
 
-def _fortran_starts(library: Interface, array: Variable) -> str:
-    starts = [1] * len(array.fixed) + [1 - library.margins[axis][0] for axis in array.axes]
+def _fortran_starts(array: Variable) -> str:
+    starts = [1] * len(array.fixed) + [1 - lower for lower, _ in array.margins]
     return ", ".join(f"{starts[k]}:" for k in reversed(array.order))
+
+
+def _fortran_ends(array: Variable) -> str:
+    """Leaves out its spare cells."""
+    spare = [0] * len(array.fixed) + [*array.spare]
+    ends = (f":extents({k + 1}) - 1" if spare[k] else ":" for k in reversed(array.order))
+    return f"({', '.join(ends)})" if any(spare) else ""
 
 
 def _subscript(places: Iterable[int]) -> str:

@@ -36,6 +36,7 @@ class Storage(NamedTuple):
     shape: list[str]  # in terms of the extents n0, n1, ..., in the order of the loops
     written_shape: list[str]  # the same, where those are in the user's order
     number: int | None  # among the arrays that the class shows
+    entries: list[str]  # of a table that it does not show
 
     @property
     def is_spare(self) -> bool:
@@ -88,11 +89,14 @@ def cpp_class(plan: CpuPlan, library: Interface, threads: int | None) -> str:
 def _storage(plan: Plan, library: Interface) -> dict[str, Any]:
     """All the arrays, and the `circles` of those among which kernels exchange pointers."""
     names, numbers = name_everything(plan), {a.inner: n for n, a in enumerate(library.arrays)}
-    found = {}
+    tables = (static for static in plan.program.hidden if static.table)
+    found, entries = {}, {Buffer.on(plan.grid, x): [*map(repr, x.entries)] for x in tables}
     for array in plan.arrays:
         types = cpp_type(array.type.dtype, in_array=True), printer.stored_type(array.type.dtype)
         shapes = _shape(array), _shape(array, plan.grid.numbers)
-        found[array] = Storage(names[array], *types, *shapes, numbers.get(names[array]))
+        found[array] = Storage(
+            names[array], *types, *shapes, numbers.get(names[array]), entries.get(array, [])
+        )
     swapped = nx.Graph([(a, b) for _, kernel in plan.all_kernels for a, b in kernel.swaps])
     circles = [[found[b] for b in found if b in each] for each in nx.connected_components(swapped)]
     return {"storage": [*found.values()], "circles": circles}

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...analysis.ir.buffers import Buffer
 from ...analysis.ir.plan import Plan
 from ...analysis.layouts import IndexMap, loop_order
 from ...analysis.semantics.bounds import Margins
+from ...analysis.semantics.grid import Grid
 from ...analysis.semantics.overflow import longest_axis
 from ...builder.ir.dtypes import BOOL, DType, is_float
 from ...builder.ir.failures import NUMBER
 from ...builder.ir.graph import Gather
 from ...builder.ir.program import Routine, stored_by
-from ...builder.ir.statics import Static
+from ...builder.ir.statics import Owner, Static, default_name
 from ...errors import Location, WrongValueError
 from ..syntax.names import name_everything
 from ..syntax.printer import c_type, constant
@@ -42,6 +44,9 @@ class Variable(Member):
     static: Static
     fixed: tuple[int, ...]  # the sizes that come before the axes: components, or a table's shape
     layout: IndexMap
+    margins: Margins  # along each axis; the upper one takes in any spare cell
+    spare: tuple[int, ...]  # 1 where it lies in the cells, and another array on the faces
+    axis_indices: tuple[str, ...]
 
     @property
     def dtype(self) -> DType:
@@ -78,7 +83,19 @@ class Variable(Member):
     def indices(self) -> list[str]:
         if self.static.table:
             return [f"k{dimension}" for dimension in range(self.rank)]
-        return ["component"] * len(self.fixed) + [f"i{axis}" for axis in self.axes]
+        return ["component"] * len(self.fixed) + [*self.axis_indices]
+
+    @property
+    def place(self) -> str:
+        owner, faces = self.static.owner, self.static.faces
+        labels = [
+            owner.label(x).removeprefix("axis ") + " (faces)" * (x in faces) for x in self.axes
+        ]
+        return (
+            f"along {'axes' if self.axes[1:] else 'axis'} {', '.join(labels)}"
+            if labels
+            else "table"
+        )
 
     @property
     def noun(self) -> str:
@@ -107,6 +124,15 @@ class Method(Member):
     routine: Routine
 
 
+class Number(NamedTuple):
+    """That of a named axis or component."""
+
+    name: str  # in C++ and C, after the prefix
+    fortran: str
+    value: int
+    in_fortran: int
+
+
 @dataclass(frozen=True)
 class Interface:
     name: str  # of the class, and of the files
@@ -116,9 +142,14 @@ class Interface:
     least: tuple[int, ...]  # the smallest sizes that hold every region and level
     most: tuple[int, ...]
     margins: Margins
+    widened: tuple[int, ...]  # 1 where memory has room for one more face than there are cells
     boundary: tuple[str, ...]
+    axes: tuple[str, ...]  # their names, or else their numbers
+    domain: tuple[str, ...]
+    numbers: list[Number]
     arrays: list[Variable]  # and tables
     scalars: list[Variable]
+    constants: list[Variable]  # scalars that only the kernels see
     routines: list[Method]
     failures: list[list[str]]  # by code from 1: the pieces of a message, between its numbers
     loops: tuple[int, ...]  # the axes in the order of the kernels' extents; all else is the user's
@@ -155,40 +186,88 @@ class Interface:
 
 def describe(plan: Plan, language: str) -> Interface:
     program, grid, inner = plan.program, plan.grid.as_written, name_everything(plan)
-    owner, things = class_name(program.owner.name), [*program.statics, *program.routines]
+    owner = class_name(program.owner.name)
+    things = [
+        *(x for x in program.all_statics if x.is_scalar or x not in program.hidden),
+        *program.routines,
+    ]
     names = member_names([thing.name for thing in things], owner)
+    axes = _axis_names(program.owner)
     variables, routines = [], []
     for thing, name, fortran in zip(things, names, fortran_names(names), strict=True):
         if isinstance(thing, Static):
             spelled = thing.name, name, fortran, inner[Buffer.on(plan.grid, thing)], thing.at
-            shape = grid.allocation(thing)
-            fixed = shape[: len(shape) - len(thing.axes)]
-            variables.append(Variable(*spelled, thing, fixed, grid.layouts.get(thing, IndexMap())))
+            variables.append(_variable(Member(*spelled), thing, grid, axes))
         else:
             assert isinstance(thing, Routine)
             routines.append(Method(thing.name, name, fortran, inner[thing], thing.at, thing))
+    fortran_axes, (least, most) = loop_order(grid.layouts, grid.ndim)[::-1], _sizes(plan)
     return Interface(
         owner,
         language,
         plan.math,
-        grid.shape,
-        _least_sizes(plan),
-        _most_sizes(plan),
+        grid.as_given.shape,
+        least,
+        most,
         grid.margins,
-        tuple(map(str, grid.boundary)),
+        tuple(int(axis in grid.widened) for axis in range(grid.ndim)),
+        tuple(map(str, grid.as_given.boundary)),
+        axes,
+        tuple(f"{x.start:g} to {x.end:g}" if x else "" for x in grid.domain),
+        _numbers(axes, fortran_axes, variables),
         [each for each in variables if each.rank],
-        [each for each in variables if not each.rank],
+        [each for each in variables if not each.rank and each.static not in program.hidden],
+        [each for each in variables if each.static in program.hidden],
         routines,
         [f"{x.at}: {x.cause} Fix: {x.fix}".split(NUMBER) for x in program.failures],
         plan.grid.numbers,
-        loop_order(grid.layouts, grid.ndim)[::-1],
+        fortran_axes,
     )
 
 
-def _most_sizes(plan: Plan) -> tuple[int, ...]:
-    grid = plan.grid.as_written
-    pairs = enumerate(zip(plan.grid.written(plan.most_extents), grid.margins, strict=True))
-    return tuple(longest_axis(plan.program, grid, a, n - sum(margin)) for a, (n, margin) in pairs)
+def _axis_names(owner: Owner) -> tuple[str, ...]:
+    pairs = zip(owner.axes, member_names(owner.axes, ""), strict=True)
+    return tuple(str(k) if x == default_name(k) else name for k, (x, name) in enumerate(pairs))
+
+
+def _variable(member: Member, static: Static, grid: Grid, axes: tuple[str, ...]) -> Variable:
+    shape = grid.allocation(static)
+    spare = tuple(int(axis in grid.widened - static.faces) for axis in static.axes)
+    margins = (grid.margins[axis] for axis in static.axes)
+    return Variable(
+        **vars(member),
+        static=static,
+        fixed=shape[: len(shape) - len(static.axes)],
+        layout=grid.layouts.get(static, IndexMap()),
+        margins=tuple((lower, upper + n) for (lower, upper), n in zip(margins, spare, strict=True)),
+        spare=spare,
+        axis_indices=tuple(f"i{'_' * (not axes[a].isdigit())}{axes[a]}" for a in static.axes),
+    )
+
+
+def _numbers(
+    axes: tuple[str, ...], in_fortran: tuple[int, ...], arrays: list[Variable]
+) -> list[Number]:
+    found = [
+        (f"axis_{x}", k, in_fortran.index(k) + 1) for k, x in enumerate(axes) if not x.isdigit()
+    ]
+    for array in arrays:
+        parts = array.static.components.names if array.static.components else None
+        found += [(f"component_{array.name}_{x}", k, k + 1) for k, x in enumerate(parts or ())]
+    names = member_names([name for name, _, _ in found], "")
+    spelled = zip(names, fortran_names(names), found, strict=True)
+    return [Number(name, fortran, *values[1:]) for name, fortran, values in spelled]
+
+
+def _sizes(plan: Plan) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The least and the most cells of each axis."""
+    grid, found = plan.grid.as_written, []
+    ends = zip(_least_sizes(plan), plan.grid.written(plan.most_extents), strict=True)
+    for axis, (least, extent) in enumerate(ends):
+        most = longest_axis(plan.program, grid, axis, extent - sum(grid.margins[axis]))
+        right, more = grid.sizes.get(axis, range(most + 1)), axis in grid.widened
+        found.append((max(least - more, right.start, 1), min(most - more, right[-1])))
+    return tuple(x for x, _ in found), tuple(x for _, x in found)
 
 
 def _least_sizes(plan: Plan) -> tuple[int, ...]:

@@ -197,3 +197,18 @@ def test_positions_that_are_not_finite_read_nothing_outside(backend):
 def test_what_is_refused(options, message):
     with pytest.raises(om.OrthotopeError, match=message):
         gathered(np.ones(3), np.array([[0, 1, 50]]), **{"boundary": om.Clamp(), **options})
+
+
+def test_a_gather_beside_a_scan_reads_a_whole_array(backend):
+    m = om.Machine("Beside", 1)
+    u, found = m.array("u"), m.array("found")
+
+    @m.kernel
+    def step(b):
+        b.store(found, om.gather(b.load(u) ** 2, b.size(0) - 1 - b.index(0)))
+        b.store(u, om.scan(lambda total, x: total + x, b.load(u), 0, axis=0))
+
+    sim = m.build(9, "cyclic", backend=backend)
+    sim["u"] = start = np.arange(9.0)
+    sim.run("step")
+    assert sim["found"].tolist() == [*start[::-1] ** 2] and sim["u"].tolist() == [*start.cumsum()]

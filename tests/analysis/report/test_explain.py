@@ -50,7 +50,7 @@ def leapfrog(u, v):
     (cpu_plan, leapfrog, {}, ["24 bytes and 1 operations per cell", "writes 'u' over v", "swaps"]),
     (cpu_plan, lambda u: {"u": u + 1}, {}, ["reads u at [0, 0]", "writes 'u' in place"]),
     (cpu_plan, lambda u: {"u": u + 1}, {"in_place": False}, ["writes 'u' to spare0"]),
-    (cpu_plan, rings, {}, ["keeps root in a ring of 3 plane(s)"]),
+    (cpu_plan, rings, {"keep": "all"}, ["keeps root in a ring of 3 plane(s)"]),
     (cpu_plan, centred, {}, ["the sum 'sums', kept between stages", "ends at a reduction"]),
     (cpu_plan, solve, {}, ["sweeps along axis 0: forward, back\n", "tests for a failure"]),
     (cpu_plan, turned, {"order": (1, 0)}, ["outermost: axes 1, 0", "reads u at [-2..1, -2..2]"]),

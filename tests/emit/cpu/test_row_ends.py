@@ -134,7 +134,7 @@ def test_a_long_loop_is_split_and_keeps_its_bits(in_place):
 
 @pytest.mark.parametrize("boundary", ["cyclic", om.Dirichlet(1), om.Mirror("cell")])
 def test_rows_that_are_made_together_cover_any_number_of_rows(boundary):
-    weights = np.random.default_rng(0).random((3, 3), "float32")
+    weights = np.random.default_rng(0).random((5, 2), "float32")
     m = one_array_for_each(
         1, "float32", lambda u: sum(w * u[i - 1, j - 1] for (i, j), w in np.ndenumerate(weights))
     )

@@ -163,7 +163,9 @@ def each_cell(variable, name):
         return (f"for (auto& x : m.{name}()) ", "x") if is_table else ("", f"m.{name}()")
     ranges = {"c": (0, variable.components)} if variable.components else {}
     for k in variable.axes:
-        ranges[f"i{k}"] = f"-m.om_lower_margin_{k}()", f"m.om_size_{k}() + m.om_upper_margin_{k}()"
+        cells = f"m.om_size_{k}() + m.om_upper_margin_{k}()"
+        faces = f"m.om_memory_size_{k}() - m.om_lower_margin_{k}()"
+        ranges[f"i{k}"] = f"-m.om_lower_margin_{k}()", faces if k in variable.faces else cells
     loops = (
         f"for (int {i} = {start}; {i} < {stop}; ++{i}) " for i, (start, stop) in ranges.items()
     )
@@ -173,8 +175,12 @@ def each_cell(variable, name):
 def replaying_driver(whole, programs):
     """Reads a state, makes the calls and writes the state. Its arguments are the sizes."""
     sizes = ", ".join(f"std::atoi(words[{k + 1}])" for k in range(len(whole.shape)))
-    names = member_names([each.name for each in whole.variables], "Random")
-    cells = [*map(each_cell, whole.variables, names)]
+    cells = []
+    for each in whole.variables:
+        parts = [".real", ".imag"] if "complex" in str(each.dtype) else [""]
+        found = [each_cell(each, x) for x in member_names([each.name + x for x in parts], "Random")]
+        pointers = ", ".join(f"&{x}" for _, x in found)
+        cells.append((f"{found[0][0]}for (auto* p : {{{pointers}}}) ", "*p"))
     return program(
         ["Random"],
         [
@@ -206,7 +212,8 @@ def check_random_programs(toolchain, seed, count, folder):
     export_program(whole, folder, language_of(toolchain))
     driver = build(toolchain, folder, replaying_driver(whole, programs))
     larger = tuple(n + 3 for n in sides) if len(sides) < 4 else (*sides[:-1], 21)
-    for shape in (whole.shape, least.shape, larger):
+    is_stretched = any("arange" in each for each in whole.domain)  # which fixes the size
+    for shape in [whole.shape] if is_stretched else [whole.shape, least.shape, larger]:
         reference = replace(whole, shape=shape).build(backend="numpy")
         before = b"".join(each.tobytes() for each in snapshot(reference).values())
         output = driver(*(() if shape == whole.shape else shape), input=before)
