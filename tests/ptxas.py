@@ -44,6 +44,7 @@ SIDES = {1: 2**22, 2: 2048, 3: 256, 4: 48, 5: 24, 6: 12}  # large enough to fill
 EXAMPLES = {
     "acoustic_shot": lambda x: x.start(256, 100),
     "adi_heat": lambda x: x.simulate(2048, 1, 1),
+    "basin": lambda x: x.start(1024),
     "blast_waves": lambda x: x.start(2**16),
     "cavity": lambda x: x.start(1024),
     "dynamical_core": lambda x: x.start((32, 256, 256)),
@@ -55,13 +56,16 @@ EXAMPLES = {
     "laplacian": lambda x: x.error(),
     "life": lambda x: x.start(np.ones((3, 3)), (4096, 4096)),
     "manufactured": lambda x: x.residual(2048, 4),
+    "orders": lambda x: x.simulate("Robin", 4096, 4, 1),
     "poiseuille": lambda x: x.start((1024, 1024), 0.1, 1e-6),
     "poisson": lambda x: x.start(2048),
     "sod": lambda x: x.start(1024),
     "staggered_wave": lambda x: x.error(2048),
     "table_maker": lambda x: x.simulate("cyclic"),
     "vertical_advection": lambda x: x.start(x.waves((80, 128, 128))),
+    "vortex": lambda x: x.start(1024, 10**5),
     "wave_equation": lambda x: x.simulate(2048, 1),
+    "wave_packet": lambda x: x.simulate("explicit", 4096, 1),
 }
 _REPORT = re.compile(
     r"Function properties for (\w+)\n[^\n]* (\d+) bytes spill stores[^\n]*\n"

@@ -61,6 +61,8 @@ EXAMPLES = {
     "dynamical_core": [(6, 9, 10)],
     "acoustic_shot": [64, 6],
     "ising": [12, 2.0],
+    "basin": [12],
+    "vortex": [32, 50],
 }
 
 

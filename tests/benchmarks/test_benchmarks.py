@@ -11,6 +11,7 @@ sys.path.append(str(ROOT / "benchmarks"))
 
 import gpu
 import layouts
+import places
 import races
 import report
 from contender import MANY, SINGLE, Setup, prepare, seconds_per_step
@@ -90,3 +91,11 @@ def test_a_race_of_layouts_times_the_right_and_fails_the_wrong(unoptimised, caps
     row = capsys.readouterr().out.splitlines()[-1]
     assert row.split()[0] == "automatic"
     assert row.endswith("chose order C, stride 2 (chosen)")
+
+
+@pytest.mark.parametrize("name", ["faces", "complex", "reach", "particles6"])
+def test_the_races_of_places_compute_what_numpy_does(name, unoptimised):
+    race = replace(places.RACES[name], shape=places.RACES[name].small)
+    for contender in race.contenders.keys() - {"numba"}:
+        (runner,) = race.contenders[contender](race.shape)
+        races.checked(runner, race, race.expected(race.shape), Setup(False, True))

@@ -7,13 +7,13 @@ from ...builder.ir.graph import Apply, Cast
 from ...builder.ir.operations import COMPARISONS
 from ..hardware import LINE
 from ..ir.counts import nest_operations
-from ..ir.exprs import Carried, Ref, ScatterRead, literal
+from ..ir.exprs import Carried, Fetch, Read, Ref, ScatterRead, literal
 from ..ir.stages import Nest, Stage
 
 _ON_MASKS = {"bitwise_and", "bitwise_or", "bitwise_xor", "invert"}
 _ON_PACKS = {"add", "subtract", "multiply", "divide", "negative", "absolute", "fabs", "sqrt"}
 _ON_PACKS |= {"where", "minimum", "maximum", "fmin", "fmax", "isnan", "exp", *COMPARISONS}
-_ON_PACKS |= {"fma", *_ON_MASKS}
+_ON_PACKS |= {"fma", "floor", "ceil", "trunc", *_ON_MASKS}
 
 
 def types(nest: Nest, inner: int) -> list[DType]:
@@ -35,11 +35,14 @@ def can_pack(nest: Nest, inner: int) -> bool:
     """Whether its loop can be written with explicit vectors. Others are left to the compiler."""
     along = (ref for ref in nest.steps if inner in ref.expr.axes)
     computed = (ref for ref in along if ref.expr not in nest.inputs and ref not in nest.given)
-    return all(ref in nest.known or _has_packed_form(ref) for ref in computed)
+    return all(ref in nest.known or _has_packed_form(ref, nest) for ref in computed)
 
 
-def _has_packed_form(ref: Ref) -> bool:
+def _has_packed_form(ref: Ref, nest: Nest) -> bool:
     match ref.expr.op:
+        case Fetch():
+            array = nest.inputs[ref.expr.args[0].expr]
+            return isinstance(array, Read) and array.buffer.type.layout[1:] == (0, 1)
         case Apply("left_shift" | "right_shift"):
             bits = literal(ref.expr.args[1])
             return bits is not None and 0 <= bits < 8 * ref.expr.dtype.itemsize

@@ -144,7 +144,8 @@ class Memory:
             start = cxx.times(copy, listing.words // listing.copies)
         if buffer not in self._listings:
             self._listings[buffer] = name = self._locals.fresh("points")
-            found = cxx.braces(type, cxx.Prefix("&", self.element(buffer, None, [start])))
+            extents = cxx.braces("", *map(extent, range(listing.ndim)))
+            found = cxx.braces(type, cxx.Prefix("&", self.element(buffer, None, [start])), extents)
             self.accessors.append(cxx.Let("const auto", name, found))
         return self._listings[buffer]
 

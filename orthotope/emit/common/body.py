@@ -9,6 +9,7 @@ from typing import TypeAlias
 from ...analysis.ir.exprs import (
     Carried,
     Coordinate,
+    Expr,
     Extent,
     Fetch,
     Gather,
@@ -83,9 +84,12 @@ class Cells:
             expr = ref.expr
             if sides.get(ref):
                 args = args[::-1]
-            value = self._value(nest, ref, [values[arg] for arg in args], fetch, ref in sides)
-            in_packs = packed and scope(ref) is cell
-            if in_packs and args and not isinstance(expr.op, ScatterRead):
+            in_packs, given = packed and scope(ref) is cell, [values[arg] for arg in args]
+            if isinstance(expr.op, Fetch) and args:
+                value = self._fetched(nest, expr, given[1:], in_packs)
+            else:
+                value = self._value(nest, ref, given, fetch, ref in sides)
+            if in_packs and args and not isinstance(expr.op, ScatterRead | Fetch):
                 value = _on_packs(ref, value, [scope(arg) is cell for arg in args])
             sizes[ref] = sum(sizes[arg] or 1 for arg in args)
             trivial = isinstance(value, int | cxx.Constant | cxx.Name)
@@ -107,6 +111,16 @@ class Cells:
             if not expr.axes and self._hoists:
                 self._scalar_values[ref] = value
         return row, cell, {ref: values[ref] for ref in results}
+
+    def _fetched(self, nest: Nest, expr: Expr, cell: list[cxx.Expr], in_packs: bool) -> cxx.Expr:
+        array = nest.inputs[expr.args[0].expr]
+        assert isinstance(array, Read) and isinstance(expr.op, Fetch)
+        indices = [cell[expr.op.axes.index(axis)] for axis in array.buffer.axes]
+        found = self.memory.element(array.buffer, array.part, indices)
+        if in_packs:
+            assert isinstance(found, cxx.Call) and isinstance(found.function, cxx.Name)
+            found = cxx.call("om::gathered", found.function, *found.args)
+        return loaded(found, expr.dtype)
 
     def _value(
         self, nest: Nest, ref: Ref, args: list[cxx.Expr], fetch: Supply, plain: bool
@@ -130,11 +144,6 @@ class Cells:
                 return cxx.call("i64", extent(axis))
             case Gather(table):
                 return loaded(self.memory.element(table, None, args), expr.dtype)
-            case Fetch(axes):
-                array = nest.inputs[expr.args[0].expr]
-                assert isinstance(array, Read)
-                indices = [args[1 + axes.index(axis)] for axis in array.buffer.axes]
-                return loaded(self.memory.element(array.buffer, array.part, indices), expr.dtype)
             case Iota():
                 return cxx.call("i64", BATCH)
             case Sampled() | Carried():

@@ -150,6 +150,7 @@ class _Loop:
             self.after.append(cxx.Do(cxx.call("om::spread", row, rows.cells, target)))
         is_plain = rows.is_direct(buffer) and buffer not in self.work.local and span == WHOLE
         is_cached = self.work.loops.overwrites or self.work.loops.fetches_early
+        is_cached |= bool(self.stage.gathered)  # whose loads may collide with any store
         if not (self.loop.is_packed and is_plain) or is_cached:
             return self._store(row, value)
         self.written.append(row)

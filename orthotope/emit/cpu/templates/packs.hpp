@@ -99,7 +99,49 @@ struct Pack {
       return sizeof(T) == 4 ? T(__builtin_sqrtf(float(a.v[k]))) : T(__builtin_sqrt(a.v[k]));
     });
   }
+  OM_INLINE friend Pack floor(Pack a) { return a.template whole<9>(); }
+  OM_INLINE friend Pack ceil(Pack a) { return a.template whole<10>(); }
+  OM_INLINE friend Pack trunc(Pack a) { return a.template whole<11>(); }
+
+  // The modes are x86's. GCC would go lane by lane.
+  template <int mode>
+  OM_INLINE Pack whole() const {
+#ifdef __AVX__
+    if constexpr (sizeof(v) >= 16) {
+      constexpr bool single = sizeof(T) == 4, is_wide = sizeof(v) == 64;
+      Vector all;
+      if constexpr (is_wide && single) asm("vrndscaleps %2, %1, %0" : "=v"(all) : "v"(v), "i"(mode));
+      else if constexpr (is_wide) asm("vrndscalepd %2, %1, %0" : "=v"(all) : "v"(v), "i"(mode));
+      else if constexpr (single) asm("vroundps %2, %1, %0" : "=x"(all) : "x"(v), "i"(mode));
+      else asm("vroundpd %2, %1, %0" : "=x"(all) : "x"(v), "i"(mode));
+      return all;
+    }
+#endif
+    return Lanes<T, n>::of([&](int k) OM_INLINE_BODY {
+      const double x = v[k];
+      return mode == 9 ? __builtin_floor(x) : mode == 10 ? __builtin_ceil(x) : __builtin_trunc(x);
+    });
+  }
 };
+
+template <class T>
+OM_INLINE T fetched(const T* data, Index offset, Index) { return data[offset]; }
+
+// Single loads are no slower than an instruction that gathers.
+template <class T, int n>
+OM_INLINE Pack<T, n> fetched(const T* data, Pack<i64, n> offsets, Index ahead) {
+  __builtin_prefetch((const void*)(uintptr_t(data + offsets.v[0]) + ahead * sizeof(T)), 0, 2);
+  return Lanes<T, n>::of([&](int k) OM_INLINE_BODY { return data[offsets.v[k]]; });
+}
+
+// An array's cells, at indices of which some are packs. A later row will likely want those below.
+template <class T, int Rank, class... Indices>
+OM_INLINE auto gathered(const Array<T, Rank>& array, Indices... indices) {
+  decltype((i64() + ... + indices)) offset = i64();
+  int k = 0;
+  ((offset = offset + indices * i64(k + 1 < Rank ? array.stride[k] : 1), ++k), ...);
+  return fetched(array.data, offset, 2 * array.stride[Rank > 1 ? Rank - 2 : 0]);
+}
 
 template <class T>
 OM_INLINE T held(T a) { return a; }

@@ -357,12 +357,32 @@ OM_INLINE Index copy_number(const State& state) { return state.calls % copies; }
 
 // Scattered amounts, with one record for each cell that has any. A record is in two chains: that of
 // its cell, and that of its segment of a row. So no work grows faster than the points and the grid.
+// A grid that has no more cells than there are buckets keeps its amounts in those.
 template <class T, int D, Index buckets>
 struct Points {
   using Cell = i64[D];
   static constexpr Index segment = 1024, half = buckets / 2;
   Listing<T, D, buckets> list;
+  Index extent[D], cells = 1;
 
+  Points(i64* memory, const Index (&sizes)[D]) : list{memory} {
+    for (int a = 0; a < D; ++a) cells *= extent[a] = sizes[a];
+  }
+  bool is_dense() const { return cells <= buckets; }
+  // Where a dense grid has a cell, if it does.
+  i64* place(const Cell& cell) const {
+    Index number = 0;
+    for (int a = 0; a < D; ++a) {
+      if (u64(cell[a]) >= u64(extent[a])) return nullptr;
+      number = number * extent[a] + cell[a];
+    }
+    return list.memory + number;
+  }
+  static T held(const i64* word) {
+    T amount = T(0);
+    if (word) memcpy(&amount, word, sizeof amount);
+    return amount;
+  }
   i64& of_cell(const Cell& cell) const { return list.memory[list.hash(cell, cell[D - 1]) % half]; }
   i64& of_segment(const Cell& cell, Index i) const {
     return list.memory[half + list.hash(cell, i / segment) % half];
@@ -372,8 +392,13 @@ struct Points {
     while (k && !list.lies_at(k, cell, D)) k = list.next(k);
     return k;
   }
-  void clear() const { memset(list.memory, 0, (buckets + 1) * sizeof(i64)); }
+  void clear() const { memset(list.memory, 0, minimum(cells, buckets + 1) * sizeof(i64)); }
   void put(Index, const Cell& cell, T amount) const {
+    if (is_dense()) {
+      amount = add(held(place(cell)), amount);
+      if (i64* word = place(cell)) memcpy(word, &amount, sizeof amount);
+      return;
+    }
     if (const i64 k = find(cell)) return list.set(k, add(list.amount(k), amount));
     const i64 k = ++list.memory[buckets];
     i64 &first = of_cell(cell), &near = of_segment(cell, cell[D - 1]);
@@ -382,6 +407,7 @@ struct Points {
     first = near = k;
   }
   T at(const Cell& cell) const {
+    if (is_dense()) return held(place(cell));
     const i64 k = find(cell);
     return k ? list.amount(k) : T(0);
   }
@@ -396,11 +422,19 @@ struct Points {
       const Index j = period ? wrap(i, period) : i;
       const Index end = minimum(j / segment * segment + segment, j + range.hi - i);
       const Range piece{j, period ? minimum(end, period) : end};
-      for (i64 k = of_segment(cell, j); k; k = list.next(k, 1)) {
-        if (!list.lies_at(k, cell, D - 1) || !piece.contains(list.place(k, D - 1))) continue;
+      const auto take = [&](Index place, T amount) {
         if (!sums) sums = static_cast<Stored*>(memset(memory, 0, sizeof memory));
-        sums[list.place(k, D - 1) + i - j - start] = list.amount(k);
+        sums[place + i - j - start] = amount;
+      };
+      i64 k = is_dense() ? 1 : of_segment(cell, j);
+      for (int links = 0; !is_dense() && k && links < 32; k = list.next(k, 1), ++links) {
+        const Index place = list.place(k, D - 1);
+        if (list.lies_at(k, cell, D - 1) && piece.contains(place)) take(place, list.amount(k));
       }
+      // Each link waits for memory. In a crowd it is quicker to look at every cell.
+      Cell each;
+      memcpy(each, cell, sizeof each);
+      for (i64& x = each[D - 1] = piece.lo; k && x < piece.hi; ++x) take(x, at(each));
       i += piece.size();
     }
     return from(sums ? sums : zeros, start);

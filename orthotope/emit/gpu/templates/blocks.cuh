@@ -204,7 +204,7 @@ template <class T, int D, Index buckets>
 struct Points {
   Listing<T, D, buckets> list;
 
-  OM_INLINE Points(const i64* memory) : list{const_cast<i64*>(memory)} {}
+  OM_INLINE Points(const i64* memory, const Index (&)[D]) : list{const_cast<i64*>(memory)} {}
   OM_INLINE i64& head(const i64 (&cell)[D]) const {
     return list.memory[list.hash(cell, cell[D - 1]) & (buckets - 1)];
   }
