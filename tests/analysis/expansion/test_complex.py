@@ -111,7 +111,7 @@ def test_what_has_no_meaning_is_refused(function):
         (om.Neumann(lambda b: 1j * b.size(0)), lambda z: z + 37j),
         (om.Robin(-1j, 1, 0), lambda z: z * (1 + 0.5j) / (1 - 0.5j)),
     ],
-    ids=repr,
+    ids=["dirichlet", "fixed", "neumann", "robin"],
 )
 def test_walls_may_be_complex(backend, rule, outside):
     functions = {"load": lambda z, w: z[1], "fill": lambda z, w: om.fill(z.real * 1j, rule)[-1]}

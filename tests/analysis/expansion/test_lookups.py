@@ -4,11 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
+from helpers.walls import RULES, entry
 from scipy import ndimage
 
 import orthotope as om
-
-from .test_faces import RULES, entry
 
 RANDOM = np.random.default_rng(0)
 

@@ -4,11 +4,11 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import fortran_cooling
 import numpy as np
 import pytest
+from helpers.cmake import FLAGS, WARNINGS, build, run, write_project
 from helpers.exports import NVCC_STRICT, RIPPLE, ripple
 from numpy.testing import assert_array_equal
 from tools import needs
@@ -16,14 +16,7 @@ from tools import needs
 import orthotope as om
 from orthotope.runtime.toolchain import compiler, device
 
-DRIVERS = Path(__file__).with_name("drivers")
 PLATE = {"boundary": ["open", "cyclic"], "sizes": {"log": (3, 2)}}
-WARNINGS = "-Wall -Wextra -Werror"
-FLAGS = {
-    "CXX": WARNINGS,
-    "C": f"{WARNINGS} -std=c99 -pedantic",
-    "Fortran": f"{WARNINGS} -std=f2008 -pedantic -fcheck=bounds,pointer",
-}
 # For each language: its driver, and the ending of the targets that it links.
 PROGRAMS = {"C": ("bindings.c", ""), "Fortran": ("bindings.f90", "_fortran")}
 ORDER = (1, 2, 0)  # not its own inverse
@@ -77,32 +70,6 @@ def awkward():
     m.scalar("stat", "bool")
     m.sequence("k" * 54, "new")
     return m
-
-
-def run(*command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
-def build(folder, *options):
-    flags = [f"-DCMAKE_{language}_FLAGS={flags}" for language, flags in FLAGS.items()]
-    flags += [f"-DCMAKE_{language}_FLAGS_DEBUG=-O0" for language in FLAGS]  # -g takes time
-    run("cmake", "-B", "build", "-DCMAKE_BUILD_TYPE=Debug", *flags, *options, cwd=folder)
-    run("cmake", "--build", "build", cwd=folder)
-    return folder / "build"
-
-
-def write_project(folder, language, command, driver, targets):
-    """One with that language alone. `command` makes each machine's targets known."""
-    lines = [
-        "cmake_minimum_required(VERSION 3.21)",
-        f"project(user LANGUAGES {language})",
-        *(command.format(name) for name in targets),
-        f'add_executable(driver "{DRIVERS / driver}")',
-        *(f"target_link_libraries(driver {name}::{target})" for name, target in targets.items()),
-    ]
-    (folder / "CMakeLists.txt").write_text("\n".join(lines))
 
 
 def build_driver(folder, language, command, *options):

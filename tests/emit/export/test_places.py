@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
+from helpers import cmake
+from helpers.drivers import build, language_of, program
 from tools import needs
 
 import orthotope as om
-
-from . import test_bindings as cmake
-from .test_export import build, language_of, program
 
 GRID = {"boundary": om.Robin(1, 2, 3), "domain": {"y": [0, 1, 3, 7], "x": (0, 10)}}
 
