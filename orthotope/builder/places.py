@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from .ir import graph as ops
 from .ir.graph import Node, nodes_under
@@ -15,6 +15,7 @@ def faces_of(values: Iterable[Node]) -> dict[Node, Faces]:
     """The axes on whose faces each lies, and each of its operands.
 
     That is so if every array that it is made from does, and none is shifted along that axis.
+    A fill by an array's rules, and what `om.discretize` gives, lie where they were told to.
     """
     faces: dict[Node, Faces] = {}
     cells: dict[Node, Faces] = {}
@@ -26,6 +27,10 @@ def faces_of(values: Iterable[Node]) -> dict[Node, Faces]:
             case ops.Load(static) | ops.Pad(Static() as static):
                 on_faces = on_faces.difference(static.axes) | static.faces
                 in_cells = in_cells.union(static.axes) - static.faces
+            case ops.Placed(given):
+                on_faces, in_cells = given, node.axes - given
+            case ops.Scan(axis, on_faces=True) | ops.Solve(axis, on_faces=True):
+                on_faces, in_cells = on_faces | {axis}, in_cells - {axis}
             case ops.Geometry(axis, "face"):
                 on_faces |= {axis}
             case ops.Shift() as shift if node.owner:
@@ -34,3 +39,32 @@ def faces_of(values: Iterable[Node]) -> dict[Node, Faces]:
                 in_cells = node.axes
         faces[node], cells[node] = (on_faces & node.axes) - in_cells, in_cells & node.axes
     return faces
+
+
+def unclear_axes(value: Node) -> Faces:
+    """Those along which it is made from arrays on faces, and is centred on neither place."""
+    faces = faces_of([value])
+    axes = Faces().union(*faces.values()) & value.axes - faces[value]
+    return Faces(axis for axis in axes if not _is_centred(value, axis, faces))
+
+
+def _is_centred(value: Node, axis: int, faces: Mapping[Node, Faces]) -> bool:
+    ends: dict[Node, set[int]] = {}  # of what each reads, in half cells from the centre
+    mixed: set[Node] = set()
+    for node in (x for x in faces if axis in x.axes):
+        found = {end for arg in node.args for end in ends.get(arg, ())}
+        if axis in faces[node]:
+            found = {-1}
+        elif isinstance(node.op, ops.Shift) and node.owner:
+            found = {end - 2 * node.op.offset(node.owner.ndim)[axis] for end in found}
+        elif isinstance(node.op, ops.Placed | ops.Load) or _borrows_walls(node):
+            ends[node] = {0}
+            continue
+        ends[node] = {min(found), max(found)} if found else set()
+        if axis in faces[node] or not mixed.isdisjoint(node.args):
+            mixed.add(node)
+    return value not in mixed or min(ends[value]) + max(ends[value]) == 0
+
+
+def _borrows_walls(node: Node) -> bool:
+    return isinstance(node.op, ops.Pad) and isinstance(node.op.rules, Static)

@@ -109,6 +109,8 @@ class Operand:
     def conj(self) -> Any:
         return lift(partial(nodes.part_of, "conj"), self)
 
+    conjugate = conj
+
     def __round__(self, decimals: int = 0) -> Any:
         if decimals:
             return round(self * 10.0**decimals) / 10.0**decimals

@@ -124,7 +124,7 @@ def run(
         start.apply(sim)
     snapshots = Snapshots(sim, series, recorded, routine, earlier, overwrite) if series else None
     stepper = Stepper(sim, routine, earlier or 0, total, flag)
-    watch = None if allow_nan else Watch(routine, stepper.read, stepper.step)
+    watch = None if allow_nan else Watch(sim._routine(routine), stepper.read, stepper.step)
 
     def is_due(period: int | None) -> bool:
         return stepper.finished or (stepper.step % period if period else stepper.step) == 0

@@ -49,7 +49,7 @@ class Stepper:
 
     def read(self, static: Static) -> Any:
         """The interior, where it lies."""
-        return self._sim._engine.unfolded(self._sim._cells(static, margins=False))
+        return self._sim._live(static)
 
     def advance(self, periods: list[int]) -> None:
         """One batch, which stops at the total and at each multiple of a period."""

@@ -16,9 +16,9 @@ from sympy.core.function import AppliedUndef
 from ..arguments import whole_number
 from ..builder import geometry, nodes
 from ..builder.ir.dtypes import INT64, Type
-from ..builder.ir.graph import Closure, Index, Node
+from ..builder.ir.graph import Closure, Index, Node, Placed
 from ..builder.ir.statics import Static
-from ..builder.places import faces_of
+from ..builder.places import faces_of, unclear_axes
 from ..builder.values import Value, Vector, as_operand, lift, nodes_of
 from ..errors import OrthotopeError, WrongTypeError, WrongValueError
 from ..limits import check
@@ -94,7 +94,11 @@ class Discretization(Evaluator):
     def _operand(self, tree: Any) -> Any:
         if isinstance(tree, sp.Tuple):
             return Vector([self._operand(each) for each in tree])
-        return as_operand(self.value(tree, self._on))
+        found = as_operand(self.value(tree, self._on))
+        return lift(self._placed, found) if self._on or any(self._places.values()) else found
+
+    def _placed(self, node: Node) -> Node:
+        return node if node.carried or not node.axes else nodes.derived(Placed(self._on), [node])
 
     def _evaluate(self, e: Any, faces: Faces) -> Any:
         if e in self._axes:
@@ -104,7 +108,16 @@ class Discretization(Evaluator):
         return super()._evaluate(e, faces)
 
     def _field(self, e: Any, faces: Faces) -> Any:
-        found = lift(self._closed, super()._field(e, faces))
+        found = super()._field(e, faces)
+        for node in nodes_of(found) if any(self._places.values()) else ():
+            for axis in unclear_axes(node):
+                assert node.owner
+                raise WrongValueError(
+                    f"nothing says whether {e} lies in the cells of {node.owner.label(axis)} or on "
+                    "its faces, since it is made from both, or shifted.",
+                    "pass om.fill(v, u) for a value v that lies where the array u does.",
+                )
+        found = lift(self._closed, found)
         varies = frozenset().union(*(node.axes for node in nodes_of(found)))
         for axis in sorted((faces ^ self._faces_of(e)) & varies):
             stencil = self._stencil(e, axis, 0, axis in faces)

@@ -60,10 +60,13 @@ class Growth:
         fix = "ask of a smaller system, or of one in fewer dimensions."
         check(work, limits.SEARCH, "one look at all waves takes # operations", fix)
 
-        ahead, behind = np.zeros((2, len(points), len(terms), self.size, self.size))
+        kind = complex if any(x.imag for each in terms.values() for x in each.values()) else float
+        ahead, behind = np.zeros((2, len(points), len(terms), self.size, self.size), kind)
         for number, factors in enumerate(terms.values()):
             for (s, i, j), factor in factors.items():
-                (ahead if s in points else behind)[points[max(s, _back(s))], number, i, j] = factor
+                (ahead if s in points else behind)[points[max(s, _back(s))], number, i, j] = (
+                    factor if factor.imag else factor.real
+                )
         sizes = abs(ahead) + abs(behind)
         self._weights = np.concatenate([ahead + behind, 1j * (ahead - behind)])
         self._sizes = np.concatenate([sizes, sizes * (ahead != behind)])
@@ -161,7 +164,7 @@ def _sensitivities(change: Array, terms: Array) -> tuple[Array, Array]:
 
 def _by_function(
     weights: Mapping[Any, Any], parameter: str, values: Mapping[str, Any]
-) -> tuple[Any, dict[Any, dict[Any, float]]]:
+) -> tuple[Any, dict[Any, dict[Any, complex]]]:
     """The parameter's symbol, and for each function of it, from 1 on, its factor in each weight."""
     symbols = {each.name: each for weight in weights.values() for each in weight.free_symbols}
     if parameter not in symbols:
@@ -172,18 +175,18 @@ def _by_function(
             f"give their numbers, as in values={{{missing[0]!r}: 1}}.",
         )
     fixed = {each: sp.S(values[name] + 0) for name, each in symbols.items() if name != parameter}
-    terms: dict[Any, dict[Any, float]] = {sp.S.One: {}}
+    terms: dict[Any, dict[Any, complex]] = {sp.S.One: {}}
     for key, weight in weights.items():
         for term in sp.Add.make_args(weight.xreplace(fixed)):
             factor, function = term.as_independent(symbols[parameter], as_Add=False)
             unknown = term.atoms(sp.core.function.AppliedUndef)
-            if unknown or not factor.is_real:
+            if unknown or not (factor.is_number and factor.is_finite):
                 raise WrongValueError(
                     f"{min(unknown, key=str, default=factor)} in a weight cannot be evaluated.",
                     "compute it outside, and pass it as a scalar.",
                 )
             factors = terms.setdefault(function if factor else sp.S.One, {})
-            factors[key] = factors.get(key, 0) + float(factor)
+            factors[key] = factors.get(key, 0) + complex(factor)
     return symbols[parameter], terms
 
 

@@ -165,7 +165,14 @@ class _Reader:
                 moved = args[0].moved(Shift(offset))
                 indices = zip(sp.symbols(f"i:{self.ndim}"), offset, strict=True)
                 return moved if self.is_frozen else moved.replaced({i: i + n for i, n in indices})
-            case ops.Component() | ops.Hint() | ops.Pad() | ops.Closure() | ops.Timed():
+            case (
+                ops.Component()
+                | ops.Hint()
+                | ops.Pad()
+                | ops.Closure()
+                | ops.Placed()
+                | ops.Timed()
+            ):
                 return args[0]
             case ops.Apply("where") if isinstance(node.args[0].op, ops.Stretched):
                 return args[2]  # Fourier takes the cells to be even

@@ -287,7 +287,8 @@ def _weight(weight: Any) -> Any:
         )
     if not _is_weight(weight):
         raise WrongTypeError(
-            f"{weight!r} cannot be a stencil's weight.", "use a real number or a SymPy expression."
+            f"{weight!r} cannot be a stencil's weight.",
+            "use a real number or a SymPy expression, with sympy.I for 1j.",
         )
     if hasattr(weight, "expand"):
         weight = _expanded(weight)

@@ -100,3 +100,9 @@ def test_a_run_resumes_only_in_its_domain_and_between_its_walls(tmp_path):
     fails(f"{line} --resume", "whose --domain was y=0.0:1.0")
     (tmp_path / "model.py").write_text(MODEL.replace("3 * b.coord", "4 * b.coord"))
     fails(f"{line} --domain 0:1 --resume", "what --boundary Dirichlet(lid)")
+
+
+def test_a_complex_blow_up_stops_the_run(tmp_path):
+    (tmp_path / "model.py").write_text(MODEL.replace("* b.load(gain)", "* 1e200j"))
+    succeeds(f"{PLAIN} --set psi=1")
+    fails(f"{PLAIN} --set psi=1 --steps 5", "psi")

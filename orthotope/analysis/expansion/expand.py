@@ -41,7 +41,7 @@ def _graph(expansion: CoreGrid, kernel: Kernel) -> Graph:
     def changes(node: Node) -> bool:
         if isinstance(node.op, ops.Solve):
             return node.op.walls != "ignored" and node.op.axis in grid.axes("filled")
-        return isinstance(node.op, ops.Lookup) or expansion.is_padded_here(node)
+        return isinstance(node.op, ops.Lookup | ops.Placed) or expansion.is_padded_here(node)
 
     if not grid.staggered and not any(map(changes, graph.all_nodes)):
         return graph

@@ -7,6 +7,8 @@ alone, or as many as the order of a scheme needs.
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +17,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ...builder import geometry, nodes
-from ...builder.functions import cast, where
+from ...builder.functions import cast, maximum, where
 from ...builder.ir.boundaries import Clamp, Dirichlet, Fixed, Mirror, Neumann, Robin, Rule
 from ...builder.ir.dtypes import Type
 from ...builder.values import Value
@@ -108,15 +110,24 @@ class Wall:
 
     def value(self, d: int, entry: Callable[[int], Any]) -> Any:
         """That of the cell d places outside."""
-        if isinstance(self.rule, Clamp) and self.accuracy == 2 and self.entries > 2:
-            # The lesser of two slopes, so that a jump near the wall makes no negative coefficient.
-            near, far = entry(0) - entry(1), entry(1) - entry(2)
-            return entry(0) + d * where(near * far > 0, where(abs(near) < abs(far), near, far), 0)
         found = self.extension(d).value(entry, self.type)
+        if isinstance(self.rule, Clamp) and self.accuracy and self.entries > 2:
+            return self._limited(d, found, entry)
         if self.held and isinstance(self.held[0], Value):
             fixed = replace(self, rule=Dirichlet(0), amount=lambda _: self.held and self.held[1])
             return where(self.held[0], fixed.value(d, entry), found)
         return found
+
+    def _limited(self, d: int, smooth: Any, entry: Callable[[int], Any]) -> Any:
+        """Past a jump near the wall, a polynomial would make a coefficient negative or vast."""
+        line = [entry(k) for k in range(min(max(self.accuracy, 3), self.entries))]
+        slopes = highest = [one - other for one, other in itertools.pairwise(line)]
+        near, far, *_ = slopes
+        cautious = line[0] + d * where(near * far > 0, where(abs(near) < abs(far), near, far), 0)
+        while len(highest) > 1:
+            highest = [one - other for one, other in itertools.pairwise(highest)]
+        is_smooth = 2 * abs(highest[0]) <= functools.reduce(maximum, map(abs, slopes))
+        return cautious if self.accuracy == 2 else where(is_smooth, smooth, cautious)
 
     def anywhere(self, d: Any, image: Any, value: Any) -> Any:
         """That of a cell whose depth d is a value, from the `value` of the entry `image`."""
@@ -168,7 +179,12 @@ class Wall:
         # The polynomial through those entries, plus a multiple of the one that vanishes at them.
         at_wall = math.prod(-s for s in inside)
         slope = sum(math.prod(-s for s in inside if s is not skipped) for skipped in inside)
-        share = math.prod(ghost - s for s in inside) / (_times(a, at_wall) - _times(b, slope))
+        if is_number(divisor := _times(a, at_wall) - _times(b, slope), 0):
+            raise WrongValueError(
+                f"no cell past the wall can meet {self.rule!r}, with cells of this width.",
+                "check the signs: n points outwards, so a and b agree where the wall drains.",
+            )
+        share = math.prod(ghost - s for s in inside) / divisor
         columns = lagrange(0, [s - ghost for s in inside]), lagrange(0, inside), lagrange(1, inside)
         weights = {
             k: plain + _times(share, _times(b, rise) - _times(a, level))

@@ -100,7 +100,7 @@ class Lookups:
         match node.op:
             case ops.Index(int(axis)):
                 return nodes.converted((Value(place[axis][0]) + place[axis][1])._node, node.type)
-            case ops.Shift() | ops.Component() | ops.Hint():
+            case ops.Shift() | ops.Component() | ops.Hint() | ops.Placed():
                 return args[0]
             case ops.Stack():
                 return args[part or 0]

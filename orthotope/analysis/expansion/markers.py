@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -42,6 +42,7 @@ def settle_walls(program: Program, grid: Grid, closures: Closures) -> Program:
     def graph_of(kernel: Kernel) -> Graph:
         graph = kernel.graph
         if grid.staggered:
+            graph = _with_sweeps_on_faces(graph)
             graph = replace(graph, stores=tuple(_held(each, grid) for each in graph.stores))
         is_marked = any(isinstance(x.op, _MARKERS) for x in graph.all_nodes)
         return graph.rewritten(rewrite) if is_marked else graph
@@ -50,6 +51,38 @@ def settle_walls(program: Program, grid: Grid, closures: Closures) -> Program:
 
 
 _MARKERS = ops.Closure | ops.Timed | ops.Stretched
+
+
+def _with_sweeps_on_faces(graph: Graph) -> Graph:
+    """A scan or a solve that is stored on faces makes all of them, unless cells have it too."""
+
+    def operands(node: Node) -> tuple[Node, ...]:
+        return node.args if isinstance(node.op, ops.Elementwise) else ()
+
+    def sweeps(values: Iterable[Node], axes: Container[int]) -> set[object]:
+        under = operands_first(list(values), operands)
+        return {
+            _sweep(x) for x in under if isinstance(x.op, ops.Scan | ops.Solve) and x.op.axis in axes
+        }
+
+    found = set[object]().union(*(sweeps(x.values, x.static.faces) for x in graph.stores))
+    for store in graph.stores if found else ():
+        found -= sweeps(store.values, set(store.static.axes) - store.static.faces)
+    for node in graph.nodes if found else ():
+        if isinstance(node.op, ops.Shift):
+            found -= sweeps(node.args, [a for a, n in enumerate(node.op.offset(graph.ndim)) if n])
+
+    def rewrite(written: Node, node: Node) -> Node:
+        if isinstance(node.op, ops.Scan | ops.Solve) and _sweep(written) in found:
+            return replace(node, op=replace(node.op, on_faces=True))
+        return node
+
+    return graph.rewritten(rewrite) if found else graph
+
+
+def _sweep(node: Node) -> object:
+    """The results of one scan share a body."""
+    return node.op.body if isinstance(node.op, ops.Scan) else node
 
 
 def _held(store: Store, grid: Grid) -> Store:

@@ -64,7 +64,7 @@ class Values:
                         )
                 node = found
             else:
-                node = self._expanded(written, node)
+                node = node.args[0] if isinstance(op, ops.Placed) else self._expanded(written, node)
             self._inside.setdefault(written, node)
             return node
 

@@ -17,6 +17,7 @@ from ...builder.ir.graph import (
     Index,
     Node,
     Offset,
+    Placed,
     Reduce,
     Shift,
     Size,
@@ -42,7 +43,7 @@ def known(
         if isinstance(node.op, Shift):
             moves = enumerate(node.op.offset(grid.ndim))
             offset = tuple(offset[axis] - n * (axis in cells) for axis, n in moves)
-        is_plain = isinstance(node.op, Apply | Cast | Hint | Shift)
+        is_plain = isinstance(node.op, Apply | Cast | Hint | Placed | Shift)
         is_plain |= isinstance(node.op, Reduce | Gather) and not (node.row or node.args[0].axes)
         return [(arg, offset) for arg in node.args] if is_plain else []
 
@@ -55,7 +56,7 @@ def known(
             case Index(int(axis)) if axis in cells:
                 index = cells[axis] + offset[axis]
                 return index % grid.shape[axis] if axis in grid.axes("cyclic") else index
-            case Hint() | Shift() | Gather() if args:
+            case Hint() | Placed() | Shift() | Gather() if args:
                 return args[0]
             case Cast() if args[0] is not None:
                 return convert(np.asarray(args[0]), node.dtype)

@@ -77,6 +77,13 @@ class Closure:
 
 
 @dataclass(frozen=True)
+class Placed:
+    """The operand, which lies on these faces, whatever it is made from."""
+
+    faces: frozenset[int]
+
+
+@dataclass(frozen=True)
 class Timed:
     """The first operand, under walls that take the second for the time. The third is the clock."""
 
@@ -194,6 +201,7 @@ class Scan:
     reverse: bool
     body: Body = field(repr=False)
     number: int
+    on_faces: bool = field(default=False, repr=False)  # whatever its operands say
 
 
 @dataclass(frozen=True)
@@ -207,6 +215,7 @@ class Solve:
     failure: Failure = field(repr=False, compare=False)
     # With "filled", its one user is a `Pad`, whose rules supply the unknowns past the ends.
     walls: Literal["unsaid", "ignored", "filled"] = field(repr=False)
+    on_faces: bool = field(default=False, repr=False)  # whatever its operands say
 
 
 @dataclass(frozen=True)
@@ -252,7 +261,7 @@ class Scatter:
 
 
 Leaf: TypeAlias = Const | Load | Index | Size | Cyclic | Stretched | Carry
-Marker: TypeAlias = Hint | Closure | Timed  # these change no cell inside the walls
+Marker: TypeAlias = Hint | Closure | Placed | Timed  # these change no cell inside the walls
 Elementwise: TypeAlias = Apply | Cast | Component | Stack | Marker | Require | Take | Geometry
 Indirect: TypeAlias = Gather | Lookup | Scatter
 Instruction: TypeAlias = Leaf | Elementwise | Shift | Reduce | Pad | Scan | Solve | Indirect | Total

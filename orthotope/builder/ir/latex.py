@@ -104,7 +104,13 @@ class _Formulas:
             case ops.Geometry(axis, of):
                 return sp.Symbol(r"\Delta " * (of == "width") + f"x_{{{_INDICES[axis]}}}")
             case (
-                ops.Cast() | ops.Shift() | ops.Require() | ops.Hint() | ops.Closure() | ops.Timed()
+                ops.Cast()
+                | ops.Shift()
+                | ops.Require()
+                | ops.Hint()
+                | ops.Closure()
+                | ops.Placed()
+                | ops.Timed()
             ):
                 if node.args[0] in self.names:
                     self.names[node] = self.names[node.args[0]]

@@ -56,6 +56,7 @@ def test_functions_are_numpys(backend, dtype):
         )
 
 
+@np.errstate(invalid="ignore")
 def test_extreme_numbers_neither_overflow_nor_become_nan():
     z = np.array(
         [1e300 + 1e300j, 1e-300 - 1e-300j, 0, -4, complex(-4, -0.0), 1 + 1e-9j, complex(np.inf, 1)]
@@ -215,3 +216,17 @@ def test_complex_data_does_not_go_into_a_real_array():
     sim = evaluated({"size": lambda z, w: abs(z)}, *ANY[:2])
     with pytest.raises(TypeError, match="complex128 data"):
         sim["size"] = ANY[0]
+
+
+def test_the_stability_limit_of_schroedingers_equation():
+    """RK4 is stable up to 2√2 on the imaginary axis, and the second difference reaches 4."""
+    m = om.Machine("Schroedinger", 1)
+    psi, dt = m.array("psi", "complex128"), m.scalar("dt")
+
+    @m.kernel
+    def step(b):
+        b.store(
+            psi, om.advance(lambda z: 1j * (z[1] - 2 * z + z[-1]), b.load(psi), b.load(dt), "rk4")
+        )
+
+    assert om.stability_limit(step, dt) == pytest.approx(8**0.5 / 4, rel=1e-6)

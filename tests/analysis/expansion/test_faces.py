@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+import sympy as sp
 from helpers.walls import RULES, entry
 
 import orthotope as om
@@ -284,3 +285,60 @@ def test_a_wall_may_not_hold_a_coefficient_in_silence():
     with pytest.raises(ValueError, match="'k', a coefficient"):
         m.build(4, om.Dirichlet(0), backend="numpy")
     m.build(4, om.Dirichlet(0), override={"k": om.Neumann(1)}, backend="numpy")
+
+
+def line(body, data, boundary="cyclic", backend="numpy"):
+    """`body` gets the builder, the cells h, the faces u and the scalar s."""
+    m = om.Machine("Line", axes="x")
+    statics = m.array("h"), m.array("u", faces="x"), m.scalar("s")
+    m.kernel(lambda b: body(b, *statics), name="step")
+    sim = m.build(len(data["h"]), boundary, backend=backend)
+    for name, values in data.items():
+        sim[name] = values
+    sim.run("step")
+    return sim
+
+
+def slope(v, **options):
+    x = sp.Symbol("x")
+    return om.discretize(sp.Function("f")(x).diff(x), {sp.Function("f"): v}, (x,), **options)
+
+
+@pytest.mark.parametrize("boundary", ["cyclic", om.Mirror("face")], ids=str)
+def test_what_is_discretized_on_faces_lies_there(backend, boundary):
+    def step(b, h, u, s):
+        new = b.load(u) - slope(b.load(h), on=u)
+        b.store(h, slope(new))
+        b.store(s, om.reduce(new, "max"))
+
+    last = [9] * (boundary != "cyclic")
+    sim = line(step, {"h": [0, 0, 1, 0, 0], "u": [0] * 5 + last}, boundary, backend)
+    assert sim["h"].tolist() == [0, -1, 2, -1, sum(last)] and sim["s"] == max([1, *last])
+
+
+def test_a_field_whose_place_is_unclear_is_refused():
+    def divergence(flux):
+        step = lambda b, h, u, _: b.store(h, slope(flux(b.load(h), b.load(u), u)))  # noqa: E731
+        return line(step, {"h": [0, 0, 2, 0, 0], "u": 1})["h"].tolist()
+
+    for flux in (lambda h, u, _: u * h[-1], lambda h, u, _: u * h, lambda h, u, _: u[1]):
+        with pytest.raises(
+            ValueError, match=r"nothing says whether f\(x\) lies in the cells of axis 'x'"
+        ):
+            divergence(flux)
+    assert divergence(lambda h, u, faces: om.fill(u * h[-1], faces)) == [0, 0, 2, -2, 0]
+    assert divergence(lambda h, u, _: h * (u + u[1]) / 2) == [0, 1, 0, -1, 0]
+
+
+def test_a_scan_or_a_solve_that_is_stored_on_faces_makes_them_all(backend):
+    def rise(b, h, u, _):
+        below = om.fill(b.load(h), om.Fixed(0))[-1]
+        b.store(u, 2 * om.scan(lambda total, x: total + x, below, 0, axis="x"))
+
+    def solve(b, h, u, _):
+        known = b.load(u) + b.load(h) - b.load(h)[-1]
+        b.store(u, om.solve_tridiagonal(-1, 3, -1, known, axis="x", fill=False))
+
+    data = {"h": [1, 2, 3], "u": [1, 1, 2, 9]}
+    assert line(rise, data, om.Clamp(), backend)["u"].tolist() == [0, 2, 6, 12]
+    np.testing.assert_allclose(line(solve, data, om.Clamp(), backend)["u"], [1, 2, 3, 4], 1e-14)

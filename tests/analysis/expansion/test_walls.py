@@ -344,3 +344,28 @@ def test_axes_go_by_their_names():
         m.build((2, 3), {"x": "cyclic"})
     with pytest.raises(KeyError, match="no axis 'y'"):
         m.array("v", faces="y")
+
+
+@pytest.mark.parametrize("accuracy", [2, 4, 6])
+@pytest.mark.parametrize(("layer", "ratio"), [(2, 5), (2, 10), (3, 2), (3, 5), (4, 5), (2, 0.2)])
+def test_a_layer_near_a_wall_makes_no_mode_grow(accuracy, layer, ratio):
+    m = om.Machine("Layer", axes=("y", "x"))
+    u, kappa, U, K = m.array("u"), m.array("kappa", axes="x"), *(sp.Function(f)(y, x) for f in "UK")
+    change = sp.Derivative(K * U.diff(x), x)
+    m.kernel(
+        lambda b: b.store(
+            u, om.discretize(change, {U: b.load(u), K: b.load(kappa)}, (y, x), accuracy)
+        ),
+        name="step",
+    )
+    sim = m.build(
+        (16, 16), ["cyclic", om.Dirichlet(0)], override={kappa: {"x": om.Clamp()}}, backend="numpy"
+    )
+    sim["u"], sim["kappa"] = np.eye(16), np.where(np.arange(16) < layer, 1, ratio)
+    sim.run("step")
+    assert np.linalg.eigvals(sim["u"]).real.max() < 0
+
+
+def test_a_robin_wall_that_no_cell_can_meet_is_refused():
+    with pytest.raises(ValueError, match=r"no cell past the wall can meet Robin\(2, -1, 0\)"):
+        padded(lambda *_: om.Robin(2, -1, 0), np.ones((1, 3)))
