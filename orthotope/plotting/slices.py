@@ -33,7 +33,7 @@ class Scale(NamedTuple):
     def along(cls, sim: Subject, static: Static, axis: int) -> Scale:
         on_faces, cells = axis in static.faces, sim.grid.as_given.shape[axis]
         positions, notes = coordinate(sim.program, sim.grid, axis, on_faces)
-        if positions.dtype.kind == "i":
+        if isinstance(positions, range):
             return cls.counting(notes["long_name"], cells)
         ruler, numbers = sim.grid.ruler(axis), np.arange(len(positions) + 1)
         edges = ruler.centres(cells, numbers - 1) if on_faces else ruler.faces(cells, numbers)

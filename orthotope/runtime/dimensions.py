@@ -54,8 +54,13 @@ def grid_dimensions(axes: Sequence[str], has_time: bool = False) -> dict[tuple[i
 
 
 class Coordinate(NamedTuple):
-    values: Array
+    entries: Array | range  # a range only numbers the cells
     attributes: dict[str, Any]
+
+    @property
+    def values(self) -> Array:
+        given = self.entries
+        return np.arange(given.start, given.stop) if isinstance(given, range) else given
 
 
 def coordinate(
@@ -65,10 +70,11 @@ def coordinate(
     owner, given, ruler = program.owner, grid.as_given, grid.ruler(axis)
     name, cells = owner.axes[axis], given.shape[axis]
     lower, upper = grid.margins[axis] if margins else (0, 0)
-    numbers = np.arange(-lower, cells + upper + (on_faces and axis not in grid.axes("cyclic")))
+    stop = cells + upper + (on_faces and axis not in grid.axes("cyclic"))
     has_faces = any(axis in static.faces for static in program.statics)
     if name == default_name(axis) and not (grid.domain[axis] or has_faces):
-        return Coordinate(numbers, {"long_name": f"axis {axis}"})
+        return Coordinate(range(-lower, stop), {"long_name": f"axis {axis}"})
+    numbers = np.arange(-lower, stop)
     notes: dict[str, Any] = {"long_name": name}
     if units := owner.units and owner.units[axis]:
         notes["units"] = units

@@ -207,6 +207,7 @@ def test_the_options_in_a_checkpoint_keep_their_spelling():
     succeeds(f"{RUN} {rules} --steps 1 --set u=2 --checkpoint c.nc")
     assert json.loads(xarray.load_dataset("c.nc").attrs["run_options"]) == {
         "--boundary": ["Sides(Fixed(1), Mirror(about='cell', sign=-1)), Neumann(0.5)"],
+        "--domain": [],
         "--override": [],
         "--kernel": ["step"],
         "--set": ["u=2"],

@@ -48,12 +48,10 @@ RECEIVED = {
 INTERNAL = {
     om.Schedule: {"checked", "choices", "in_order", "of_routine"},
     om.Sides: {"rules"},
-    om.Fixed: {"amount"},
-    om.Dirichlet: {"amount"},
-    om.Neumann: {"amount"},
+    **{rule: {"amount", "amounts"} for rule in (om.Fixed, om.Dirichlet, om.Neumann, om.Robin)},
     testing.Program: {
         *("variables", "kernels", "sequences", "boundary", "override", "seed", "extreme"),
-        *("schedule", "threads", "counters", "bound", "layouts"),
+        *("schedule", "threads", "counters", "bound", "layouts", "domain"),
     },
 }
 

@@ -179,7 +179,7 @@ def test_an_initial_condition_needs_no_field_and_a_spacing_can_be_a_scalar():
     (sp.Function("w")(x), 2, r"w\(x\) has no value"),
     (sp.besselj(0, u), 2, r"besselj\(0, u\(x, y\)\)"),
     (sp.Integral(u, x), 2, "Integral"),
-    (sp.I * u, 2, "I is not a real number"),
+    (sp.zoo * u, 2, "zoo"),
     (u.diff(x), 3, r"in Derivative\(u\(x, y\), x\).*accuracy 3"),
     (u.func(x, t).diff(t), 2, "t is not among the coordinates"),
     (u.subs(x, x + 1), 2, r"u\(x \+ 1, y\)"),
@@ -399,7 +399,6 @@ def test_small_integers_and_bools_do_not_wrap():
         (u.func(y).diff(y), u.func, {x: 1, y: 1}, "varies along x"),
         (u - u.func(x, t), u, {x: 1, y: 1}, r"u\(x, t\) has no value"),
         (u.diff(x), u, {x: 1 + x, y: 1}, "spacing of x varies"),
-        (u**sp.I, u, {x: 1, y: 1}, "not a real number"),
     ],
 )
 def test_a_field_or_a_spacing_that_does_not_fit_is_refused(expression, key, spacing, complaint):

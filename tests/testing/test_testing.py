@@ -349,7 +349,7 @@ def test_the_batches_in_ci_use_every_instruction_operation_type_and_rule():
     expressions = [e for each in programs for kernel in each.kernels for e in kernel.expressions]
     assert {type(each) for each in expressions} == set(syntax.Expression.__subclasses__())
     used = {each.function for each in expressions if isinstance(each, syntax.Apply)}
-    unused = OPERATIONS.keys() - used - {"fma"}  # which no user can write
+    unused = OPERATIONS.keys() - used - {"fma", "real", "imag", "conj"}  # these have no `Apply`
     assert all(OPERATIONS[name].cost >= 30 for name in unused)  # from <cmath>
     assert {each.variables[0].dtype for each in programs} == {dtype.name for dtype in DTYPES}
     assert {len(each.shape) for each in programs} == {1, 2, 3, 4, 5, 6}

@@ -87,12 +87,9 @@ def _system(node: Node, axis: int) -> Node:
 
 def solvable(node: Node, spare: Collection[int]) -> Node:
     """A solve whose spare columns cannot fail."""
-    for axis in sorted(spare):
+    for axis in sorted(set(spare) & set().union(*(x.axes for x in node.args[:3]))):
         rows = zip(node.args, (0, 1, 0, 0), strict=True)
-        plain = (
-            where(_is_real(node, axis), Value(x), n) if axis in x.axes else Value(x)
-            for x, n in rows
-        )
+        plain = (where(_is_real(node, axis), Value(x), n) for x, n in rows)
         node = replace(node, args=tuple(each._node for each in plain))
     return node
 

@@ -91,6 +91,8 @@ class Cells:
                 value = self._value(nest, ref, given, fetch, ref in sides)
             if in_packs and args and not isinstance(expr.op, ScatterRead | Fetch):
                 value = _on_packs(ref, value, [scope(arg) is cell for arg in args])
+            elif in_packs and ref in nest.known:
+                value = cxx.call(cxx.Member(AT, "all"), value)
             sizes[ref] = sum(sizes[arg] or 1 for arg in args)
             trivial = isinstance(value, int | cxx.Constant | cxx.Name)
             # C++ widens the result of & and | on bools to int, unless a variable takes it.

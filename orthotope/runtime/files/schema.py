@@ -113,10 +113,10 @@ class Schema:
         }
         self.variables = [self._placed(variable) for x in statics for variable in found[x]]
         if kind == "series":
-            constant = {x for x in statics if not x.is_scalar} - evolving(program)
-            self.record(
-                {x.name for x in statics if x not in constant or len(constant) == len(statics)}
-            )
+            larger = {x for x in statics if not x.is_scalar}
+            # Where nothing evolves, the caller must mean to change something.
+            constant = larger - changing if (changing := larger & evolving(program)) else set()
+            self.record({x.name for x in statics if x not in constant})
         clock = next((x for x in program.statics if x.name == TIME and x.is_scalar), None)
         self.clock = {"long_name": TIME} | dict(clock.attrs if clock else ())
         self.has_dates = " since " in self.clock.get("units", "")

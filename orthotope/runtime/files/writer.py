@@ -98,7 +98,7 @@ def old_file(path: Path, shrinks: bool = False) -> Iterator[Writer]:
 
 def _declare(file: Any, schema: Schema, notes: Mapping[str, Any]) -> None:
     outer = (TIME,) if schema.kind == "series" else ()
-    sizes = {name: len(each.values) for name, each in schema.coordinates.items()}
+    sizes = {name: len(each.entries) for name, each in schema.coordinates.items()}
     for each in schema.variables:
         sizes |= zip(each.dimensions, each.shape, strict=True)
     file.dimensions = dict.fromkeys(outer) | sizes
@@ -114,14 +114,15 @@ def _declare(file: Any, schema: Schema, notes: Mapping[str, Any]) -> None:
             file.create_variable(each.name, dimensions, each.dtype, **storage), each.attributes
         )
     # Data come last, so that the headers lie together, and one write can change them all.
-    for name, (values, attributes) in schema.coordinates.items():
-        _describe(file.create_variable(name, (name,), data=values), attributes)
+    for name, along in schema.coordinates.items():
+        if not isinstance(along.entries, range) or along.entries.start:  # or readers count alike
+            _describe(file.create_variable(name, (name,), data=along.values), along.attributes)
     for each in schema.variables:
         # xarray keeps a coordinate, and reorders it with the data. More readers know numbers.
         if (names := each.attributes.get("components")) and each.part != "imag":
-            along, numbers = each.dimensions[:1], np.arange(each.shape[0])
+            own, numbers = each.dimensions[:1], np.arange(each.shape[0])
             notes = {"long_name": f"component of {each.static.name}", "components": names}
-            _describe(file.create_variable(*along, along, data=numbers), notes)
+            _describe(file.create_variable(*own, own, data=numbers), notes)
 
 
 def _describe(target: Any, attributes: Mapping[str, Any]) -> None:

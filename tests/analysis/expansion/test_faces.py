@@ -342,3 +342,17 @@ def test_a_scan_or_a_solve_that_is_stored_on_faces_makes_them_all(backend):
     data = {"h": [1, 2, 3], "u": [1, 1, 2, 9]}
     assert line(rise, data, om.Clamp(), backend)["u"].tolist() == [0, 2, 6, 12]
     np.testing.assert_allclose(line(solve, data, om.Clamp(), backend)["u"], [1, 2, 3, 4], 1e-14)
+
+
+def test_the_spare_column_of_a_solve_cannot_fail(backend):
+    m = om.Machine("Columns", 2)
+    u, _ = m.array("u"), m.array("w", faces=0)
+
+    @m.kernel
+    def step(b):
+        diagonal = 4e18 + b.load(u)
+        b.store(u, om.solve_tridiagonal(1e18, diagonal, 0, diagonal, axis=1, fill=False))
+
+    sim = m.build((2, 2), om.Clamp(), backend=backend)
+    sim.run("step")
+    np.testing.assert_allclose(sim["u"], [[1, 0.75]] * 2, 1e-15)

@@ -228,7 +228,7 @@ def test_a_kernels_own_shifts_keep_their_ghosts(backend):
     np.testing.assert_allclose(sim["scheme"], 4 * centres**3, atol=1e-12)
 
 
-def test_fields_are_taken_from_where_they_lie(backend):
+def test_fields_are_taken_from_where_they_lie(backend, unoptimised):
     """Quadratics are exact at accuracy 4, and at the walls too."""
     m = om.Machine("Staggered", axes=("y", "x"))
     h, u, corner = m.array("h"), m.array("u", faces="x"), m.array("corner", faces=("y", "x"))

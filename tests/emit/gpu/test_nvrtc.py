@@ -56,7 +56,7 @@ def test_nvrtc_needs_no_header_for_any_function_or_constant(nvrtc, uncompiled):
     binary = {"atan2", "copysign", "fmax", "fmin", "fmod", "hypot", "nextafter", "pow"}
     binary |= {"maximum", "minimum"}
     other = {"buffered", "cast", "fill", "inlined", "reduce", "shift", "where"}
-    other |= {"scan", "solve_tridiagonal", "at", "take", "interpolate"}
+    other |= {"scan", "solve_tridiagonal", "at", "take", "interpolate", "gather"}
     other |= {"sample", "sample_between", "scatter", "scatter_between"}
     other |= {"advance", "discretize", "stability_limit", "stencil_of"}
     names = [name for name in om.__all__ if name.islower() and name not in other]

@@ -168,8 +168,8 @@ def test_foreign_files_are_refused_by_cause(saved, tmp_path):
     started(more=["p"]).save(other)
     refused(other, "also has 'p'")
     with netCDF4.Dataset(saved, "a") as file:
-        file.orthotope_format = 2
-    refused(saved, "has format 2")
+        file.orthotope_format = 3
+    refused(saved, "has format 3")
 
 
 @pytest.mark.parametrize("share", [0, 0.0003, 0.001, 0.5, 0.999])

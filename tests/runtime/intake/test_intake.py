@@ -226,7 +226,7 @@ def test_components_that_the_user_has_reordered_are_not_reordered_again(sim, tmp
 def test_the_names_of_components_outlast_an_operation_that_drops_attributes(sim, tmp_path):
     other = build(components=("e", "rho"))
     other["q"] = [E, RHO]
-    other.series(tmp_path / "other.nc").append()
+    other.series(tmp_path / "other.nc", "q").append()
     sim["q"] = xarray.load_dataset(tmp_path / "other.nc")["q"].mean("time", keep_attrs=False)
     assert_array_equal(sim["q"], [RHO, E])
 

@@ -108,10 +108,10 @@ struct Pack {
   OM_INLINE Pack whole() const {
 #ifdef __AVX__
     if constexpr (sizeof(v) >= 16) {
-      constexpr bool single = sizeof(T) == 4, is_wide = sizeof(v) == 64;
+      constexpr bool single = sizeof(T) == 4, wide = sizeof(v) == 64;
       Vector all;
-      if constexpr (is_wide && single) asm("vrndscaleps %2, %1, %0" : "=v"(all) : "v"(v), "i"(mode));
-      else if constexpr (is_wide) asm("vrndscalepd %2, %1, %0" : "=v"(all) : "v"(v), "i"(mode));
+      if constexpr (wide && single) asm("vrndscaleps %2, %1, %0" : "=v"(all) : "v"(v), "i"(mode));
+      else if constexpr (wide) asm("vrndscalepd %2, %1, %0" : "=v"(all) : "v"(v), "i"(mode));
       else if constexpr (single) asm("vroundps %2, %1, %0" : "=x"(all) : "x"(v), "i"(mode));
       else asm("vroundpd %2, %1, %0" : "=x"(all) : "x"(v), "i"(mode));
       return all;
