@@ -156,8 +156,15 @@ def builder(kind, name):
     if kind == "example":
         return lambda: EXAMPLES[name](importlib.import_module(name))
     whole = merged(draw_batch(name, BATCH))
-    large = replace(whole, shape=(SIDES[len(whole.shape)],) * len(whole.shape))
-    return lambda: large.build(math=("fused", "strict", "fast")[name % 3])
+    ndim, mode = len(whole.shape), ("fused", "strict", "fast")[name % 3]
+
+    def build():
+        try:
+            return replace(whole, shape=(SIDES[ndim],) * ndim).build(math=mode)
+        except OverflowError:  # an index meets an int16
+            return replace(whole, shape=(min(SIDES[ndim], 2**14),) * ndim).build(math=mode)
+
+    return build
 
 
 def check(job):
