@@ -6,6 +6,7 @@ import pytest
 from effort import SOAK, some
 from hypothesis import HealthCheck, given, settings
 from soak import GRIDS, RUNS, alone, cases, check_batch
+from tools import COMPILERS
 
 from orthotope import testing
 
@@ -13,7 +14,12 @@ BATCH = 20
 SEEDS = range(len(GRIDS))
 
 
-@pytest.mark.parametrize("seed", SEEDS, ids=lambda seed: f"{seed}-{GRIDS[seed]}")
+# The compilers take the batches in turn. In the soak, each takes them all.
+@pytest.mark.parametrize(
+    ("each_compiler", "seed"),
+    [(x, n) for n in SEEDS for k, x in enumerate(COMPILERS) if SOAK or n % len(COMPILERS) == k],
+    indirect=["each_compiler"],
+)
 def test_cpp_agrees_with_the_reference(seed, each_compiler):
     check_batch(seed, BATCH, "cpp")
 
