@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import operator
 import re
 from collections.abc import Iterable, Sequence
@@ -77,3 +78,15 @@ def valid_name(name: object, what: str) -> str:
             "leave that character out.",
         )
     return name
+
+
+def byte_count(number: Any) -> int | None:
+    if number is None:
+        return None
+    if isinstance(number, bool) or not isinstance(number, numbers.Real):
+        raise WrongTypeError(
+            f"memory cannot be {number!r}.", "pass a number of bytes, such as 2e9."
+        )
+    if not float(number) >= 0:
+        raise WrongValueError(f"memory cannot be {number}.", "pass a number of bytes, such as 2e9.")
+    return int(min(float(number), 2.0**62))

@@ -39,6 +39,10 @@ class Options(NamedTuple):
     layout: object
     target: str | None
 
+    def for_derivatives(self, grid: Grid, engine: Engine) -> Options:
+        """Their kernels are others, so only the order of the loops carries over."""
+        return self._replace(backend=engine.name, schedule=Schedule(order=grid.order), layout=None)
+
 
 def simulate(program: Program, grid: Grid, options: Options, check: bool = False) -> Simulation:
     _check_size(program, grid)
@@ -51,9 +55,9 @@ def simulate(program: Program, grid: Grid, options: Options, check: bool = False
         raise no_room(grid, _bytes(program, grid), str(error)) from None
     for static in (static for static in program.hidden if static.entries):
         engine.assign(engine.storage(static), np.array(static.entries))
-    return Simulation(
-        program, grid, CheckedEngine(program, grid, engine) if check else engine, again
-    )
+    derive = partial(simulate, options=options.for_derivatives(grid, engine))
+    engine = CheckedEngine(program, grid, engine) if check else engine
+    return Simulation(program, grid, engine, again, derive)
 
 
 def _start(program: Program, grid: Grid, options: Options) -> tuple[Grid, Engine]:

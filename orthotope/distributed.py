@@ -57,7 +57,9 @@ class Distributed(Simulation):
         threads = job.share_node(communicator.comm, uses_gpu=options.backend == "cuda")
         options = options._replace(threads=options.threads or threads)
         self._local = simulate(local.program, local.grid, options)
-        super().__init__(program, grid, self._local._engine, again)
+        derived = options.for_derivatives(self._local._grid, self._local._engine)
+        derive = partial(Distributed, options=derived, comm=comm)
+        super().__init__(program, grid, self._local._engine, again, derive)
         self._bindings = self._local._bindings
         self._communicator, self._subdomain = communicator, subdomain
         self._state = SharedState(
@@ -99,6 +101,17 @@ class Distributed(Simulation):
             whole[self._index(piece, margins)] = data
         whole.flags.writeable = False
         return whole
+
+    @property
+    def _home(self) -> Any:
+        return np
+
+    def _snapshot(self, static: Static, margins: bool = False) -> Any:
+        return np.array(self.read(static, margins))
+
+    def _copy(self, static: Static, source: Simulation) -> None:
+        """The two may be cut in different ways."""
+        self._assign(static, source._snapshot(static, margins=True), margins=True)
 
     def _assign(self, static: Static, data: Any, margins: bool) -> None:
         self._communicator.agree(f"assign {self._told(static, data)}to {static.name!r}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from functools import partial
@@ -14,16 +14,24 @@ import numpy as np
 from .analysis.report.explain import explain_pass
 from .analysis.semantics.bounds import Margins
 from .analysis.semantics.grid import Grid
-from .arguments import whole_number
+from .arguments import byte_count, whole_number
+from .builder.ir.dtypes import is_float, is_inexact
 from .builder.ir.program import Program, Routine, stored_by
 from .builder.ir.statics import Static, as_flag
-from .errors import WrongValueError
+from .errors import WrongTypeError, WrongValueError
 from .plotting.subject import Subject
 from .runtime import intake
 from .runtime.binding import Bindings
 from .runtime.debug.blow_up import Watch
 from .runtime.debug.peek import peek
 from .runtime.debug.profile import profile
+from .runtime.derivatives.calls import (
+    Derivatives,
+    Pullback,
+    checked_values,
+    inexact_statics,
+    on_host,
+)
 from .runtime.engines.base import Engine
 from .runtime.engines.layout_views import IndirectView, TiledView
 from .runtime.files import datasets, reading, writing
@@ -36,10 +44,15 @@ class Simulation:
     """What `Machine.build` returns."""
 
     def __init__(
-        self, program: Program, grid: Grid, engine: Engine, again: Callable[[], Simulation]
+        self,
+        program: Program,
+        grid: Grid,
+        engine: Engine,
+        again: Callable[[], Simulation],
+        derive: Callable[[Program, Grid], Simulation],
     ) -> None:
-        """`again` builds another like it."""
-        self._again, self._lock = again, FairLock()
+        """`again` builds another like it, and `derive` one for a derivative."""
+        self._again, self._lock, self._derivatives = again, FairLock(), Derivatives(derive)
         self._program, self._grid, self._engine = program, grid, engine
         self._static, self._routine = program.static, program.routine
         self._bindings = Bindings(program, grid, engine)
@@ -77,7 +90,7 @@ class Simulation:
         With the name of one of the compiler's passes, each kernel as it stands `after` that.
         """
         if after is None:
-            return self._engine.explain()
+            return self._engine.explain() + self._derivatives.explain()
         if self._engine.plan is None:
             raise WrongValueError("the numpy back end runs no passes.", 'use "cpp" or "cuda".')
         return explain_pass(self._engine.plan, after)
@@ -160,6 +173,66 @@ class Simulation:
         self, routine: Routine, steps: int | None, flag: Static | None, between: Between | None
     ) -> int:
         return run_in_batches(self._engine, routine, steps, flag, between)
+
+    def vjp(
+        self,
+        kernel: str | Routine,
+        steps: int = 1,
+        *,
+        wrt: Any,
+        of: Any = None,
+        memory: float | None = None,
+    ) -> Pullback:
+        """Runs, and returns a function from cotangents of the last state to those of `wrt`.
+
+        `of` names the statics that may have a cotangent, so that less is kept. `memory` caps the
+        bytes that are kept, by default at half of what is free. The rest is computed again.
+        """
+        routine, steps = self._routine(kernel), whole_number(steps, "steps", least=0)
+        wrt = inexact_statics(wrt, "`wrt`", self._program)
+        of = None if of is None else inexact_statics(of, "`of`", self._program)
+        with self._lock:
+            return self._derivatives.vjp(self, routine, steps, wrt, of, byte_count(memory))
+
+    def gradient(
+        self,
+        kernel: str | Routine,
+        steps: int = 1,
+        *,
+        of: str | Static,
+        wrt: Any,
+        memory: float | None = None,
+    ) -> dict[str, Any]:
+        """Runs, and returns the derivatives of the scalar `of` by the first values of `wrt`."""
+        if not (result := self._static(of)).is_scalar or not is_float(result.dtype):
+            raise WrongTypeError(
+                f"a gradient is that of a float scalar, and {result!r} is not one.",
+                "store an om.reduce in a scalar, or use sim.vjp.",
+            )
+        return self.vjp(kernel, steps, wrt=wrt, of=result, memory=memory)({result: 1})
+
+    def jvp(
+        self, kernel: str | Routine, steps: int = 1, *, tangents: Mapping[Any, Any]
+    ) -> dict[str, Any]:
+        """Runs, and returns the tangents of the last state, given some of the first."""
+        routine, steps = self._routine(kernel), whole_number(steps, "steps", least=0)
+        values = checked_values(tangents, "the tangents", self._program, self)
+        with self._lock:
+            last = self._derivatives.jvp(self, routine, steps, values)
+            return on_host({x: last(x) for x in self._program.statics if is_inexact(x.dtype)}, self)
+
+    @property
+    def _home(self) -> Any:
+        """The library of the arrays that `_snapshot` gives."""
+        return self._engine.xp
+
+    def _snapshot(self, static: Static, margins: bool = False) -> Any:
+        """A copy where the kernels run."""
+        return self._engine.unfolded(self._cells(static, margins)).copy()
+
+    def _copy(self, static: Static, source: Simulation) -> None:
+        source._engine.wait()
+        self._assign(static, source._engine.unfolded(source._cells(static, True)), margins=True)
 
     def read(self, name: str | Static, margins: bool = False) -> Any:
         """A read-only NumPy copy of the interior, or of the whole allocation; components first."""

@@ -13,6 +13,7 @@ from .ir.boundaries import (
     Clamp,
     Formula,
     Sides,
+    Unread,
     parse_rules,
     with_amounts,
     with_rules,
@@ -21,7 +22,7 @@ from .ir.graph import Load, Node, Pad, nodes_under, rebuilt
 from .ir.statics import Static, check_owner
 from .values import as_operand, components_of, nodes_of
 
-CLAMPED = Sides(Clamp(), Clamp())
+CLAMPED, UNREAD = Sides(Clamp(), Clamp()), Sides(Unread(), Unread())
 
 
 def traced_rules(boundary: Any, builder: Any) -> AxisRule | Boundary:

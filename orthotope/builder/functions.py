@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from ..arguments import axis_numbers, one_of, whole_numbers
@@ -12,7 +13,7 @@ from . import nodes
 from .formulas import traced_rules
 from .ir.dtypes import BOOL, INT64, UINT64, Type, as_dtype, fits, is_bool, is_complex, is_inexact
 from .ir.failures import Failure
-from .ir.graph import Cast, Cyclic, Hint, Node, Pad, Require, Shift
+from .ir.graph import Apply, Cast, Cyclic, Hint, Node, Pad, Require, Shift
 from .ir.statics import Static
 from .values import (
     Value,
@@ -147,6 +148,17 @@ def require(v: Any, holds: Any, failure: Failure, *numbers: Any) -> Any:
 def where(condition: Any, a: Any, b: Any) -> Any:
     """`a` in the cells where `condition` holds, and `b` in the others."""
     return elementwise("where", condition, a, b)
+
+
+def patched(v: Any, condition: Any, limit: Any) -> Any:
+    """`v`, with its `limit` where the formula could give a NaN. The derivative is still `v`'s."""
+
+    def marked(node: Node) -> Node:
+        if node.op == Cast("provisional"):
+            return replace(node, args=(marked(node.args[0]),))
+        return replace(node, op=Apply("where", is_patch=True))
+
+    return lift(marked, where(condition, limit, v))
 
 
 def conj(v: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import OutOfRangeError, WrongTypeError, WrongValueError, user_line
 from . import geometry, nodes
-from .functions import cast, ceil, floor, is_cyclic, require, shift, where
+from .functions import cast, ceil, floor, is_cyclic, patched, require, shift, where
 from .ir.dtypes import is_float, is_inexact, promote, real_part
 from .ir.failures import NUMBER, Failure
 from .ir.graph import Gather, Offset, Scatter
@@ -152,7 +152,7 @@ def sample_between(v: Any, positions: Any) -> Any:
     def read(value: Value) -> Any:
         corners = (shift(value, [-n for n in corner]) for corner in weights)
         terms = [
-            where(w == 0, 0, in_precision_of(w, value) * _sampled(each, cell))
+            patched(in_precision_of(w, value) * _sampled(each, cell), w == 0, 0)
             for w, each in zip(weights.values(), corners, strict=True)
         ]
         return sum(terms[1:], terms[0])

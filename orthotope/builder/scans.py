@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,6 +32,19 @@ def scan(
     inputs = [] if xs is None else _leaves(xs)
     first, carries, results = _traced(f, xs, init)
     firsts = _leaves(first)
+    running = scanned(firsts, carries, results, inputs, axis, bool(reverse))
+    return _rebuilt(first, iter(running))
+
+
+def scanned(
+    firsts: Sequence[Node],
+    carries: Sequence[Node],
+    results: Sequence[Node],
+    inputs: Sequence[Node],
+    axis: int | str,
+    reverse: bool,
+) -> list[Node]:
+    """The running value of each carry. They vary as `inputs` do, even if no result reads those."""
     needed = operands_first(results, lambda node: node.args if node.carried else ())
     steps = [node for node in needed if node.carried and node not in carries]
     if any(isinstance(node.op, Carry) for node in steps):
@@ -50,9 +63,9 @@ def scan(
     body = Body(tuple(carries), tuple(steps), tuple(results))
     running = []
     for number, carry in enumerate(carries):
-        node = nodes.derived(Scan(along, bool(reverse), body, number), operands, carry.type)
+        node = nodes.derived(Scan(along, reverse, body, number), operands, carry.type)
         running.append(replace(node, axes=node.axes | {along}, own_axis=carry.own_axis))
-    return _rebuilt(first, iter(running))
+    return running
 
 
 def solve_tridiagonal(
@@ -106,7 +119,7 @@ def _traced(f: Callable[[Any, Any], Any], xs: Any, init: Any) -> tuple[Any, list
 
     first = init
     for _ in range(_MOST_TRIES):
-        carries = [_carry(node) for node in _leaves(first)]
+        carries = [carry_like(node) for node in _leaves(first)]
         returned = f(_rebuilt(first, iter(carries)), xs)
         if returned is None:
             raise WrongTypeError("the scan's body returns nothing.", "return the new carry.")
@@ -122,7 +135,7 @@ def _traced(f: Callable[[Any, Any], Any], xs: Any, init: Any) -> tuple[Any, list
     )
 
 
-def _carry(first: Node) -> Node:
+def carry_like(first: Node) -> Node:
     return replace(nodes.leaf(Carry(), first.type, first.owner, (), first.own_axis), carried=True)
 
 

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from ..arguments import whole_number
 from ..errors import OutOfRangeError, WrongTypeError, WrongValueError, user_line
 from . import nodes
-from .functions import cast, floor, maximum, minimum, require, where
+from .functions import cast, floor, maximum, minimum, patched, require, where
 from .ir.axes import TableAxis
 from .ir.dtypes import INT64, UINT64, Type, is_inexact
 from .ir.failures import NUMBER, Failure
@@ -171,7 +171,7 @@ def interpolate(table: Any, x: Any) -> Any:
     below = cast(x, "int64")
     lower, upper = (indexed(static, (*taken, k)) for k in (below, minimum(below + 1, last)))
     fraction = x - floor(x)
-    return where(fraction == 0, lower, (1 - fraction) * lower + fraction * upper)
+    return patched((1 - fraction) * lower + fraction * upper, fraction == 0, lower)
 
 
 def at(v: Any, k: int, *, axis: int | str) -> Any:

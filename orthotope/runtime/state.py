@@ -35,6 +35,7 @@ class State:
     """In one process, which is its own leader. Ranks all make the same calls, and one leads."""
 
     is_alone = True
+    sharers = 1  # the most processes that may use this one's memory
 
     def __init__(
         self, program: Program, grid: Grid, engine: Engine, bindings: Bindings, lock: FairLock
@@ -51,6 +52,10 @@ class State:
 
     def total(self, number: int) -> int:
         """Over all ranks."""
+        return int(number)
+
+    def most(self, number: int) -> int:
+        """Of all ranks."""
         return int(number)
 
     def gather(self, static: Static, block: Block) -> Array | None:

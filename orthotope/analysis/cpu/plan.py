@@ -38,8 +38,9 @@ class CpuPlan(Plan):
     @cached_property
     def waiting(self) -> set[Stage]:
         """The stages off the grid that must wait for the time tile to end."""
-        overtaking, stages = Overtaking(self), (s for k in self.kernels.values() for s in k.stages)
-        return {stage for stage in stages if not stage.on_grid and not overtaking.allows(stage)}
+        stages = ((stage, each) for each in self.kernels.values() for stage in each.stages)
+        allows = Overtaking(self).allows
+        return {stage for stage, kernel in stages if not (stage.on_grid or allows(stage, kernel))}
 
     @cached_property
     def deferral(self) -> Deferral:

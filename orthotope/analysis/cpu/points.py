@@ -25,20 +25,30 @@ class Overtaking:
             b for table, b in tables.items() if stores[table] == 1 and table not in read
         }
         self._constant = {buffer for table, buffer in tables.items() if not stores[table]}
-        stages = (stage for kernel in plan.kernels.values() for stage in kernel.stages)
-        exprs = (expr for stage in stages for nest in stage.nests for expr, _ in nest.steps)
+        stages = [(kernel, stage) for kernel in plan.kernels.values() for stage in kernel.stages]
+        self._in_tiles = {
+            kernel.home(buffer)
+            for kernel, stage in stages
+            if stage.axes
+            for buffer in (*stage.reads, *stage.writes)
+        }
+        exprs = (expr for _, stage in stages for nest in stage.nests for expr, _ in nest.steps)
         listings = (
             t.op.hash_table(plan.grid.ndim) for t in exprs if isinstance(t.op, ScatterIndex)
         )
         self._has_copies = all(listing.copies > 1 for listing in listings)
 
-    def allows(self, stage: Stage) -> bool:
+    def allows(self, stage: Stage, kernel: KernelPlan) -> bool:
         """Its writes must go where no waiting stage looks, and keep their order."""
         lists = {output.buffer for output in stage.outputs if output.index and self._has_copies}
-        arrays = (buffer for buffer in stage.writes if buffer.rank)
-        if stage.gathered or not all(
-            b in (lists if b.role == "kept" else self._unseen) for b in arrays
-        ):
+
+        def is_free(buffer: Buffer) -> bool:
+            if buffer.type.tape or buffer in (lists if buffer.role == "kept" else self._unseen):
+                return True
+            return not stage.axes and kernel.home(buffer) not in self._in_tiles
+
+        collides = stage.axes and any(output.adds for output in stage.outputs)
+        if stage.gathered or collides or not all(is_free(x) for x in stage.writes if x.rank):
             return False
         if not stage.entries or not stage.entries.cell:
             return True

@@ -103,7 +103,8 @@ def _whole_axes(graph: Graph, grid: Grid) -> Iterator[tuple[int, str, Location]]
             yield from ((axis, "a gather with no reach", node.origin.at) for axis in anywhere)
         elif isinstance(node.op, Reduce | Gather) and not node.row:
             # Ranks combine their totals in an array, which must be as good as the value.
-            as_array = [(0, 0) if a in node.axes & open_axes else None for a in range(grid.ndim)]
+            ends = frozenset() if graph.is_total else node.axes & open_axes
+            as_array = [(0, 0) if axis in ends else None for axis in range(grid.ndim)]
             if any(map(any, needed[node])) or list(lost[node]) != as_array:
                 for axis in access(node.op, grid.ndim)[1]:
                     yield axis, "a reduction that reaches past another axis's end", node.origin.at

@@ -17,7 +17,7 @@ from ...builder import nodes
 from ...builder.functions import maximum, minimum, where
 from ...builder.ir import graph as ops
 from ...builder.ir.dtypes import INT64, Type
-from ...builder.ir.graph import Graph, Node, Store
+from ...builder.ir.graph import Node, Store
 from ...builder.ir.operations import identity
 from ...builder.ir.program import Kernel, Program, Routine, kernel_calls
 from ...builder.ir.statics import Components, Static
@@ -85,11 +85,11 @@ class _Rewriter:
 
         new = ops.rebuilt(kernel.graph.nodes, rewrite)
         for _, stores in sorted(early.items()):
-            graph = Graph(self.grid.ndim, tuple(stores))
+            graph = replace(kernel.graph, stores=tuple(stores), named={})
             yield Repeat(replace(kernel, name=self._unused(f"{kernel.name}_totals"), graph=graph))
             yield from stores.values()
         last = tuple(each for store in kernel.graph.stores for each in self._stores(store, new))
-        yield Repeat(replace(kernel, graph=Graph(self.grid.ndim, last)))
+        yield Repeat(replace(kernel, graph=replace(kernel.graph, stores=last, named={})))
 
     # Places
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...builder import functions as om
 from ...builder import nodes
-from ...builder.functions import where
+from ...builder.functions import patched, where
 from ...builder.ir.graph import Apply
 from ...builder.values import Value
 
@@ -101,9 +101,9 @@ def absolute(z: Pair) -> Any:
     if z.real is None or z.imag is None:
         return abs(z.either)
     large, small = _ordered(z)
-    ratio = where(large == 0, 0, small / large)
+    ratio = small / large
     is_infinite = (abs(z.real) == math.inf) | (abs(z.imag) == math.inf)
-    return where(is_infinite, math.inf, large * om.sqrt(1 + ratio * ratio))
+    return where(is_infinite, math.inf, where(large == 0, 0, large * om.sqrt(1 + ratio * ratio)))
 
 
 def squared_size(z: Pair) -> Any:
@@ -117,7 +117,7 @@ def exp(z: Pair) -> Pair:
     if z.real is None:
         return turn
     size = om.exp(z.real)
-    return Pair(size * turn.real, where(z.imag == 0, z.imag, size * turn.imag))
+    return Pair(size * turn.real, patched(size * turn.imag, z.imag == 0, z.imag))
 
 
 def log(z: Pair) -> Pair:
@@ -129,8 +129,9 @@ def log(z: Pair) -> Pair:
 def sqrt(z: Pair) -> Pair:
     a, b = z.full()
     large = om.sqrt(abs(a) / 2 + absolute(z) / 2)
-    small = where(large == 0, 0, where(abs(b) == math.inf, math.inf, abs(b) / (2 * large)))
-    return Pair(where(a >= 0, large, small), om.copysign(where(a >= 0, small, large), b))
+    sign = om.copysign(1, b)
+    small = where(large == 0, 0, where(abs(b) == math.inf, math.inf, sign * b / (2 * large)))
+    return Pair(where(a >= 0, large, small), sign * where(a >= 0, small, large))
 
 
 def power(z: Pair, w: Pair) -> Pair:
@@ -144,17 +145,18 @@ def power(z: Pair, w: Pair) -> Pair:
         return found if count > 0 else divide(Pair(one, None), found)
     (c, d), (real, imag), is_zero = w.full(), exp(multiply(w, log(z))), absolute(z) == 0
     is_one, vanishes = (c == 0) & (d == 0), is_zero & (c > 0)
-    return Pair(where(is_one, 1, where(vanishes, 0, real)), where(is_one | vanishes, 0, imag))
+    real, imag = (where(vanishes | (is_zero & is_one), 0, part) for part in (real, imag))
+    return Pair(patched(real, is_one, 1), patched(imag, is_one, 0))
 
 
 def sinh(z: Pair) -> Pair:
     a, b = z.full()
-    return Pair(om.sinh(a) * om.cos(b), where(b == 0, b, om.cosh(a) * om.sin(b)))
+    return Pair(om.sinh(a) * om.cos(b), patched(om.cosh(a) * om.sin(b), b == 0, b))
 
 
 def cosh(z: Pair) -> Pair:
     a, b = z.full()
-    return Pair(om.cosh(a) * om.cos(b), where(b == 0, b, om.sinh(a) * om.sin(b)))
+    return Pair(om.cosh(a) * om.cos(b), patched(om.sinh(a) * om.sin(b), b == 0, b))
 
 
 def tanh(z: Pair) -> Pair:

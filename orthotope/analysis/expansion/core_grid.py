@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ... import limits
-from ...builder.formulas import CLAMPED
+from ...builder.formulas import UNREAD
 from ...builder.ir import graph as ops
 from ...builder.ir.boundaries import (
     Boundary,
@@ -37,7 +37,7 @@ class CoreGrid:
     def _native(self, boundary: Boundary) -> Boundary:
         """Where a back end cannot pad, it may put anything outside."""
         return tuple(
-            CLAMPED if isinstance(each, Sides) and not self._is_native(each, axis) else each
+            UNREAD if isinstance(each, Sides) and not self._is_native(each, axis) else each
             for axis, each in enumerate(boundary)
         )
 

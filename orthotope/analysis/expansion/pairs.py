@@ -8,7 +8,7 @@ from typing import Any
 
 from ...builder import nodes
 from ...builder.formulas import CLAMPED
-from ...builder.functions import where
+from ...builder.functions import patched, where
 from ...builder.ir import graph as ops
 from ...builder.ir.boundaries import Boundary, with_amounts, with_rules
 from ...builder.ir.dtypes import Type, is_complex, real_part
@@ -40,8 +40,7 @@ def in_pairs(program: Program, grid: Grid) -> tuple[Program, Grid]:
 
     def graph_of(kernel: Kernel) -> Graph:
         graph = kernel.graph
-        bodies = (x.op.body.steps for x in graph.all_nodes if isinstance(x.op, ops.Scan))
-        every = (*graph.all_nodes, *(step for body in bodies for step in body))
+        every = (*graph.all_nodes, *ops.steps_in(graph.all_nodes))
         return _Splitter(grid).graph(graph) if any(is_complex(x.dtype) for x in every) else graph
 
     return program.with_graphs(graph_of), grid
@@ -129,6 +128,9 @@ class _Splitter:
                 operands = [each._node for each in args]
                 planes = (replace(node, op=type(node.op)(plane)) for plane in static.planes)
                 return Pair(*(Value(_like(each, operands)) for each in planes))
+            case ops.Apply(is_patch=True):
+                pairs = zip(args[1].full(), args[2].full(), strict=True)
+                return Pair(*(patched(formula, args[0], limit) for limit, formula in pairs))
             case ops.Apply(name):
                 if name in ("real", "imag"):
                     return Value(_alike(args[0])[name == "imag"])

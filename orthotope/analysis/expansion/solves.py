@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...builder import geometry
-from ...builder.functions import reduce, require, where
+from ...builder.functions import patched, reduce, require, where
 from ...builder.ir.boundaries import Fixed, Rule, Sides, amount_of
 from ...builder.ir.failures import Failure
 from ...builder.ir.graph import Node, Store, nodes_under
@@ -73,7 +73,7 @@ def folded(solve: Node, sides: Sequence[Sequence[Wall]]) -> tuple[Node, ...]:
         if all(is_number(each, 0) for each in weights):
             return entry
         weight = by_component(weights)
-        return where(applies & (weight != 0), entry + coupling * weight, entry)
+        return where(applies, patched(entry + coupling * weight, weight == 0, entry), entry)
 
     for end, walls in enumerate(ends):
         wall, is_end = walls[0], distance_inside(solve.owner, walls[0]) == 0

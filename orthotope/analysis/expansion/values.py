@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from ...builder import nodes
-from ...builder.formulas import CLAMPED
+from ...builder.formulas import CLAMPED, UNREAD
 from ...builder.ir import graph as ops
 from ...builder.ir.boundaries import (
     Formula,
@@ -161,7 +161,7 @@ class Values:
     def _padding(self, written: Node, node: Node) -> Padded:
         """A fill keeps its value once, with anything outside; a load needs nothing for that."""
         if isinstance(node.op, ops.Pad):
-            node = replace(node, op=ops.Pad(CLAMPED))
+            node = replace(node, op=ops.Pad(UNREAD))
         return Padded(node, self._walls(written), self._expansion.needs)
 
     def _walls(self, node: Node) -> list[Walls]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ...builder.ir.program import Program, Routine, kernel_calls, loops_in
+from ...builder.ir.program import Program, Routine, kernel_calls, loops_in, statics_in
 from .. import passes
 from ..hardware import SECTOR, Gpu
 from ..ir.barriers import Barrier
@@ -118,7 +118,7 @@ def plan_for_gpu(program: Program, grid: Grid, gpu: Gpu, schedule: Schedule, mat
     for routine in program.routines:
         calls = kernel_calls(routine)
         seconds[routine] = sum(drafts[kernel].seconds for kernel in calls)
-        if loops_in(routine):
+        if loops_in(routine) or any(x.is_taped for x in statics_in(routine)):
             continue
         found = drafter(routine).time_tile(calls, seconds[routine])
         if isinstance(found, Barrier):

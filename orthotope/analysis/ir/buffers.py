@@ -23,6 +23,7 @@ class BufferType(NamedTuple):
     box: Box
     components: int | None = None
     layout: IndexMap = IndexMap()
+    tape: str | None = None  # the name of a taped static, whose memory no other may take
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ class Buffer:
         count = static.components.count if static.components else None
         count = math.prod(grid.tables[static]) if static.table else count
         box, layout = whole(static.axes, grid.ndim), grid.layouts.get(static, IndexMap())
-        return cls(static.name, BufferType(static.dtype, box, count, layout), role)
+        tape = static.name if static.is_taped else None
+        return cls(static.name, BufferType(static.dtype, box, count, layout, tape), role)
 
     def in_order(self, order: Sequence[int]) -> Buffer:
         """The same memory, where axis k is the one that was `order[k]`."""
@@ -84,7 +86,10 @@ class Buffer:
 
     def shape(self, extents: Sequence[int]) -> tuple[int, ...]:
         """That of its memory."""
-        (_, box, count, layout), planes = self.type, [self.type.components or 0] * self.has_planes
+        (_, box, count, layout, _), planes = (
+            self.type,
+            [self.type.components or 0] * self.has_planes,
+        )
         if not self.axes:
             return tuple(planes)
         lengths = dict(zip(self.axes, shape_of(box, extents), strict=True))

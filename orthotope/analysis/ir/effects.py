@@ -41,6 +41,7 @@ class Output:
     # then has the numbers for the message.
     failure: Failure | None = None
     folds: str | None = None  # reduces the entries of a row into the buffer, a scalar
+    adds: bool = False  # to the entry of a table
 
     @classmethod
     def alarm(cls, failure: Failure, value: Ref, valid: Box, numbers: Sequence[Ref] = ()) -> Output:
@@ -67,6 +68,7 @@ class PointDomain(NamedTuple):
 
     length: int
     cell: tuple[Ref, ...] = ()  # where it samples the grid for each entry, if it does
+    in_order: bool = False  # whether two entries may write to one place
 
     def box(self, ndim: int) -> Box:
         """Where that cell may lie."""

@@ -15,6 +15,7 @@ from ...builder.ir.graph import (
     Pad,
     Reduce,
     Scan,
+    Stack,
     Store,
     operands_first,
 )
@@ -38,6 +39,7 @@ def stored_parts(static: Static, stores: Sequence[Store], grid: Grid) -> Sequenc
     rules = [{grid.rules_at(node, part) for part in node.parts} for node in padded]
     reduces = any(node.width and isinstance(node.op, Reduce | Gather) for node in nodes)
     couples = any(isinstance(node.op, Scan) and node.op.body.couples for node in nodes)
+    couples |= any(isinstance(node.op, Stack) for node in nodes)
     if reduces or couples or len(picks) > _BATCH or any(len(each) > 1 for each in rules):
         return static.parts
     step = even_piece(width, _BATCH)

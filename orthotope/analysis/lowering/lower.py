@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from ...builder.formulas import CLAMPED, UNREAD
 from ...builder.ir import graph as ops
 from ...builder.ir.axes import TableAxis
 from ...builder.ir.boundaries import Boundary
@@ -215,9 +216,10 @@ class _Lowering:
 
     def _used(self, rules: Boundary, reached: set[int]) -> Boundary:
         """Without the rules that nothing reaches, which need not even fit."""
+        known = (CLAMPED if rule == UNREAD else rule for rule in rules)
         return tuple(
             rule if rule == "cyclic" or axis in reached else "open"
-            for axis, rule in enumerate(rules)
+            for axis, rule in enumerate(known)
         )
 
     def _valid(self, node: Node, axes: frozenset[int] | tuple[int, ...]) -> Box:
@@ -235,7 +237,12 @@ class _Lowering:
         for store in stores:
             points = Points(self.exprs, self.grid, Origin(store.at))
             value, *index = (self.refs[node, None] for node in store.roots)
-            entries, output = points.store(table, value, index, store.column, held)
+            if store.scatters:
+                row = next((node.row for node in store.roots if node.row), None)
+                length = self.grid.size(row) if row else 1
+                entries, output = points.scatter_to(table, value, index, length, store.adds, held)
+            else:
+                entries, output = points.store(table, value, index, store.column, held)
             turn = Turn.TABLES if held else Turn.SAMPLES if entries.cell else Turn.RECORDS
             effect = Effect.at_points(turn, output, entries)
             self.effects.append(effect._replace(round=len(self.effects) if held else 0))

@@ -111,10 +111,7 @@ class Points:
         ]
         inside, start = self._all(tests), self._flat([*index, *first], sizes)
         if held:
-            value, inside, start = (
-                self.exprs.make(Saved(nowhere, entries), [ref], ref.expr.dtype, self._nameless)
-                for ref, entries in [(value, length), (inside, 0), (start, 0)]
-            )
+            value, inside, start = self._saved(value, length), *map(self._saved, [inside, start])
         entry = self.exprs.make(Iota(length), (), INT64, self._nameless)
         apart = self._number(1 if column is None else sizes[-1])
         place = self._apply("add", start, self._apply("multiply", entry, apart))
@@ -128,6 +125,22 @@ class Points:
             index=(place,),
         )
         return PointDomain(length, () if held else sampled_cell([value], length)), output
+
+    def scatter_to(
+        self, table: Static, value: Ref, index: Sequence[Ref], length: int, adds: bool, held: bool
+    ) -> tuple[PointDomain, Output]:
+        """Each of so many entries has its own place, which lies inside."""
+        place, nowhere = self._flat(index, self.grid.tables[table]), whole((), self.grid.ndim)
+        if held:
+            value, place = self._saved(value, length), self._saved(place, length)
+        buffer, cell = Buffer.on(self.grid, table), () if held else sampled_cell([value], length)
+        may_collide = adds and all(each.expr.op != Iota(length) for each in index)
+        output = Output(buffer, None, value, nowhere, self.origin, index=(place,), adds=adds)
+        return PointDomain(length, cell, may_collide), output
+
+    def _saved(self, ref: Ref, entries: int = 0) -> Ref:
+        saved = Saved(whole((), self.grid.ndim), entries)
+        return self.exprs.make(saved, [ref], ref.expr.dtype, self._nameless)
 
     @property
     def _nameless(self) -> Origin:

@@ -85,7 +85,7 @@ def valid_regions(graph: Graph, open_axes: frozenset[int]) -> dict[Node, tuple[L
     for node in graph.nodes:
         inherited = [_worst(lost[arg][axis] for arg in node.args) for axis in range(graph.ndim)]
         offset, whole = access(node.op, graph.ndim)
-        for axis in open_axes:
+        for axis in () if graph.is_total else open_axes:
             if isinstance(node.op, ops.Load) and axis in node.axes:
                 inherited[axis] = (0, 0)
             elif axis in (reach := reach_of(node)):

@@ -100,6 +100,10 @@ class Clamp:
     """Every cell outside repeats the edge cell."""
 
 
+class Unread(Clamp):
+    """For a value whose cells outside matter to no result, and so to no derivative."""
+
+
 @dataclass(frozen=True)
 class Mirror:
     """A cell outside holds `sign` times its image in the `"face"` or in the edge `"cell"`."""

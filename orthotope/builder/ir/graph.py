@@ -93,6 +93,8 @@ class Apply:
     """An entry of `operations.OPERATIONS`, on operands that already have the types it needs."""
 
     name: str
+    # A "where" whose first branch only mends the last at a point, so that has its derivative.
+    is_patch: bool = field(default=False, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -312,6 +314,9 @@ class Store:
     at: Location
     index: tuple[Node, ...] = ()  # in a table: an entry, or all but the last dimension of a row
     column: int | None = None  # or else all but the last two, and this is the last
+    # Only a pass makes these. Each entry of a row goes where the whole `index`, of rows, says.
+    scatters: bool = False
+    adds: bool = False  # to what is there, in order
 
     @property
     def roots(self) -> tuple[Node, ...]:
@@ -348,11 +353,19 @@ def operands_first(
     return tuple(done)
 
 
+def steps_in(nodes: Iterable[Node]) -> list[Node]:
+    """Those of the bodies of the scans among them."""
+    bodies = dict.fromkeys(node.op.body for node in nodes if isinstance(node.op, Scan))
+    return [step for body in bodies for step in body.steps]
+
+
 def nodes_under(values: Iterable[Node]) -> tuple[Node, ...]:
     return operands_first(values, lambda node: node.args)
 
 
-def rebuilt(nodes: Iterable[Node], rewrite: Callable[[Node, Node], Node]) -> dict[Node, Node]:
+def rebuilt(
+    nodes: Iterable[Node], rewrite: Callable[[Node, Node], Node], in_scans: bool = False
+) -> dict[Node, Node]:
     """What becomes of each node. `rewrite` gets it as it was, and as it is on its new operands."""
     new: dict[Node, Node] = {}
     bodies: dict[Body, Body] = {}
@@ -365,7 +378,8 @@ def rebuilt(nodes: Iterable[Node], rewrite: Callable[[Node, Node], Node]) -> dic
         if isinstance(node.op, Scan):
             if (body := node.op.body) not in bodies:
                 for step in body.steps:
-                    new[step] = on_new_operands(step)
+                    moved = on_new_operands(step)
+                    new[step] = rewrite(step, moved) if in_scans else moved
                 steps, results = (
                     tuple(new.get(x, x) for x in each) for each in (body.steps, body.results)
                 )
@@ -389,6 +403,8 @@ class Graph:
     stores: tuple[Store, ...]
     # Values that can be read back. They are no part of what the kernel computes.
     named: Mapping[str, Named] = field(default_factory=dict)
+    # Whether all cells count as valid. Past the margins of an open axis, a load is any number.
+    is_total: bool = False
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
@@ -397,8 +413,7 @@ class Graph:
 
     @cached_property
     def tables_read(self) -> frozenset[Static]:
-        bodies = (node.op.body.steps for node in self.nodes if isinstance(node.op, Scan))
-        steps = [*self.nodes, *(step for body in bodies for step in body)]
+        steps = [*self.nodes, *steps_in(self.nodes)]
         return frozenset(node.op.table for node in steps if isinstance(node.op, Take))
 
     @cached_property
@@ -425,7 +440,7 @@ class Graph:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """With each node after its operands, pickling need not recurse through the graph."""
-        return _unpickled, (self.all_nodes, self.ndim, self.stores, self.named)
+        return _unpickled, (self.all_nodes, self.ndim, self.stores, self.named, self.is_total)
 
     def verify(self) -> None:
         """Checks the axes of values that were made before they met a machine."""
@@ -449,7 +464,8 @@ class Graph:
             region: Any = list(store.region or [names[each] for each in store.index]) or ""
             region = region if store.column is None else [*region, ":", store.column]
             values = ", ".join(names[value] for value in store.values)
-            lines.append(f"{store.static.name}{region} <- {values}  # {store.at}")
+            arrow = "+=" if store.adds else "<-"
+            lines.append(f"{store.static.name}{region} {arrow} {values}  # {store.at}")
         return "\n".join(lines)
 
 

@@ -82,6 +82,16 @@ def loaded_by(*routines: Routine) -> set[Static]:
     return {node.op.static for node in nodes if isinstance(node.op, Load)}
 
 
+def read_by(*routines: Routine) -> set[Static]:
+    """With the tables."""
+    kernels = {kernel for routine in routines for kernel in kernel_calls(routine)}
+    return loaded_by(*kernels).union(*(kernel.graph.tables_read for kernel in kernels))
+
+
+def statics_in(*routines: Routine) -> set[Static]:
+    return read_by(*routines) | stored_by(*routines)
+
+
 def loops_in(routine: Routine) -> list[Loop]:
     seen, pending = {routine: None}, [routine]
     while pending:

@@ -130,6 +130,7 @@ class Static:
     attrs: tuple[tuple[str, Any], ...] = ()  # for files, its units among them
     entries: tuple[float, ...] = ()  # what a hidden table holds
     whole: Static | None = None  # the complex static of which it is a part
+    is_taped: bool = False  # whether each call has other memory for it, a slot of a tape
 
     @cached_property
     def planes(self) -> tuple[Static, ...]:

@@ -50,7 +50,7 @@ def length(span: Span, axis: int) -> cxx.Expr:
 
 def sizes(buffer: Buffer, extents: Sequence[int] | None = None) -> list[cxx.Expr]:
     """The shape of its memory, as in `Buffer.shape`. `extents` may renumber the lengths."""
-    (_, _, count, layout), spans = buffer.type, spans_of(buffer.type.box)
+    (_, _, count, layout, _), spans = buffer.type, spans_of(buffer.type.box)
     planes: list[cxx.Expr] = [count or 0] * buffer.has_planes
     if not buffer.axes:
         return planes

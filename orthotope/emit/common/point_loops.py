@@ -105,5 +105,7 @@ class EntryStage:
             put = cxx.Member(self._points(buffer), "put")
             return cxx.Do(cxx.call(put, number, cxx.braces("", *at), value))
         if at:
-            return cxx.Assign(self.memory.element(buffer, None, at), value)
+            entry = self.memory.element(buffer, None, at)
+            added = operation("add", buffer.type.dtype, [entry, value]) if output.adds else value
+            return cxx.Assign(entry, added)
         return cxx.Assign(self.memory.cell(buffer, output.part, ()), value)

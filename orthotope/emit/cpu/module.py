@@ -57,6 +57,7 @@ def emit_cpp(plan: CpuPlan, skeleton: str = "cpu/machine.cpp.j2", **context: Any
         cyclic=["true" if axis in cyclic else "false" for axis in range(plan.grid.ndim)],
         arrays=[(printer.stored_type(b.type.dtype), b.rank, names[b]) for b in arrays],
         scalars=[(printer.stored_type(b.type.dtype), names[b]) for b in scalars],
+        taped=[names[b] for b in arrays if b.type.tape],
         totals=module.totals,
         most_tasks=MOST_TASKS,
         scratch=module.scratch,

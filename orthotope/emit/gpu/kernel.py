@@ -52,7 +52,7 @@ class GpuArrays:
 
 def entry_threads(stage: Stage) -> tuple[int, int]:
     """The blocks and threads of a stage off the grid. One block lists points, or reduces a row."""
-    if not stage.entries:
+    if not stage.entries or stage.entries.in_order:
         return 1, 1
     if any(output.folds for output in stage.outputs):
         return 1, 128

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,6 +14,7 @@ from ...analysis.ir.stages import Stage
 from ...builder.ir.operations import Array
 from ...builder.ir.program import Kernel, Routine
 from ...builder.ir.statics import Static
+from ..toolchain import host
 from .layout_views import ComplexView, IndirectView
 
 
@@ -60,6 +61,35 @@ class Engine(ABC):
         """Like `run`. It may start on the cells that are present, and it finishes the exchange."""
         pending.finish()
         return self.run(routine, steps, until)
+
+    def tape(self, static: Static, slots: int) -> Any:
+        """Memory for so many copies of a taped static, along its first dimension."""
+        raise NotImplementedError
+
+    def _exchange(self, slots: Mapping[Static, Any]) -> dict[Static, Any]:
+        """Makes these the memory of taped statics, and returns what they had."""
+        raise NotImplementedError
+
+    def run_on_tape(
+        self, tape: Mapping[Static, Any], slots: range, run: Callable[[int], object], at_once: bool
+    ) -> None:
+        """Has `run` make a call for each slot. With `at_once`, it may be asked for several."""
+        own = self._exchange({static: array[slots[0]] for static, array in tape.items()})
+        try:
+            self._wind(tape, slots, run, at_once)
+        finally:
+            self._exchange(own)
+
+    def _wind(
+        self, tape: Mapping[Static, Any], slots: range, run: Callable[[int], object], at_once: bool
+    ) -> None:
+        for slot in slots:
+            self._exchange({static: array[slot] for static, array in tape.items()})
+            run(1)
+
+    def free_memory(self) -> float:
+        """The bytes that are left where its arrays lie."""
+        return host.available_memory()
 
     @abstractmethod
     def explain(self) -> str: ...

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from typing import Any, Generic
 
 from ...analysis.ir.buffers import Buffer
@@ -17,6 +18,7 @@ from .request import AnyPlan, Request
 class CompiledEngine(Engine, Generic[AnyPlan]):
     def __init__(self, request: Request[AnyPlan], buffers: Sequence[Buffer]) -> None:
         self._request, self._grid, self._buffers = request, request.grid.in_loop_order, buffers
+        self._buffer = cache(partial(Buffer.on, self._grid))
         self._borrowed: dict[Buffer, Any] = {}  # the caller's arrays
         self._pinned: dict[Buffer, Any] = {}  # ours, which the caller views
 
@@ -40,12 +42,18 @@ class CompiledEngine(Engine, Generic[AnyPlan]):
         """Whether the kernels can work in one that has the right layout."""
 
     def plane(self, static: Static) -> Any:
-        return view_of(self._memory(Buffer.on(self._grid, static)), static, self._grid)
+        return view_of(self._memory(self._buffer(static)), static, self._grid)
+
+    def _exchange(self, slots: Mapping[Static, Any]) -> dict[Static, Any]:
+        buffers = {static: self._buffer(static) for static in slots}
+        before = {static: self._memory(buffer) for static, buffer in buffers.items()}
+        self._give({buffers[static]: array for static, array in slots.items()})
+        return before
 
     def borrow(self, static: Static, array: Any) -> bool:
         if is_complex(static.dtype):
             return False
-        buffer, array = Buffer.on(self._grid, static), as_memory(array, static, self._grid)
+        buffer, array = self._buffer(static), as_memory(array, static, self._grid)
         if usable := array is not None and self._can_use(array):
             self._borrowed[buffer] = array.reshape(buffer.shape(self._grid.extents))
             self._give({buffer: self._borrowed[buffer]})
@@ -55,7 +63,7 @@ class CompiledEngine(Engine, Generic[AnyPlan]):
         return usable
 
     def pin(self, static: Static, is_pinned: bool) -> None:
-        self._pinned.pop(buffer := Buffer.on(self._grid, static), None)
+        self._pinned.pop(buffer := self._buffer(static), None)
         if is_pinned:
             self._pinned[buffer] = self._memory(buffer)
 

@@ -89,6 +89,7 @@ class CppEngine(CompiledEngine[CpuPlan]):
         layout += [("failure", np.int64)]
         layout += [(fields[buffer], np.int64, (1 + buffer.rank,)) for buffer in arrays]
         layout += [(fields[buffer], buffer.type.dtype) for buffer in scalars]
+        layout += [(f"{fields[x]}_winding", np.int64) for x in arrays if x.type.tape]
         state = np.zeros((), np.dtype(layout, align=True))
         state["extent"], state["failure"] = grid.extents, ctypes.addressof(self._record)
         for buffer, array in arrays.items():
@@ -135,6 +136,27 @@ class CppEngine(CompiledEngine[CpuPlan]):
         if self._record[0]:
             raise self._failure()
         return calls
+
+    def tape(self, static: Static, slots: int) -> Array:
+        buffer = self._buffer(static)
+        shape = slots, *buffer.shape(self._grid.extents)
+        return padded_zeros(shape, static.dtype, [*self._fields].index(buffer))
+
+    def _wind(
+        self, tape: Mapping[Static, Any], slots: range, run: Callable[[int], object], at_once: bool
+    ) -> None:
+        """The generated code moves each pointer on after each call."""
+        if not at_once:
+            return super()._wind(tape, slots, run, at_once)
+        fields = {self._fields[self._buffer(static)]: array for static, array in tape.items()}
+        try:
+            for field, array in fields.items():
+                self._state[f"{field}_winding"] = slots.step * array.strides[0] // array.itemsize
+            run(len(slots))
+        finally:
+            for field, array in fields.items():
+                self._state[field], self._state[f"{field}_winding"] = _described(array[slots[0]]), 0
+        return None
 
     def _failure(self) -> OrthotopeError:
         error = self._request.program.error(self._record)

@@ -103,6 +103,14 @@ class CudaEngine(CompiledEngine[GpuPlan]):
     def _zeros(self, buffer: Buffer) -> Any:
         return self._cupy.zeros(buffer.shape(self.plan.grid.extents), buffer.type.dtype)
 
+    def tape(self, static: Static, slots: int) -> Any:
+        with self._device, device.memory_errors(self._cupy):
+            shape = self._buffer(static).shape(self.plan.grid.extents)
+            return self._cupy.empty((slots, *shape), static.dtype)
+
+    def free_memory(self) -> float:
+        return int(self._device.mem_info[0] + self._cupy.get_default_memory_pool().free_bytes())
+
     def _can_use(self, array: Any) -> bool:
         is_ours = isinstance(array, self._cupy.ndarray) and array.device.id == self._device.id
         return bool(is_ours and array.data.ptr % 16 == 0)

@@ -34,6 +34,7 @@ class SharedState(State):
     ) -> None:
         super().__init__(program, subdomain.cut.grid, engine, bindings, lock)
         self._communicator, self._subdomain = communicator, subdomain
+        self.sharers = communicator.comm.size
 
     def agree(self, call: str) -> None:
         self._communicator.agree(call)
@@ -46,6 +47,9 @@ class SharedState(State):
             np.array([number], np.int64), total := np.zeros(1, np.int64)
         )
         return int(total[0])
+
+    def most(self, number: int) -> int:
+        return int(max(self._communicator.comm.allgather(number)))
 
     def gather(self, static: Static, block: Block) -> Array | None:
         comm = self._communicator.comm

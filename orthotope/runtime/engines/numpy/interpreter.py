@@ -45,6 +45,14 @@ class NumPyEngine(Engine):
     def plane(self, static: Static) -> Array:
         return self._state[static]
 
+    def tape(self, static: Static, slots: int) -> Array:
+        return np.zeros((slots, *self._state[static].shape), static.dtype)
+
+    def _exchange(self, slots: Mapping[Static, Any]) -> Arrays:
+        before = {static: self._state[static] for static in slots}
+        self._state |= slots
+        return before
+
     def run(self, routine: Routine, steps: int, until: Static | None) -> int:
         for done in range(steps):
             state = dict(self._state)
@@ -204,6 +212,12 @@ class Interpreter:
         return operands[0]
 
     def _write_table(self, store: Store, values: dict[Node, Array], table: Array) -> None:
+        if store.scatters:
+            row, *rows = np.broadcast_arrays(*(values[node].ravel() for node in store.roots))
+            write: Any = np.add.at if store.adds else np.ndarray.__setitem__
+            with np.errstate(all="ignore"):
+                write(table, tuple(rows), row)
+            return
         index = tuple(values[node].item() for node in store.index)
         if all(0 <= k < size for k, size in zip(index, table.shape, strict=False)):
             column = () if store.column is None else (store.column,)

@@ -1,0 +1,1 @@
+"""Derivatives, by passes from graph to graph: linearise, choose what to tape, and transpose."""

@@ -1,0 +1,1 @@
+"""Runs the programs of analysis/derivatives beside a simulation."""
