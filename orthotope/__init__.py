@@ -1,5 +1,8 @@
 """Orthotope: write a grid kernel once in Python, and run it as fused C++ or CUDA."""
 
+from importlib import import_module
+from types import ModuleType
+
 from .analysis.layouts import Layout
 from .analysis.schedule import Schedule
 from .builder.box import Box
@@ -72,6 +75,7 @@ from .machine import Machine
 from .mathematics.functions import discretize, stability_limit, stencil_of
 from .mathematics.integrators import Tableau, advance
 from .mathematics.stencils import Shift, Stencil
+from .runtime.derivatives.calls import Pullback
 from .runtime.files.writing import Series
 from .simulation import Simulation
 
@@ -89,6 +93,7 @@ __all__ = [
     "Neumann",
     "OrthotopeError",
     "OrthotopeWarning",
+    "Pullback",
     "Robin",
     "Schedule",
     "Series",
@@ -168,3 +173,10 @@ __all__ = [
     "trunc",
     "where",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """These need an extra, and take seconds to import."""
+    if name in ("jax", "torch"):
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

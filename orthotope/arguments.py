@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import operator
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, KeysView, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -90,3 +90,10 @@ def byte_count(number: Any) -> int | None:
     if not float(number) >= 0:
         raise WrongValueError(f"memory cannot be {number}.", "pass a number of bytes, such as 2e9.")
     return int(min(float(number), 2.0**62))
+
+
+def one_or_several(names: Any) -> list[Any]:
+    """A set comes in the same order in every process."""
+    if isinstance(names, set | frozenset):
+        return sorted(names, key=str)
+    return [*names] if is_sequence(names) or isinstance(names, Mapping | KeysView) else [names]

@@ -129,6 +129,10 @@ class BackendError(OrthotopeError, RuntimeError):
     """A compiler, a library or a device is missing, or has failed."""
 
 
+class MissingExtraError(OrthotopeError, ModuleNotFoundError):
+    """A feature needs a package that is not installed."""
+
+
 class OutOfMemoryError(OrthotopeError, MemoryError):
     """The state does not fit in the memory of the host or of the device."""
 
@@ -156,3 +160,15 @@ class OrthotopeWarning(UserWarning):
 def warn(cause: str, fix: str, at: Location | None = None) -> None:
     at = at or user_line()
     warnings.warn_explicit(_message(cause, fix, at), OrthotopeWarning, at.file, at.line)
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Around the imports of packages that only an extra installs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"this needs the package {error.name}, which is not installed.",
+            f"install Orthotope with its extra [{extra}].",
+        ) from None

@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import Any, overload
 
 from . import limits
+from .analysis.derivatives.exports import with_adjoints
 from .analysis.expansion.expand import expand
 from .analysis.layouts import Layout
 from .analysis.legality.user_schedule import check_names
 from .analysis.schedule import Schedule, Schedules
 from .analysis.semantics.grid import Grid, make_grid
-from .arguments import one_of, valid_name, whole_number
+from .arguments import one_of, one_or_several, valid_name, whole_number
 from .backends import BACKENDS
 from .build import Options, export, language_for, simulate
 from .builder import nodes
@@ -38,6 +39,7 @@ from .errors import (
     WrongValueError,
     user_line,
 )
+from .runtime.derivatives.calls import inexact_statics
 from .simulation import Simulation
 
 KernelFunction = Callable[[Builder], object]
@@ -258,14 +260,26 @@ class Machine:
         layout: Layout | Mapping[Any, Layout] | None = None,
         threads: int | None = None,
         target: str | None = None,
+        adjoint: Any = None,
+        wrt: Any = None,
     ) -> Path:
         """Writes a library that needs only a compiler, with `shape` as its default size.
 
-        The language is "cpp" or "cuda": by default C++, unless `target` names a GPU.
+        The language is "cpp" or "cuda": by default C++, unless `target` names a GPU. It also gets
+        the adjoint of each kernel in `adjoint`, by the statics in `wrt`.
         """
         language = language_for(target) if language is None else language
         language = one_of(language, "language", (*BACKENDS,))
         program, grid = self._on_grid(shape, boundary, override, sizes, domain, resizable=True)
+        if (adjoint is None) != (wrt is None):
+            raise WrongTypeError(
+                "`adjoint` and `wrt` go together.", 'write adjoint="step", wrt=("speed",).'
+            )
+        if adjoint is not None:
+            routines = dict.fromkeys(map(program.routine, one_or_several(adjoint)))
+            program, grid = with_adjoints(
+                program, grid, routines, inexact_statics(wrt, "`wrt`", program)
+            )
         options = self._options(program, language, math, schedule, threads, layout, target)
         return export(program, grid, options, directory)
 

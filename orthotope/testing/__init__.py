@@ -11,6 +11,7 @@ from .checks import (
     assert_translation_invariant,
 )
 from .data import randomize
+from .gradients import assert_gradient_correct
 from .program import Program
 from .strategies import boundaries, programs, schedules, shapes, states
 
@@ -18,6 +19,7 @@ __all__ = [
     "Program",
     "assert_backends_agree",
     "assert_conserved",
+    "assert_gradient_correct",
     "assert_mirror_symmetric",
     "assert_schedule_independent",
     "assert_translation_invariant",

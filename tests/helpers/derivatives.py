@@ -1,5 +1,6 @@
 """Checks the derivatives of random programs: against each other, and against differences."""
 
+import re
 from collections import Counter
 from dataclasses import replace
 
@@ -13,7 +14,8 @@ from orthotope.testing.comparison import restore, snapshot
 from orthotope.testing.generator import Frame, draw_program
 
 WIDE = tuple(map(np.dtype, ("float64", "float64", "float64", "int32", "bool")))
-STEP = 2.0**-20
+HUGE = re.compile(r"\de\+\d|\d{10}\.")  # beside such a constant, rounding hides everything
+STEPS = 2.0**-20, 1.37 * 2.0**-24  # a fine staircase has a slope at the first alone
 
 
 def drawn(seed, dtypes=WIDE, max_cells=300, without=()):
@@ -21,7 +23,9 @@ def drawn(seed, dtypes=WIDE, max_cells=300, without=()):
     kinds = tuple(KINDS[letter] for letter in GRIDS[seed % len(GRIDS)])
     shape = settings.draw_shape(choose, len(kinds), max_cells)
     frame = Frame(shape, kinds, dtypes, frozenset(without)).with_some_domain(choose)
-    return replace(draw_program(choose, frame), extreme=False)
+    while HUGE.search((program := draw_program(choose, frame)).script()):
+        pass
+    return replace(program, extreme=False)
 
 
 def like(generator, data):
@@ -115,16 +119,18 @@ def check(seed, backend="numpy", **options):
 
 def _against_differences(case, middle, tangents):
     try:
-        up, down = case.moved(STEP), case.moved(-STEP)
+        moved = {step: case.moved(step) for size in STEPS for step in (size, -size)}
     except om.OrthotopeError:  # a point has left the grid
         return 0
     count = 0
     for name, found in tangents.items():
         with np.errstate(all="ignore"):
-            ahead, behind = (up[name] - middle[name]) / STEP, (middle[name] - down[name]) / STEP
-            slope = (ahead + behind) / 2
+            slopes = np.array([(x[name] - middle[name]) / step for step, x in moved.items()])
+            slope = slopes[:2].mean(axis=0)
             allowed = 1e-4 * (abs(slope) + abs(middle[name])) + 1e-6
-            is_smooth = np.isfinite(slope) & (abs(ahead - behind) < allowed)
+            is_smooth = (abs(slopes - slope) < allowed).all(axis=0)
+            # With no change at all, the step may have been lost in rounding.
+            is_smooth &= np.isfinite(found) | (slope != 0)
             wrong = is_smooth & ~(abs(found - slope) <= allowed)
         assert not wrong.any(), ("difference", name, found[wrong][:3], slope[wrong][:3])
         count += int((is_smooth & (slope != 0)).sum())

@@ -50,7 +50,12 @@ class Cells:
     def like(self, static: Static, suffix: str, **changes: Any) -> Static:
         """A new one of zeros, with the same shape and type."""
         name = self.unused(f"{static.name}_{suffix}")
-        fields: dict[str, Any] = {"type": Type(static.dtype), "initial": 0, "attrs": (), "whole": None}
+        fields: dict[str, Any] = {
+            "type": Type(static.dtype),
+            "initial": 0,
+            "attrs": (),
+            "whole": None,
+        }
         new = replace(static, name=name, **fields | changes)
         if static.table:
             self._tables[new] = self._tables[static]

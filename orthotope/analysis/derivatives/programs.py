@@ -17,6 +17,7 @@ from ...builder.ir.program import (
     Program,
     Routine,
     Sequence,
+    calls_of,
     kernel_calls,
     loops_in,
     read_by,
@@ -57,9 +58,9 @@ def tangent_program(
 ) -> Derived:
     """It has a routine of the same name, which moves the tangents on with the state."""
     cells = Cells(program, grid)
-    graphs = _explicit(routine, wrt, cells)
+    graphs = _explicit([routine], wrt, cells)
     duals = {x: cells.like(x, "tangent") for x in _active(program, graphs.values(), wrt, None)}
-    part = replace(program, routines=operands_first([routine], _calls))
+    part = replace(program, routines=operands_first([routine], calls_of))
     part = part.with_graphs(lambda kernel: kernels.tangent(graphs[kernel], cells, duals))
     return _derived(program, routine, part.routines, duals, cells)
 
@@ -73,8 +74,8 @@ def adjoint_program(
 ) -> Adjoint:
     """With `of`, no other static may have a cotangent at the end."""
     cells = Cells(program, grid)
-    duals, units = adjoint_units(program, routine, wrt, of, cells, stored_by(routine))
-    routines = operands_first((x for unit in units.values() for x in unit[:3]), _calls)
+    duals, units = adjoint_units(program, [routine], wrt, of, cells, stored_by(routine))
+    routines = operands_first((x for unit in units.values() for x in unit[:3]), calls_of)
     carried = stored_by(routine) & read_by(*routines).union(_amounts(grid))
     state = tuple(static for static in program.all_statics if static in carried)
     return Adjoint(_derived(program, routine, routines, duals, cells), units, state)
@@ -82,14 +83,14 @@ def adjoint_program(
 
 def adjoint_units(
     program: Program,
-    routine: Routine,
+    routines: Collection[Routine],
     wrt: Collection[Static],
     of: Collection[Static] | None,
     cells: Cells,
     changing: Collection[Static],
 ) -> tuple[dict[Static, Static], dict[Routine, Unit]]:
     """The reverse sweep reads what is not `changing` from the state."""
-    graphs, made = _explicit(routine, wrt, cells), dict[Routine, Unit]()
+    graphs, made = _explicit(routines, wrt, cells), dict[Routine, Unit]()
     duals = {x: cells.like(x, "adjoint") for x in _active(program, graphs.values(), wrt, of)}
     for kernel, graph in graphs.items():
         tape, back = kernels.sweeps(graph, cells, duals, changing, kernel.at)
@@ -113,7 +114,7 @@ def adjoint_units(
         forward = sequence("taping", (part.forward for part in parts)) if taped else whole
         return Unit(whole, forward, sequence("adjoint", (x.reverse for x in parts[::-1])), taped)
 
-    every = operands_first([routine], lambda each: () if is_unit(each) else _calls(each))
+    every = operands_first(routines, lambda each: () if is_unit(each) else calls_of(each))
     return duals, {each: unit(each) for each in every if is_unit(each)}
 
 
@@ -122,17 +123,16 @@ def is_unit(routine: Routine) -> bool:
     return not loops_in(routine) and len(set(calls := kernel_calls(routine))) == len(calls)
 
 
-def _calls(routine: Routine) -> tuple[Routine, ...]:
-    return () if isinstance(routine, Kernel) else routine.calls
-
-
 def _planes(statics: Iterable[Static]) -> set[Static]:
     return {plane for static in statics for plane in static.planes}
 
 
-def _explicit(routine: Routine, wrt: Collection[Static], cells: Cells) -> dict[Kernel, Graph]:
-    varying = _planes(wrt) | stored_by(routine)
-    return {x: explicit(x.graph, cells, varying) for x in dict.fromkeys(kernel_calls(routine))}
+def _explicit(
+    routines: Collection[Routine], wrt: Collection[Static], cells: Cells
+) -> dict[Kernel, Graph]:
+    varying = _planes(wrt) | stored_by(*routines)
+    called = dict.fromkeys(kernel for routine in routines for kernel in kernel_calls(routine))
+    return {kernel: explicit(kernel.graph, cells, varying) for kernel in called}
 
 
 def _active(

@@ -70,6 +70,10 @@ class Loop:
 Routine: TypeAlias = Kernel | Sequence | Loop
 
 
+def calls_of(routine: Routine) -> tuple[Routine, ...]:
+    return () if isinstance(routine, Kernel) else routine.calls
+
+
 def stored_by(*routines: Routine) -> set[Static]:
     kernels = {kernel for routine in routines for kernel in kernel_calls(routine)}
     stored = {store.static for kernel in kernels for store in kernel.graph.stores}
@@ -148,6 +152,7 @@ class Program:
     statics: tuple[Static, ...]
     routines: tuple[Routine, ...]  # each after those that it calls
     hidden: tuple[Static, ...] = ()  # those that `build` has added, which no user sees
+    inner: tuple[Routine, ...] = ()  # the same among the routines
 
     @property
     def all_statics(self) -> tuple[Static, ...]:

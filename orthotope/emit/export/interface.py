@@ -189,7 +189,7 @@ def describe(plan: Plan, language: str) -> Interface:
     owner = class_name(program.owner.name)
     things = [
         *(x for x in program.all_statics if x.is_scalar or x not in program.hidden),
-        *program.routines,
+        *(x for x in program.routines if x not in program.inner),
     ]
     names = member_names([thing.name for thing in things], owner)
     axes = _axis_names(program.owner)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...analysis.derivatives.programs import Derived, adjoint_program, tangent_program
-from ...arguments import is_sequence
+from ...arguments import one_or_several
 from ...builder.ir.dtypes import is_inexact
 from ...builder.ir.program import Program, Routine, stored_by
 from ...builder.ir.statics import Static
@@ -121,15 +121,7 @@ class Pullback:
 
 
 def inexact_statics(names: Any, what: str, program: Program) -> Statics:
-    """One name, or several."""
-    listed: Iterable[Any] = (
-        names if is_sequence(names) or isinstance(names, set | Mapping) else [names]
-    )
-    statics = tuple(
-        dict.fromkeys(
-            map(program.static, sorted(listed, key=str) if isinstance(listed, set) else listed)
-        )
-    )
+    statics = tuple(dict.fromkeys(map(program.static, one_or_several(names))))
     for static in (static for static in statics if not is_inexact(static.dtype)):
         raise WrongTypeError(
             f"{static.name!r}, which is in {what}, has no derivative: it was declared "

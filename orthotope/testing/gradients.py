@@ -1,0 +1,103 @@
+"""Checks a machine's derivatives against each other, and against finite differences."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..builder.ir.dtypes import is_inexact
+from ..builder.ir.operations import Array
+from ..builder.ir.program import Routine, stored_by
+from ..machine import Machine
+from ..runtime.derivatives.calls import inexact_statics
+from .comparison import restore
+from .errors import CheckError
+from .trial import Start, Trial
+
+Arrays = Mapping[str, Array]
+
+
+def assert_gradient_correct(
+    machine: Machine,
+    kernel: str | Routine,
+    shape: int | Sequence[int],
+    boundary: Any,
+    *,
+    wrt: Any,
+    steps: int = 3,
+    state: Start = None,
+    rtol: float | None = None,
+    **options: Any,
+) -> None:
+    """Asserts that tangents agree with finite differences, and that `vjp` is their transpose.
+
+    It moves each of `wrt` in turn, in a random direction. `rtol` is for the differences, and by
+    default is the fourth root of the narrowest type's epsilon.
+    """
+    trial = Trial(
+        machine, kernel, steps, state, None, dict(options, shape=shape, boundary=boundary)
+    )
+    sim, generator = trial.build(), np.random.default_rng(0)
+    start, _ = trial.baseline(sim)
+    statics, stored = inexact_statics(wrt, "`wrt`", sim._program), stored_by(sim._routine(kernel))
+    results = [x.name for x in sim._program.statics if x in stored and is_inexact(x.dtype)]
+    eps = max(float(np.finfo(start[x].dtype).eps) for x in [*results, *(x.name for x in statics)])
+
+    def moved(name: str, change: Array) -> Arrays:
+        restore(sim, start)
+        sim[name] = sim[name] + change
+        sim.run(kernel, steps)
+        return {x: sim[x] for x in results}
+
+    weights = {name: _direction(generator, sim[name]) / _size(sim[name]) for name in results}
+    restore(sim, start)
+    gradient = sim.vjp(kernel, steps, wrt=statics)(weights)
+    for name in gradient:
+        restore(sim, start)
+        direction = _direction(generator, sim[name]) * _size(sim[name])
+        tangents = sim.jvp(kernel, steps, tangents={name: direction})
+        if not any(tangents[x].any() for x in results):
+            raise CheckError(
+                f"after {trial}, no tangent depends on {name!r}, so the check would prove nothing.",
+                "leave it out of `wrt`, or pass a state in which it matters.",
+            )
+        # A short step suffers from rounding, and a long one from curvature. One of them must agree.
+        errors = []
+        for step in eps ** (1 / 3) * 8.0 ** np.arange(1, -3, -1):
+            up, down = (moved(name, sign * step * direction) for sign in (1, -1))
+            slopes = {x: (up[x] - down[x]) / (2 * step) for x in results}
+            errors.append(
+                [_error(tangents[x], slopes[x], _size(up[x]) * eps / step) for x in results]
+            )
+        least = dict(zip(results, np.fmin.reduce(errors), strict=True))
+        for result in (x for x in results if not least[x] <= (rtol or eps**0.25)):
+            raise CheckError(
+                f"after {trial}, the derivative of {result!r} by {name!r} is off by "
+                f"{least[result]:.2g} from finite differences.",
+                "start further from any jump or kink, make fewer steps, or use float64.",
+            )
+        ahead = [(weights[x] * tangents[x]).real for x in results]
+        back = (gradient[name] * direction).real
+        left, right = sum(x.sum(dtype=float) for x in ahead), back.sum(dtype=float)
+        if not abs(left - right) <= 1000 * eps * sum(abs(x).sum() for x in [*ahead, back]):
+            raise CheckError(
+                f"after {trial}, ⟨Jv, w⟩ is {left}, but ⟨v, Jᵀw⟩ is {right}, with v in {name!r}.",
+                "make fewer steps if the kernel magnifies rounding errors; otherwise this is a "
+                "fault in Orthotope, so please report it.",
+            )
+
+
+def _direction(generator: np.random.Generator, like: Array) -> Array:
+    real, imag = generator.uniform(-1, 1, (2, *like.shape))
+    return np.asarray(real + 1j * imag if np.iscomplexobj(like) else real, like.dtype)
+
+
+def _size(data: Array) -> float:
+    return float(np.abs(data).mean()) or 1.0
+
+
+def _error(found: Array, expected: Array, noise: float) -> float:
+    """Relative to the tangent, unless that is zero but for the differences' own rounding."""
+    return float(np.abs(found - expected).mean() / (np.abs(found).mean() or 1e6 * noise))

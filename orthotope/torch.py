@@ -1,0 +1,175 @@
+"""Runs of a simulation as PyTorch functions."""
+
+from __future__ import annotations
+
+import uuid
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from .builder.ir.statics import Static
+from .errors import WrongValueError, needs_extra
+from .runtime.derivatives.pure import PureRun, moved
+from .runtime.toolchain.device import import_cupy
+from .simulation import Simulation
+
+with needs_extra("torch"):
+    import torch
+
+__all__ = ["function"]
+
+# An operator takes only plain arguments, so it finds its run by a key.
+_RUNS: weakref.WeakValueDictionary[str, PureRun] = weakref.WeakValueDictionary()
+
+
+def function(
+    sim: Simulation,
+    kernel: Any,
+    steps: int = 1,
+    *,
+    inputs: Any,
+    outputs: Any,
+    memory: float | None = None,
+) -> Callable[..., tuple[Any, ...]]:
+    """A pure function from a tensor for each of `inputs` to a tuple with one for each output.
+
+    The other statics start each call as they are now. It works under autograd and `torch.compile`.
+    """
+    pure, key = PureRun(sim, kernel, steps, inputs, outputs, memory), uuid.uuid4().hex
+    _RUNS[key] = pure
+    wanted = [(pure.shape(static), _dtype(static)) for static in pure.inputs]
+    if not wanted:
+        raise WrongValueError("the function has no input.", "name one, whose device it will use.")
+
+    def run(*arrays: Any) -> tuple[Any, ...]:
+        device = next((x.device for x in arrays if isinstance(x, torch.Tensor) and x.ndim), None)
+        tensors = [
+            x if isinstance(x, torch.Tensor) else torch.tensor(np.asarray(x)) for x in arrays
+        ]
+        _check(key, [(x.shape, x.dtype) for x in tensors])
+        tensors = [
+            x.to(device, y).expand(shape) for x, (shape, y) in zip(tensors, wanted, strict=True)
+        ]
+        wrt = tuple(k for k, x in enumerate(tensors) if x.requires_grad and torch.is_grad_enabled())
+        # The compiler refuses a function that has a forward mode.
+        kind = _Reverse if torch.compiler.is_compiling() else _Both
+        return tuple(kind.apply(key, wrt, *tensors))
+
+    run.pure = pure  # type: ignore[attr-defined]
+    return run
+
+
+@torch.compiler.assume_constant_result
+def _check(key: str, inputs: Sequence[tuple[Any, Any]]) -> None:
+    _RUNS[key].check_count(len(inputs))
+    for static, (shape, dtype) in zip(_RUNS[key].inputs, inputs, strict=True):
+        letters = {"c": dtype.is_complex, "f": dtype.is_floating_point, "b": dtype == torch.bool}
+        _RUNS[key].check_input(static, shape, next(filter(letters.get, letters), "i"))
+
+
+def _dtype(static: Static) -> Any:
+    return getattr(torch, static.dtype.name)
+
+
+@torch.library.custom_op("orthotope::call", mutates_args=())
+def _call(
+    key: str, method: str, wrt: list[int], operands: list[torch.Tensor]
+) -> list[torch.Tensor]:
+    """On the tensors' own memory, and on a GPU in PyTorch's stream."""
+    device, results = operands[0].device, _empty(key, method, wrt, operands)
+    xp = import_cupy() if device.type == "cuda" else np
+    stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else None
+    with nullcontext() if stream is None else xp.cuda.ExternalStream(stream):
+        given = [xp.from_dlpack(x.detach().resolve_conj().resolve_neg()) for x in operands]
+        for tensor, array in zip(
+            results, getattr(_RUNS[key], method)(tuple(wrt), given), strict=True
+        ):
+            xp.from_dlpack(tensor)[...] = moved(array, xp)
+    return results
+
+
+def _empty(key: str, method: str, wrt: list[int], operands: list[Any]) -> list[Any]:
+    pure, device = _RUNS[key], operands[0].device
+    statics = {"run": pure.outputs, "push": pure.smooth, "pull": [pure.inputs[k] for k in wrt]}
+    return [torch.empty(pure.shape(x), dtype=_dtype(x), device=device) for x in statics[method]]
+
+
+def _batched(info: Any, axes: Any, key: str, method: str, wrt: list[int], operands: Any) -> Any:
+    """One run after another."""
+    pairs = [*zip(operands, axes[-1], strict=True)]
+    rows = ([x if a is None else x.select(a, k) for x, a in pairs] for k in range(info.batch_size))
+    results = [*map(torch.stack, zip(*(_call(key, method, wrt, x) for x in rows), strict=True))]
+    return results, [0] * len(results)
+
+
+_call.register_fake(_empty)
+_call.register_vmap(_batched)
+
+
+def _is_smooth(tensor: Any) -> bool:
+    return bool(tensor.is_floating_point() or tensor.is_complex())
+
+
+class _Reverse(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(key: str, wrt: tuple[int, ...], *tensors: Any) -> Any:
+        return tuple(_call(key, "run", [*wrt], [*tensors]))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.key, ctx.smooth = inputs[0], [*map(_is_smooth, output)]
+        ctx.save_for_backward(*inputs[2:])
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        """PyTorch's gradients are the conjugates of JAX's."""
+        inputs = ctx.saved_tensors
+        wrt = [k for k, is_needed in enumerate(ctx.needs_input_grad[2:]) if is_needed]
+        given = [x.conj() for x, is_smooth in zip(gradients, ctx.smooth, strict=True) if is_smooth]
+        found = dict(zip(wrt, _First.apply(ctx.key, "pull", wrt, *inputs, *given), strict=True))
+        return (
+            None,
+            None,
+            *(found[k].conj_physical() if k in found else None for k in range(len(inputs))),
+        )
+
+
+class _Both(_Reverse):
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        _Reverse.setup_context(ctx, inputs, output)
+        ctx.save_for_forward(*inputs[2:])
+        ctx.pure = _RUNS[inputs[0]]  # which must last until the backward pass
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        inputs, tangents = ctx.saved_tensors, tangents[2:]
+        wrt = [k for k, x in enumerate(tangents) if x is not None and _is_smooth(inputs[k])]
+        found = iter(_First.apply(ctx.key, "push", wrt, *inputs, *(tangents[k] for k in wrt)))
+        return tuple(next(found) if is_smooth else None for is_smooth in ctx.smooth)
+
+
+class _First(torch.autograd.Function):
+    """A derivative, which has none of its own."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(key: str, method: str, wrt: Any, *tensors: Any) -> Any:
+        return tuple(_call(key, method, [*wrt], [*tensors]))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        raise WrongValueError(
+            "a run has only first derivatives.",
+            "for a Gauss-Newton product, apply torch.func.vjp to the result of torch.func.jvp.",
+        )
