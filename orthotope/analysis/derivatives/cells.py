@@ -18,7 +18,7 @@ from ...builder.ir.axes import TableAxis
 from ...builder.ir.dtypes import INT64, Type
 from ...builder.ir.graph import Node, Offset, Store
 from ...builder.ir.program import Program
-from ...builder.ir.statics import Static
+from ...builder.ir.statics import Components, Static
 from ...builder.values import Value
 from ...errors import user_line
 from ..boxes import Bound, Reach
@@ -66,6 +66,11 @@ class Cells:
         new = Static(self.owner, self.unused(name), type, (), user_line(), **fields)
         self._tables[new] = (length,)
         return new
+
+    def array(self, name: str, like: Node, is_taped: bool) -> Static:
+        parts, axes = Components(like.width) if like.width else None, tuple(sorted(like.axes))
+        at = like.origin.at
+        return Static(self.owner, self.unused(name), like.type, axes, at, parts, is_taped=is_taped)
 
     def needs(self, axis: int, least: int | None = None) -> None:
         """An export must have so many cells along the axis, or else as many as it has now."""

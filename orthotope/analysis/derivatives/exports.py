@@ -11,7 +11,7 @@ from ...builder.ir.statics import Static
 from ...errors import WrongValueError, attributed_to
 from ..semantics.grid import Grid
 from .cells import Cells
-from .programs import Unit, adjoint_units, is_unit
+from .programs import Swept, Unit, added, is_unit
 from .shapes import load
 from .tape import table_copy
 
@@ -31,18 +31,16 @@ def with_adjoints(
     names = [cells.unused(f"{routine.name}_adjoint") for routine in routines]
     is_direct = all(isinstance(routine, Kernel) for routine in routines)
     changing = () if is_direct else stored_by(*routines)
-    duals, units = adjoint_units(program, routines, wrt, None, cells, changing)
+    found = Swept.of(program, routines, wrt, None, cells, changing)
+    duals, units = found.duals, found.units(routines, cells)
     stored = [static for static in program.all_statics if static in changing]
     saved = {static: cells.like(static, "saved") for static in stored}
     shown = [_adjoint(x, units[y], saved, cells) for x, y in zip(names, routines, strict=True)]
     every = operands_first([*program.routines, *shown], calls_of)
-    written = (x.static for each in every if isinstance(each, Kernel) for x in each.graph.stores)
     statics = (*program.statics, *duals.values())
-    hidden = dict.fromkeys(
-        [*program.hidden, *(x for x in written if (x.whole or x) not in statics)]
-    )
+    hidden = (*program.hidden, *added(every, [*program.all_statics, *duals.values()]))
     inner = tuple(x for x in every if x not in (*program.routines, *shown))
-    return Program(program.owner, statics, every, tuple(hidden), inner), cells.grid
+    return Program(program.owner, statics, every, hidden, inner), cells.grid
 
 
 def _adjoint(name: str, unit: Unit, saved: dict[Static, Static], cells: Cells) -> Routine:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ...builder.ir.graph import Graph, Store
+from ...builder.ir.graph import Graph, Node, Store
 from ...builder.ir.statics import Static
 from ...errors import Location, attributed_to
 from . import points
@@ -39,7 +39,13 @@ def sweeps(
         tape, linear = taped(
             linear, linear_nodes(linear.nodes, statics), set(found.compared), changing, cells
         )
-        return tape, replace(graph, stores=tuple(_transposed(linear, statics, cells)))
+        return tape, _shared(replace(graph, stores=tuple(_transposed(linear, statics, cells))))
+
+
+def _shared(graph: Graph) -> Graph:
+    """With equal nodes made one."""
+    seen: dict[Hashable, Node] = {}
+    return graph.rewritten(lambda _, x: seen.setdefault((x.op, x.args, x.type, Shape.of(x)), x))
 
 
 def _transposed(linear: Graph, statics: Collection[Static], cells: Cells) -> Iterator[Store]:

@@ -19,8 +19,8 @@ from ...builder.values import Value, as_operand, nodes_of
 from ...errors import WrongValueError, attributed_to
 from ..expansion.padding import stacked
 from .cells import Cells
-from .partials import PARTIALS, STEPS, Only
-from .shapes import Shape, component, shifted, spread, step_along, where, zero_like
+from .partials import PARTIALS, STEPS, Factored, Only
+from .shapes import Shape, component, is_finite, shifted, spread, step_along, where, zero_like
 
 Tangent = Node | None  # None is zero. It may vary along fewer axes than its value.
 
@@ -121,11 +121,9 @@ class Linearisation:
                 f"{name} has no derivative, and the result depends on it.",
                 "compute the value in another way, or leave out of `wrt` what it is made from.",
             )
-        if name == "divide":  # one factor for both operands
-            top, bottom = given
-            change = self._sum([(top, 1), (bottom, -Value(node))])
-            return self._sum([(change, PARTIALS[name](*map(Value, (*node.args, node)))[0])])
-        return self._sum(zip(given, PARTIALS[name](*map(Value, (*node.args, node))), strict=False))
+        found = PARTIALS[name](*map(Value, (*node.args, node)))
+        own, common = found if isinstance(found, Factored) else (found, 1)
+        return self._product(self._sum(zip(given, own, strict=False)), common)
 
     def _sum(self, products: Iterable[tuple[Tangent, Any]]) -> Node:
         terms = (self._product(tangent, factor) for tangent, factor in products if tangent)
@@ -137,10 +135,12 @@ class Linearisation:
         if isinstance(factor, int):
             return tangent if factor == 1 else nodes.apply("negative", tangent)
         (number,) = nodes_of(as_operand(factor))
+        if number.op == ops.Apply("negative"):  # which a sum then takes for nothing
+            return nodes.apply("negative", self._product(tangent, Value(number.args[0])))
         product = nodes.derived(
             ops.Apply("multiply"), [tangent, nodes.converted(number, tangent.type)]
         )
-        is_safe = not self._guards or abs(nodes.literal(number) or float("nan")) < float("inf")
+        is_safe = not self._guards or is_finite(number)
         return product if is_safe else where((Value(tangent) != 0)._node, product)
 
     def _extreme(self, node: Node, tangent: Node) -> Node:

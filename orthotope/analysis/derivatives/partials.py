@@ -19,10 +19,17 @@ class Only(NamedTuple):
     factor: Any = 1
 
 
-def _extreme(is_ahead: Callable[[Any, Any], Any]) -> Callable[..., tuple[Only, Only]]:
-    def partials(x: Any, y: Any, _: Any) -> tuple[Only, Only]:
+class Factored(NamedTuple):
+    """Factors that have one in common."""
+
+    own: tuple[Any, ...]
+    common: Any
+
+
+def _extreme(is_ahead: Callable[[Any, Any], Any]) -> Callable[..., Factored]:
+    def partials(x: Any, y: Any, _: Any) -> Factored:
         share = om.where(x == y, om.cast(0.5, x.dtype), 1)
-        return Only(is_ahead(x, y), share), Only(is_ahead(y, x), share)
+        return Factored((Only(is_ahead(x, y)), Only(is_ahead(y, x))), share)
 
     return partials
 
@@ -58,7 +65,7 @@ PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "subtract": lambda x, y, r: (1, -1),
     "negative": lambda x, r: (-1,),
     "multiply": lambda x, y, r: (y, x),
-    "divide": lambda x, y, r: (1 / y, -r * (1 / y)),
+    "divide": lambda x, y, r: Factored((1, -r), 1 / y),
     "remainder": lambda x, y, r: (1, -(x // y)),
     "fmod": lambda x, y, r: (1, -om.rint((x - r) / y)),
     "power": _power,

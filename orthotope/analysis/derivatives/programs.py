@@ -30,6 +30,7 @@ from . import kernels
 from .cells import Cells
 from .explicit import explicit
 from .linearise import differentiable
+from .retiming import retimed
 
 
 class Derived(NamedTuple):
@@ -51,6 +52,7 @@ class Adjoint(NamedTuple):
     derived: Derived
     units: Mapping[Routine, Unit]
     state: tuple[Static, ...]  # the planes that a checkpoint must hold
+    start: Kernel  # of the reverse sweep
 
 
 def tangent_program(
@@ -74,48 +76,72 @@ def adjoint_program(
 ) -> Adjoint:
     """With `of`, no other static may have a cotangent at the end."""
     cells = Cells(program, grid)
-    duals, units = adjoint_units(program, [routine], wrt, of, cells, stored_by(routine))
-    routines = operands_first((x for unit in units.values() for x in unit[:3]), calls_of)
+    found = Swept.of(program, [routine], wrt, of, cells, stored_by(routine))
+    graphs, stores = retimed(found.reverse, found.duals.values(), cells)
+    units = found._replace(reverse=graphs).units([routine], cells)
+    name, graph = cells.unused(f"{routine.name}_adjoint_start"), Graph(grid.ndim, stores)
+    start = Kernel(routine.owner, name, routine.at, graph)
+    routines = operands_first([*(x for unit in units.values() for x in unit[:3]), start], calls_of)
     carried = stored_by(routine) & read_by(*routines).union(_amounts(grid))
     state = tuple(static for static in program.all_statics if static in carried)
-    return Adjoint(_derived(program, routine, routines, duals, cells), units, state)
+    return Adjoint(_derived(program, routine, routines, found.duals, cells), units, state, start)
 
 
-def adjoint_units(
-    program: Program,
-    routines: Collection[Routine],
-    wrt: Collection[Static],
-    of: Collection[Static] | None,
-    cells: Cells,
-    changing: Collection[Static],
-) -> tuple[dict[Static, Static], dict[Routine, Unit]]:
-    """The reverse sweep reads what is not `changing` from the state."""
-    graphs, made = _explicit(routines, wrt, cells), dict[Routine, Unit]()
-    duals = {x: cells.like(x, "adjoint") for x in _active(program, graphs.values(), wrt, of)}
-    for kernel, graph in graphs.items():
-        tape, back = kernels.sweeps(graph, cells, duals, changing, kernel.at)
-        recording = replace(graph, stores=graph.stores + tape)
-        forward = replace(kernel, name=cells.unused(f"{kernel.name}_taping"), graph=recording)
-        reverse = replace(kernel, name=cells.unused(f"{kernel.name}_adjoint"), graph=back)
-        taped = tuple(store.static for store in tape)
-        made[kernel] = Unit(kernel, forward if tape else kernel, reverse, taped)
+class Swept(NamedTuple):
+    """The two sweeps of each kernel."""
 
-    def unit(whole: Routine) -> Unit:
-        if isinstance(whole, Kernel):
-            return made[whole]
-        parts = [made[kernel] for kernel in kernel_calls(whole)]
-        taped = tuple(static for part in parts for static in part.taped)
+    duals: dict[Static, Static]
+    forward: dict[Kernel, Graph]
+    reverse: dict[Kernel, Graph]
 
-        def sequence(suffix: str, calls: Iterable[Routine]) -> Sequence:
-            return Sequence(
-                whole.owner, cells.unused(f"{whole.name}_{suffix}"), whole.at, (*calls,)
+    @classmethod
+    def of(
+        cls,
+        program: Program,
+        routines: Collection[Routine],
+        wrt: Collection[Static],
+        of: Collection[Static] | None,
+        cells: Cells,
+        changing: Collection[Static],
+    ) -> Swept:
+        """The reverse sweep reads what is not `changing` from the state."""
+        graphs = _explicit(routines, wrt, cells)
+        active = _active(program, graphs.values(), wrt, of)
+        found = cls({static: cells.like(static, "adjoint") for static in active}, {}, {})
+        for kernel, graph in graphs.items():
+            tape, found.reverse[kernel] = kernels.sweeps(
+                graph, cells, found.duals, changing, kernel.at
+            )
+            found.forward[kernel] = replace(graph, stores=graph.stores + tape)
+        return found
+
+    def units(self, routines: Collection[Routine], cells: Cells) -> dict[Routine, Unit]:
+        made = {kernel: self._unit(kernel, cells) for kernel in self.forward}
+
+        def unit(whole: Routine) -> Unit:
+            def sequence(suffix: str, calls: Iterable[Routine]) -> Sequence:
+                name = cells.unused(f"{whole.name}_{suffix}")
+                return Sequence(whole.owner, name, whole.at, (*calls,))
+
+            if isinstance(whole, Kernel):
+                return made[whole]
+            parts = [made[kernel] for kernel in kernel_calls(whole)]
+            taped = tuple(static for part in parts for static in part.taped)
+            forward = sequence("taping", (part.forward for part in parts)) if taped else whole
+            return Unit(
+                whole, forward, sequence("adjoint", (x.reverse for x in parts[::-1])), taped
             )
 
-        forward = sequence("taping", (part.forward for part in parts)) if taped else whole
-        return Unit(whole, forward, sequence("adjoint", (x.reverse for x in parts[::-1])), taped)
+        every = operands_first(routines, lambda each: () if is_unit(each) else calls_of(each))
+        return {each: unit(each) for each in every if is_unit(each)}
 
-    every = operands_first(routines, lambda each: () if is_unit(each) else calls_of(each))
-    return duals, {each: unit(each) for each in every if is_unit(each)}
+    def _unit(self, kernel: Kernel, cells: Cells) -> Unit:
+        forward, reverse = (
+            replace(kernel, name=cells.unused(f"{kernel.name}_{suffix}"), graph=graphs[kernel])
+            for suffix, graphs in [("taping", self.forward), ("adjoint", self.reverse)]
+        )
+        taped = tuple(store.static for store in forward.graph.stores if store.static.is_taped)
+        return Unit(kernel, forward if taped else kernel, reverse, taped)
 
 
 def is_unit(routine: Routine) -> bool:
@@ -180,8 +206,13 @@ def _derived(
     used = statics_in(routine, *routines) | _amounts(grid) | {x.until for x in loops_in(routine)}
     used |= {x for pad in pads for k in pad.parts for x in statics_of(grid.rules_at(pad, k))}
     statics = [static for static in program.statics if not used.isdisjoint(static.planes)]
-    stores = (store for each in routines if isinstance(each, Kernel) for store in each.graph.stores)
-    hidden = (*program.hidden, *dict.fromkeys(x.static for x in stores if x.static.is_taped))
+    hidden = (*program.hidden, *added(routines, [*program.all_statics, *duals.values()]))
     return Derived(
         Program(program.owner, (*statics, *duals.values()), routines, hidden), grid, duals
     )
+
+
+def added(routines: Iterable[Routine], known: Collection[Static]) -> list[Static]:
+    """The other statics to which they store."""
+    stores = (x for each in routines if isinstance(each, Kernel) for x in each.graph.stores)
+    return [*dict.fromkeys(store.static for store in stores if store.static not in known)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -68,3 +69,9 @@ def load(static: Static) -> Node:
 
 def take(table: Static, *indices: Node) -> Node:
     return replace(nodes.derived(ops.Take(table), indices, table.type), owner=table.owner)
+
+
+def is_finite(node: Node) -> bool:
+    """Whether it is sure to be, as a constant or a choice between two."""
+    branches = node.args[1:] if node.op == ops.Apply("where") else [node]
+    return all(isinstance(x.op, ops.Const) and math.isfinite(x.op.value) for x in branches)

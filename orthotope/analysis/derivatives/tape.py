@@ -19,7 +19,7 @@ from ...builder.ir import graph as ops
 from ...builder.ir.boundaries import Sides
 from ...builder.ir.graph import Graph, Node, Store, rebuilt, steps_in
 from ...builder.ir.operations import OPERATIONS
-from ...builder.ir.statics import Components, Static
+from ...builder.ir.statics import Static
 from ...builder.values import Value
 from ...errors import attributed_to, user_line
 from ..boxes import here
@@ -88,9 +88,7 @@ def _kept(node: Node, cells: Cells) -> tuple[Store, Node]:
         table = cells.table(name, node.type, cells.grid.size(node.row) if node.row else 1, True)
         entry = index_along(node.row) if node.row else as_index(Value(nodes.constant(0)))
         return Store(table, (node,), None, at), take(table, entry)
-    components, axes = Components(node.width) if node.width else None, tuple(sorted(node.axes))
-    static = Static(cells.owner, cells.unused(name), node.type, axes, at, components, is_taped=True)
-    found = load(static)
+    found = load(static := cells.array(name, node, is_taped=True))
     if node.axes & cells.filled and not isinstance(key, Static):  # a load has its `Pad` already
         rules = tuple(UNREAD if isinstance(each, Sides) else each for each in cells.grid.boundary)
         found = nodes.derived(ops.Pad(UNREAD, resolved=(rules,) * len(node.parts)), [found])

@@ -18,7 +18,7 @@ from ...builder.ir.dtypes import Type
 from ...builder.ir.graph import Apply, Cast, Node, Offset
 from ..boxes import Reach, here, hull, moved
 from ..semantics.bounds import along
-from .shapes import Shape, shifted, where, zero_like
+from .shapes import Shape, is_finite, shifted, where, zero_like
 
 Key = TypeVar("Key", bound=Hashable)
 _MODEST = 2.0**40  # weights between this and its inverse can be multiplied together in any type
@@ -62,7 +62,8 @@ class Term:
         assert isinstance(factor, Node)
         term = self._in_place
         product = nodes.derived(Apply("multiply"), [term.value, factor], Type(factor.dtype))
-        return replace(term, value=product, source=term.source or term.value)
+        source = term.source or (None if is_finite(factor) else term.value)
+        return replace(term, value=product, source=source)
 
     def only(self, condition: Node, holds: bool = True) -> Term:
         if nodes.literal(condition) is holds:

@@ -67,6 +67,7 @@ class Sweeps:
     def reverse(self) -> None:
         """Takes the cotangents in its simulation from the last state to the first."""
         rest, self._rest = self._rest, None
+        self.sim.run(self.adjoint.start)
         if rest is None and self._budget.checkpoints:
             self._do(Action("restore", 0))
             rest = actions(self._blocks, self._budget.checkpoints)
