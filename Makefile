@@ -38,14 +38,15 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 # There may be more ranks than cores, so one that waits must yield.
-RANKS := MPIR_CVAR_ENABLE_HEAVY_YIELD=1 $(BIN)/mpiexec -n 8 $(BIN)/python tests/ranks.py random_programs
+RANKS := MPIR_CVAR_ENABLE_HEAVY_YIELD=1 $(BIN)/mpiexec -n 8 $(BIN)/python tests/ranks.py
 
 soak: .venv/.dev
 	SOAK=1 $(MAKE) test
 	$(BIN)/python tests/soak.py --count $(SOAK_PROGRAMS)
 	$(BIN)/python tests/leaks.py 10000 1000000
-	$(RANKS) numpy 1000 300 1 2 3 4 6 8
-	$(RANKS) cpp 2000 100 2 3 4 6 8
+	$(RANKS) random_programs numpy 1000 300 1 2 3 4 6 8
+	$(RANKS) random_programs cpp 2000 100 2 3 4 6 8
+	$(RANKS) derivatives numpy 0 200
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/run.py

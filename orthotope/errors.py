@@ -53,6 +53,10 @@ def attributed_to(line: Location) -> Iterator[None]:
         _blamed.reset(token)
 
 
+def is_in_pass() -> bool:
+    return _blamed.get() is not None
+
+
 def user_line() -> Location:
     if line := _blamed.get():
         return line

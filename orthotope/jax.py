@@ -11,7 +11,7 @@ import numpy as np
 from .builder.ir.statics import Static
 from .errors import WrongValueError, needs_extra
 from .runtime.derivatives.pure import Numbers, PureRun, moved
-from .runtime.toolchain.device import import_cupy
+from .runtime.toolchain.device import foreign_stream, import_cupy
 from .simulation import Simulation
 
 with needs_extra("jax"):
@@ -70,7 +70,7 @@ class _Call(NamedTuple):
         """On XLA's own buffers, and on a GPU in its stream."""
         is_on_host = results[0].__dlpack_device__()[0] == 1
         xp = np if is_on_host else import_cupy()
-        with nullcontext() if is_on_host else xp.cuda.ExternalStream(context.stream):
+        with nullcontext() if is_on_host else foreign_stream(context.stream):
             found = getattr(self.pure, self.method)(self.wrt, [*map(xp.asarray, operands)])
             for buffer, array in zip(results, found, strict=True):
                 xp.asarray(buffer)[...] = moved(array, xp)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from .builder.ir.statics import Static
 from .errors import WrongValueError, needs_extra
 from .runtime.derivatives.pure import PureRun, moved
-from .runtime.toolchain.device import import_cupy
+from .runtime.toolchain.device import foreign_stream, import_cupy
 from .simulation import Simulation
 
 with needs_extra("torch"):
@@ -39,35 +39,28 @@ def function(
     The other statics start each call as they are now. It works under autograd and `torch.compile`.
     """
     pure, key = PureRun(sim, kernel, steps, inputs, outputs, memory), uuid.uuid4().hex
-    _RUNS[key] = pure
-    wanted = [(pure.shape(static), _dtype(static)) for static in pure.inputs]
-    if not wanted:
+    if not pure.inputs:
         raise WrongValueError("the function has no input.", "name one, whose device it will use.")
 
     def run(*arrays: Any) -> tuple[Any, ...]:
-        device = next((x.device for x in arrays if isinstance(x, torch.Tensor) and x.ndim), None)
-        tensors = [
-            x if isinstance(x, torch.Tensor) else torch.tensor(np.asarray(x)) for x in arrays
-        ]
-        _check(key, [(x.shape, x.dtype) for x in tensors])
-        tensors = [
-            x.to(device, y).expand(shape) for x, (shape, y) in zip(tensors, wanted, strict=True)
-        ]
-        wrt = tuple(k for k, x in enumerate(tensors) if x.requires_grad and torch.is_grad_enabled())
-        # The compiler refuses a function that has a forward mode.
-        kind = _Reverse if torch.compiler.is_compiling() else _Both
-        return tuple(kind.apply(key, wrt, *tensors))
+        return tuple(_apply(key, *arrays))
 
-    run.pure = pure  # type: ignore[attr-defined]
+    _RUNS[key] = run.pure = pure  # type: ignore[attr-defined]
     return run
 
 
-@torch.compiler.assume_constant_result
-def _check(key: str, inputs: Sequence[tuple[Any, Any]]) -> None:
-    _RUNS[key].check_count(len(inputs))
-    for static, (shape, dtype) in zip(_RUNS[key].inputs, inputs, strict=True):
-        letters = {"c": dtype.is_complex, "f": dtype.is_floating_point, "b": dtype == torch.bool}
-        _RUNS[key].check_input(static, shape, next(filter(letters.get, letters), "i"))
+@torch.compiler.allow_in_graph
+def _apply(key: str, *arrays: Any) -> Any:
+    pure, tensors = _RUNS[key], []
+    pure.check_count(len(arrays))
+    device = next((x.device for x in arrays if isinstance(x, torch.Tensor) and x.ndim), None)
+    for static, array in zip(pure.inputs, arrays, strict=True):
+        x = array if isinstance(array, torch.Tensor) else torch.tensor(np.asarray(array))
+        letters = {"c": x.is_complex(), "f": x.is_floating_point(), "b": x.dtype == torch.bool}
+        pure.check_input(static, x.shape, next(filter(letters.get, letters), "i"))
+        tensors.append(x.to(device, _dtype(static)).expand(pure.shape(static)))
+    wrt = tuple(k for k, x in enumerate(tensors) if x.requires_grad and torch.is_grad_enabled())
+    return _Run.apply(key, wrt, *tensors)
 
 
 def _dtype(static: Static) -> Any:
@@ -82,7 +75,7 @@ def _call(
     device, results = operands[0].device, _empty(key, method, wrt, operands)
     xp = import_cupy() if device.type == "cuda" else np
     stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else None
-    with nullcontext() if stream is None else xp.cuda.ExternalStream(stream):
+    with nullcontext() if stream is None else foreign_stream(stream):
         given = [xp.from_dlpack(x.detach().resolve_conj().resolve_neg()) for x in operands]
         for tensor, array in zip(
             results, getattr(_RUNS[key], method)(tuple(wrt), given), strict=True
@@ -113,7 +106,7 @@ def _is_smooth(tensor: Any) -> bool:
     return bool(tensor.is_floating_point() or tensor.is_complex())
 
 
-class _Reverse(torch.autograd.Function):
+class _Run(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
@@ -123,7 +116,9 @@ class _Reverse(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
         ctx.key, ctx.smooth = inputs[0], [*map(_is_smooth, output)]
+        ctx.pure = _RUNS[ctx.key]  # which must last until the backward pass
         ctx.save_for_backward(*inputs[2:])
+        ctx.save_for_forward(*inputs[2:])
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
@@ -137,14 +132,6 @@ class _Reverse(torch.autograd.Function):
             None,
             *(found[k].conj_physical() if k in found else None for k in range(len(inputs))),
         )
-
-
-class _Both(_Reverse):
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        _Reverse.setup_context(ctx, inputs, output)
-        ctx.save_for_forward(*inputs[2:])
-        ctx.pure = _RUNS[inputs[0]]  # which must last until the backward pass
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:

@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 import shim
 import soak
+from helpers.derivatives import Case
 from mpi4py import MPI
 from tools import ROOT, cupy_with_gpu
 
@@ -51,6 +52,21 @@ def random_programs(backend, first, count, *sizes):
                 cut += sim.part != single.part
                 lines = differences(single, snapshot(sim), snapshot(single), each._rtol())
                 assert not lines, f"{seed}: {lines}\n{sim.explain().splitlines()[0]}\n{each}"
+    if WORLD.rank == 0:
+        print(f"{cut} grids were cut")
+
+
+def derivatives(backend, first, count):
+    cut = 0
+    for seed in range(int(first), int(first) + int(count)):
+        case = Case(seed, max_cells=600, without=["bind", "inexact"])
+        if not case.direction:
+            continue
+        sim = case.program.build(backend=backend, comm=WORLD, threads=1)
+        with np.errstate(all="ignore"):
+            expected = case.derivatives(case.sim)
+            case.compare(case.derivatives(sim), expected, note=f"seed {seed}")
+        cut += sim.part != case.sim.part
     if WORLD.rank == 0:
         print(f"{cut} grids were cut")
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from ..arguments import is_sequence, whole_numbers
-from ..errors import NoSuchAttributeError, WrongTypeError, WrongValueError, user_frame
+from ..errors import NoSuchAttributeError, WrongTypeError, WrongValueError, is_in_pass, user_frame
 from . import nodes
 from .ir.dtypes import FLOAT64, INT64, DType, Type
 from .ir.graph import Component, Node, Shift
@@ -295,7 +295,7 @@ def wrap(node: Node, components: Components | None) -> Any:
 def note_names(operands: Sequence[Value | Vector]) -> None:
     """Remembers the user's variables for these operands, so that generated code can use them."""
     nameless = {id(each): each for each in operands if nodes_of(each)[0].origin.name is None}
-    if not nameless:
+    if not nameless or is_in_pass():  # a look at the frame would keep all its variables alive
         return
     frame = user_frame()
     if frame.f_code.co_name.startswith("<"):  # a module, a lambda or a comprehension

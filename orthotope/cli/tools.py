@@ -28,12 +28,25 @@ def export(
     target: Annotated[
         str | None, option("--target", "NAME", "The hardware to plan for, if not this.")
     ] = None,
+    adjoint: Annotated[
+        list[str] | None, option("--adjoint", "KERNEL", "Add its adjoint. Can be repeated.")
+    ] = None,
+    wrt: Annotated[
+        list[str] | None, option("--wrt", "STATIC", "Differentiate by it. Can be repeated.")
+    ] = None,
 ) -> None:
     """Write a standalone library for C++, CUDA, C and Fortran."""
     problem = Problem(file, machine, shape, boundary, overrides, sizes, domain)
     print(
         problem.machine.export(
-            folder, **problem.grid, language=language, math=math, threads=threads, target=target
+            folder,
+            **problem.grid,
+            language=language,
+            math=math,
+            threads=threads,
+            target=target,
+            adjoint=adjoint or None,
+            wrt=wrt or None,
         )
     )
 

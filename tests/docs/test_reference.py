@@ -40,6 +40,7 @@ OWNERS = {
 RECEIVED = {
     *(om.Builder, om.Value, om.Simulation, om.Series, om.OrthotopeError, om.OrthotopeWarning),
     om.ConvergenceError,
+    om.Pullback,
     *(dep.Affine, dep.Condition, dep.Report, dep.Dependence, dep.Independence),
     *(dep.Witness, dep.Violation, testing.Program),
 }

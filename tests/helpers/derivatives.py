@@ -81,6 +81,17 @@ class Case:
             self.weights[name] = np.where(np.isfinite(tangents[name] + sim[name]), weights, 0)
         return tangents, pullback(self.weights)
 
+    def compare(self, found, expected, note=""):
+        for ours, theirs in zip(found, expected, strict=True):
+            for name, data in theirs.items():
+                rtol, scale = (
+                    1e4 * self.eps,
+                    np.abs(np.ravel(data[np.isfinite(data)])).max(initial=1),
+                )
+                np.testing.assert_allclose(
+                    ours[name], data, rtol, rtol * scale, True, f"{name} {note}"
+                )
+
 
 def check(seed, backend="numpy", **options):
     """Returns how much it could compare. Differences count where they agree from both sides."""
@@ -108,12 +119,9 @@ def check(seed, backend="numpy", **options):
         counts["differences"] += _against_differences(case, middle, tangents)
     if backend != "numpy":
         with np.errstate(all="ignore"):
-            found = case.derivatives(case.program.build(backend=backend))
-        for ours, expected in zip(found, (tangents, gradient), strict=True):
-            for name, data in expected.items():
-                scale = np.abs(data[np.isfinite(data)]).max(initial=1) if data.ndim else 1
-                rtol = 1e4 * case.eps
-                np.testing.assert_allclose(ours[name], data, rtol, rtol * scale, err_msg=name)
+            case.compare(
+                case.derivatives(case.program.build(backend=backend)), (tangents, gradient)
+            )
     return counts
 
 

@@ -14,7 +14,7 @@ and "allocations".
 
 import sys
 from contextlib import contextmanager
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
@@ -75,6 +75,7 @@ def _module(name, **contents):
 
 cupy = _module(
     "cupy",
+    get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
     __version__="0+shim",
     ndarray=arrays.ndarray,
     zeros=arrays.zeros,

@@ -18,6 +18,7 @@ from ..ir.stages import Nest, Ring
 
 _LOOP = 100  # operations
 _WORTH_WIDENING = 6  # operations on narrow types, that repay a loop of their own
+_MOST_HANDED_ON = 12  # more rows would leave the first cache, where spilled registers stay
 _STREAMS = 4  # a core combines the stores to only a few rows at a time
 
 
@@ -98,4 +99,4 @@ def _cuts(costs: Sequence[int], last_use: Sequence[int]) -> list[int]:
         if first >= len(costs):
             break
         cuts.append(min(range(first, min(last + 1, len(costs))), key=live.__getitem__))
-    return [*cuts, len(costs)]
+    return [*(cut for cut in cuts if live[cut] <= _MOST_HANDED_ON), len(costs)]

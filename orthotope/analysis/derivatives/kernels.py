@@ -36,9 +36,7 @@ def sweeps(
     found = Linearisation(graph, cells, cotangents, guards=False)
     linear, statics = replace(graph, stores=found.stores), set(cotangents.values())
     with attributed_to(at):
-        tape, linear = taped(
-            linear, linear_nodes(linear.nodes, statics), set(found.compared), changing, cells
-        )
+        tape, linear = taped(linear, linear_nodes(linear.nodes, statics), changing, cells)
         return tape, _shared(replace(graph, stores=tuple(_transposed(linear, statics, cells))))
 
 

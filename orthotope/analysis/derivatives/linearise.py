@@ -7,12 +7,14 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from ...builder import geometry, nodes
-from ...builder.functions import buffered
 from ...builder.ir import graph as ops
 from ...builder.ir.boundaries import with_amounts, with_rules
 from ...builder.ir.dtypes import Type, is_float
 from ...builder.ir.graph import Graph, Node, Origin, Store, operands_first
+from ...builder.ir.operations import evaluate
 from ...builder.ir.statics import Static
 from ...builder.scans import carry_like, scanned
 from ...builder.values import Value, as_operand, nodes_of
@@ -50,7 +52,6 @@ class Linearisation:
         self._ndim = graph.ndim
         self._tangents: dict[Node, Tangent] = {}
         self._scans: dict[ops.Body, dict[int, Node]] = {}
-        self.compared: list[Node] = []  # with their own extremes, so they must keep every bit
         self.stores = tuple(self._store(x) for x in graph.stores if x.static in tangents)
 
     def _store(self, store: Store) -> Store:
@@ -134,7 +135,7 @@ class Linearisation:
             return where(factor.condition._node, self._product(tangent, factor.factor))
         if isinstance(factor, int):
             return tangent if factor == 1 else nodes.apply("negative", tangent)
-        (number,) = nodes_of(as_operand(factor))
+        number = _folded(*nodes_of(as_operand(factor)))
         if number.op == ops.Apply("negative"):  # which a sum then takes for nothing
             return nodes.apply("negative", self._product(tangent, Value(number.args[0])))
         product = nodes.derived(
@@ -147,7 +148,7 @@ class Linearisation:
         """The cells that reach it share it equally."""
         op = node.op
         axes, interior = (op.axes, op.interior) if isinstance(op, ops.Reduce) else (None, None)
-        self.compared.append(kept := buffered(Value(node.args[0]))._node)
+        kept = nodes.derived(ops.Hint(keep=True, is_exact=True), node.args)
         is_there = nodes.apply("equal", kept, replace(node, args=(kept,)))
         total, count = (
             Value(nodes.reduction(x, "sum", axes, interior))
@@ -205,6 +206,14 @@ class Linearisation:
 def _like(node: Node, operands: Sequence[Node]) -> Node:
     """The same instruction, on operands that vary as its own do."""
     return replace(node, args=tuple(operands), type=Type(node.dtype), origin=Origin(node.origin.at))
+
+
+def _folded(node: Node) -> Node:
+    """The inverse of a constant is one too, and so can be a stencil's weight."""
+    numbers = [nodes.literal(arg) for arg in node.args]
+    if node.op != ops.Apply("divide") or None in numbers:
+        return node
+    return nodes.constant(evaluate("divide", *np.array(numbers, node.dtype)))
 
 
 def _homogeneous(rule: Any) -> Any:

@@ -78,7 +78,7 @@ PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "fmax": lambda x, y, r: _either((x > y) | om.isnan(y)),
     "sqrt": lambda x, r: (0.5 / r,),
     "cbrt": lambda x, r: (1 / (3 * r * r),),
-    "hypot": lambda x, y, r: (om.where(r == 0, 0, x / r), om.where(r == 0, 0, y / r)),
+    "hypot": lambda x, y, r: (om.where(r == 0, 0.5, x / r), om.where(r == 0, 0.5, y / r)),
     "exp": lambda x, r: (r,),
     "exp2": lambda x, r: (r * math.log(2),),
     "expm1": lambda x, r: (om.exp(x),),

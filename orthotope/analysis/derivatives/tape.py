@@ -28,6 +28,7 @@ from .cells import Cells, as_index
 from .shapes import Shape, index_along, load, spread, take
 
 _BYTE = 32  # the operations that it is worth repeating to tape one less
+_EXACT = ops.Hint(keep=True, is_exact=True)
 _WHOLE_AXIS = 16  # what a reduction, a column or a gather costs in each cell
 
 
@@ -39,12 +40,10 @@ class Taped(NamedTuple):
 def taped(
     graph: Graph,
     linear: Collection[Node],
-    exact: Collection[Node],
     changing: Collection[Static],
     cells: Cells,
 ) -> Taped:
-    """The nodes that are `exact` are not computed again, where they could round in another way."""
-    chosen = _cut(graph, linear, exact, changing, cells)
+    chosen = _cut(graph, linear, changing, cells)
     stores: list[Store] = []
     tables: dict[Static, Static] = {}
     for table in (each for each in chosen if isinstance(each, Static)):
@@ -107,7 +106,6 @@ def _operands(node: Node) -> Sequence[Node | Static]:
 def _cut(
     graph: Graph,
     linear: Collection[Node],
-    exact: Collection[Node],
     changing: Collection[Static],
     cells: Cells,
 ) -> list[Node | Static]:
@@ -137,7 +135,7 @@ def _cut(
             vertex(
                 node,
                 size if is_whole else math.inf,
-                math.inf if node in exact and is_whole else _work(node, cells),
+                math.inf if node.op == _EXACT and is_whole else _work(node, cells),
             )
             network.add_edges_from((x, 2 * numbers[node]) for x in sources)
     roots = (x for store in graph.stores for x in store.index if x in numbers)

@@ -70,16 +70,22 @@ class _Rewriter:
 
     def commands(self, kernel: Kernel) -> Iterator[Repeat | Combine]:
         depth: dict[Node, int] = {}
-        early: dict[int, dict[Store, Combine]] = defaultdict(dict)
+        early: dict[int, dict[Store, Combine | None]] = defaultdict(dict)
+        reduced = (node.args[0] for node in kernel.graph.nodes if self.cut.across(node))
+        exact = {node for node in reduced if node.op == ops.Hint(True, is_exact=True)}
 
         def rewrite(node: Node, same: Node) -> Node:
             depth[node] = max((depth[arg] for arg in node.args), default=0)
-            if not (across := self.cut.across(node)):
+            if node in exact:
+                store, whole = self._set_aside("exact", same)
+                early[depth[node]][store] = None
+            elif across := self.cut.across(node):
+                same = self._without_level(same)
+                store, whole = self._contribution(same, across)
+                combine = same.op.combine if isinstance(same.op, ops.Reduce) else None
+                early[depth[node]][store] = Combine(store.static, across, combine)
+            else:
                 return self._placed(same)
-            same = self._without_level(same)
-            store, whole = self._contribution(same, across)
-            combine = same.op.combine if isinstance(same.op, ops.Reduce) else None
-            early[depth[node]][store] = Combine(store.static, across, combine)
             depth[node] += 1
             return whole
 
@@ -87,7 +93,7 @@ class _Rewriter:
         for _, stores in sorted(early.items()):
             graph = replace(kernel.graph, stores=tuple(stores), named={})
             yield Repeat(replace(kernel, name=self._unused(f"{kernel.name}_totals"), graph=graph))
-            yield from stores.values()
+            yield from filter(None, stores.values())
         last = tuple(each for store in kernel.graph.stores for each in self._stores(store, new))
         yield Repeat(replace(kernel, graph=replace(kernel.graph, stores=last, named={})))
 
@@ -194,22 +200,25 @@ class _Rewriter:
         if isinstance(op := node.op, ops.Reduce):
             tests = [self._is_own(axis, self._local_index(axis)) for axis in across]
             part = replace(node, args=(_or_nothing(_all(tests), operand._node, op.combine),))
-            components = Components(node.width) if node.width else None
-            static = self._declare("total", node, tuple(sorted(node.axes)), components=components)
-            whole = replace(node, op=ops.Load(static), args=(), owner=self.owner)
-        else:
-            assert node.row
-            for axis in across:
-                clamped = minimum(maximum(point[axis], 0), self._size(axis) - 1)
-                point[axis] = self._in_subdomain(axis, clamped)
-            found = replace(node, args=(operand._node, *(each._node for each in point)))
-            is_own = _all([self._is_own(axis, point[axis]) for axis in across])
-            part = nodes.apply("where", is_own, found, nodes.constant(node.dtype.type(0)))
-            static = self._declare("samples", node, (), table=(self.grid.size(node.row),))
-            self.tables[static] = (self.grid.size(node.row),)
-            entry = nodes.leaf(ops.Index(node.row), _WHOLE, self.owner, own_axis=node.row)
-            whole = replace(node, op=ops.Take(static), args=(entry,))
+            return self._set_aside("total", part)
+        assert node.row
+        for axis in across:
+            clamped = minimum(maximum(point[axis], 0), self._size(axis) - 1)
+            point[axis] = self._in_subdomain(axis, clamped)
+        found = replace(node, args=(operand._node, *(each._node for each in point)))
+        is_own = _all([self._is_own(axis, point[axis]) for axis in across])
+        part = nodes.apply("where", is_own, found, nodes.constant(node.dtype.type(0)))
+        static = self._declare("samples", node, (), table=(self.grid.size(node.row),))
+        self.tables[static] = (self.grid.size(node.row),)
+        entry = nodes.leaf(ops.Index(node.row), _WHOLE, self.owner, own_axis=node.row)
+        whole = replace(node, op=ops.Take(static), args=(entry,))
         return Store(static, (part,), None, node.origin.at), whole
+
+    def _set_aside(self, name: str, node: Node) -> tuple[Store, Node]:
+        components = Components(node.width) if node.width else None
+        static = self._declare(name, node, tuple(sorted(node.axes)), components=components)
+        load = replace(node, op=ops.Load(static), args=(), owner=self.owner)
+        return Store(static, (node,), None, node.origin.at), load
 
     def _declare(self, name: str, like: Node, axes: tuple[int, ...], **fields: Any) -> Static:
         type, at = Type(like.dtype), like.origin.at

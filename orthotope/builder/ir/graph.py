@@ -164,6 +164,8 @@ class Stack:
 @dataclass(frozen=True)
 class Hint:
     keep: bool
+    # It is compared with its own extreme, so it must not be computed twice and round in two ways.
+    is_exact: bool = field(default=False, repr=False)
 
 
 @dataclass(frozen=True)

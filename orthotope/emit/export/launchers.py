@@ -24,7 +24,8 @@ _STEPS, _UNTIL = cxx.Name("steps"), cxx.Name("until")
 def launchers(module: CudaModule) -> list[str]:
     """One function for each kernel and each time tile, and one that runs each routine."""
     functions = [_kernel(module, kernel) for _, kernel in module.plan.all_kernels]
-    functions += [_routine(module, routine) for routine in module.plan.program.routines]
+    program = module.plan.program
+    functions += [_routine(module, x) for x in program.routines if x not in program.inner]
     return [printer.function(function) for function in functions]
 
 

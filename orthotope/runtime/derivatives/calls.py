@@ -105,9 +105,9 @@ class Pullback:
             raise WrongValueError(
                 f"{static.name!r} has a cotangent, but was left out of `of`.", "name it there."
             )
-        return on_host(self.pull(values), derived)
+        return on_host(self._pull(values), derived)
 
-    def pull(self, cotangents: Values) -> dict[Static, Any]:
+    def _pull(self, cotangents: Values) -> dict[Static, Any]:
         """As in JAX, a complex cotangent c and a tangent t pair as the real part of c·t."""
         derived, duals = self._sweeps.sim, self._sweeps.adjoint.derived.duals
         with self._lock:

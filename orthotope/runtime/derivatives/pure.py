@@ -100,13 +100,13 @@ class PureRun:
             if not self._is_taped(wrt, inputs):
                 self._tape(wrt, inputs)
             assert self._latest
-            return [*self._latest[2].pull(cotangents).values()]
+            return [*self._latest[2]._pull(cotangents).values()]
 
     def _is_taped(self, wrt: Numbers, inputs: Sequence[Any]) -> bool:
         if not self._latest or self._latest[0] != wrt:
             return False
         pairs = zip(self._latest[1], map(self._own, inputs), strict=True)
-        return all(bool((taped == given).all()) for taped, given in pairs)
+        return all(bool(self._sim._home.array_equal(taped, given)) for taped, given in pairs)
 
     def _tape(self, wrt: Numbers, inputs: Sequence[Any]) -> None:
         self._latest, sim = None, self._sim  # which frees the tape for this run

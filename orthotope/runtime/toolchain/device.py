@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from ...analysis.hardware import COPY_SHARE, Gpu
@@ -41,6 +42,13 @@ def import_cupy() -> Any:
             'or use backend="cpp".',
         )
     return cupy
+
+
+def foreign_stream(address: int) -> Any:
+    """Another library's, as one of CuPy's."""
+    return import_cupy().cuda.Stream.from_external(
+        SimpleNamespace(__cuda_stream__=lambda: (0, address))
+    )
 
 
 def this_gpu() -> Gpu:

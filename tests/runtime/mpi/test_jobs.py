@@ -40,6 +40,11 @@ def test_random_programs_equal_one_process(ranks, backend, first, count, sizes):
     assert int(shown.split()[0]) >= count
 
 
+@pytest.mark.parametrize(("ranks", "backend", "count"), [(3, "numpy", 16), (2, "cpp", 2)])
+def test_derivatives_equal_one_process(ranks, backend, count, unoptimised):
+    assert int(output(ranks, "derivatives", backend, 2, count).split()[0]) >= count / 2
+
+
 @pytest.mark.parametrize(
     ("ranks", "case"),
     [(4, "parts"), (4, "examples"), (3, "interrupted"), (3, "stops"), (8, "counted_messages")],
