@@ -22,7 +22,7 @@ from contender import Contender, ContenderError
 PROBLEMS = {
     "shot2d": (shot.problem((768, 768), 900), shot.problem((48, 48), 64)),
     "shot3d": (shot.problem((144, 144, 144), 225), shot.problem((24, 24, 24), 49)),
-    "euler2d": (gas.problem((512, 512), 36), gas.problem((32, 32), 4)),
+    "euler2d": (gas.problem((512, 512), 16), gas.problem((32, 32), 4)),
 }
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 FORWARD, GRADIENT, FRUGAL = "forward run", "gradient", "gradient in JAX's memory"

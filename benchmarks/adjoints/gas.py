@@ -1,7 +1,6 @@
 """The scheme of workloads/euler.py on a torus, differentiated by its first state."""
 
 from collections.abc import Iterator
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -23,25 +22,20 @@ def start(shape: Shape, steps: int, backend: str) -> om.Simulation:
 
 
 def with_jax(shape: Shape, steps: int) -> Iterator[Entry]:
-    """With shifts as rolls, and as slices of a padded state."""
+    """Shifts are slices of a padded state. As rolls they take three times as long."""
     import jax.numpy as jnp
 
-    names, work = euler.names(2), euler.WORKLOAD_2D
-    functions = {name: getattr(jnp, name) for name in ("where", "minimum", "maximum", "sqrt")}
-    xp = SimpleNamespace(shift=jnp.roll, keep=lambda values, window: values, **functions)
-    sliced = peers.array_step(work, jnp, shape)
-    ways = {
-        "rolls": lambda q: euler.step(xp, **q),
-        "slices": lambda q: sliced({name: jnp.pad(x, 4, "wrap") for name, x in q.items()}),
-    }
-    for label, way in ways.items():
+    sliced = peers.array_step(euler.WORKLOAD_2D, jnp, shape)
 
-        def loss(first: Any, way: Any = way) -> Any:
-            state = dict(zip(names, first, strict=True))
-            last, _ = checkpointed_scan(lambda q, _: (way(q), None), state, np.arange(steps))
-            return sum((each**2).sum() for each in last.values()) / 2
+    def step(state: Any, _: Any) -> Any:
+        return sliced({name: jnp.pad(x, 4, "wrap") for name, x in state.items()}), None
 
-        yield jax_entry(loss, first_state(shape), label)
+    def loss(first: Any) -> Any:
+        state = dict(zip(euler.names(2), first, strict=True))
+        last, _ = checkpointed_scan(step, state, np.arange(steps))
+        return sum((each**2).sum() for each in last.values()) / 2
+
+    yield jax_entry(loss, first_state(shape))
 
 
 def problem(shape: Shape, steps: int) -> Problem:
