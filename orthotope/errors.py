@@ -26,8 +26,9 @@ class Location(NamedTuple):
 
 @cache
 def _is_ours(module: str | None, package: str | None) -> bool:
-    # contextlib runs our context managers.
-    return module in ("contextlib", "functools") or str(package).partition(".")[0] == "orthotope"
+    # contextlib runs our context managers, and the frameworks our rules for their derivatives.
+    root = str(package).partition(".")[0]
+    return module in ("contextlib", "functools") or root in ("orthotope", "jax", "torch")
 
 
 def user_frame() -> FrameType:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .builder.ir.dtypes import Type, is_inexact
 from .builder.ir.statics import Static
 from .errors import WrongValueError, needs_extra
 from .runtime.derivatives.pure import Numbers, PureRun, moved
+from .runtime.intake.ranges import check_range
 from .runtime.toolchain.device import foreign_stream, import_cupy
 from .simulation import Simulation
 
@@ -43,7 +46,10 @@ def function(
         array, like = jnp.asarray(given), _like(pure, static)
         letter = "f" if jnp.issubdtype(array.dtype, jnp.floating) else array.dtype.kind
         pure.check_input(static, array.shape, letter)
-        return jnp.broadcast_to(array.astype(like.dtype), like.shape)
+        # Integers keep their type, so that one which does not fit is refused, and does not wrap.
+        return jnp.broadcast_to(
+            array.astype(like.dtype) if is_inexact(static.dtype) else array, like.shape
+        )
 
     def run(*arrays: Any) -> tuple[Any, ...]:
         pure.check_count(len(arrays))
@@ -61,10 +67,7 @@ class _Call(NamedTuple):
 
     @property
     def results(self) -> list[Any]:
-        pure = self.pure
-        pulled = [pure.inputs[k] for k in self.wrt]
-        statics = {"run": pure.outputs, "push": pure.smooth, "pull": pulled}[self.method]
-        return [_like(pure, static) for static in statics]
+        return [_like(self.pure, static) for static in self.pure.results(self.method, self.wrt)]
 
     def __call__(self, context: Any, results: Sequence[Any], *operands: Any) -> None:
         """On XLA's own buffers, and on a GPU in its stream."""
@@ -72,7 +75,9 @@ class _Call(NamedTuple):
         xp = np if is_on_host else import_cupy()
         with nullcontext() if is_on_host else foreign_stream(context.stream):
             found = getattr(self.pure, self.method)(self.wrt, [*map(xp.asarray, operands)])
-            for buffer, array in zip(results, found, strict=True):
+            statics = self.pure.results(self.method, self.wrt)
+            for buffer, array, static in zip(results, found, statics, strict=True):
+                check_range(array, replace(static, type=Type(buffer.dtype)))  # without x64
                 xp.asarray(buffer)[...] = moved(array, xp)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .builder.ir.dtypes import is_inexact
 from .builder.ir.statics import Static
 from .errors import WrongValueError, needs_extra
 from .runtime.derivatives.pure import PureRun, moved
@@ -55,12 +56,14 @@ def _apply(key: str, *arrays: Any) -> Any:
     pure.check_count(len(arrays))
     device = next((x.device for x in arrays if isinstance(x, torch.Tensor) and x.ndim), None)
     for static, array in zip(pure.inputs, arrays, strict=True):
-        x = array if isinstance(array, torch.Tensor) else torch.tensor(np.asarray(array))
+        x = array if isinstance(array, torch.Tensor) else torch.tensor(np.array(array))
         letters = {"c": x.is_complex(), "f": x.is_floating_point(), "b": x.dtype == torch.bool}
         pure.check_input(static, x.shape, next(filter(letters.get, letters), "i"))
-        tensors.append(x.to(device, _dtype(static)).expand(pure.shape(static)))
-    wrt = tuple(k for k, x in enumerate(tensors) if x.requires_grad and torch.is_grad_enabled())
-    return _Run.apply(key, wrt, *tensors)
+        # Integers keep their type, so that one which does not fit is refused, and does not wrap.
+        dtype = _dtype(static) if is_inexact(static.dtype) else x.dtype
+        tensors.append(x.to(device, dtype).expand(pure.shape(static)))
+    wrt = [k for k, x in enumerate(tensors) if x.requires_grad and torch.is_grad_enabled()]
+    return _Run.apply(key, _Wrt(wrt), *tensors)
 
 
 def _dtype(static: Static) -> Any:
@@ -86,8 +89,8 @@ def _call(
 
 def _empty(key: str, method: str, wrt: list[int], operands: list[Any]) -> list[Any]:
     pure, device = _RUNS[key], operands[0].device
-    statics = {"run": pure.outputs, "push": pure.smooth, "pull": [pure.inputs[k] for k in wrt]}
-    return [torch.empty(pure.shape(x), dtype=_dtype(x), device=device) for x in statics[method]]
+    statics = pure.results(method, wrt)
+    return [torch.empty(pure.shape(x), dtype=_dtype(x), device=device) for x in statics]
 
 
 def _batched(info: Any, axes: Any, key: str, method: str, wrt: list[int], operands: Any) -> Any:
@@ -95,6 +98,7 @@ def _batched(info: Any, axes: Any, key: str, method: str, wrt: list[int], operan
     pairs = [*zip(operands, axes[-1], strict=True)]
     rows = ([x if a is None else x.select(a, k) for x, a in pairs] for k in range(info.batch_size))
     results = [*map(torch.stack, zip(*(_call(key, method, wrt, x) for x in rows), strict=True))]
+    results = results or [x[None][:0] for x in _empty(key, method, wrt, operands)]
     return results, [0] * len(results)
 
 
@@ -106,11 +110,15 @@ def _is_smooth(tensor: Any) -> bool:
     return bool(tensor.is_floating_point() or tensor.is_complex())
 
 
+class _Wrt(list[int]):
+    """The inputs to differentiate by. PyTorch's transforms would take a plain list apart."""
+
+
 class _Run(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(key: str, wrt: tuple[int, ...], *tensors: Any) -> Any:
+    def forward(key: str, wrt: _Wrt, *tensors: Any) -> Any:
         return tuple(_call(key, "run", [*wrt], [*tensors]))
 
     @staticmethod
@@ -124,7 +132,7 @@ class _Run(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Any) -> Any:
         """PyTorch's gradients are the conjugates of JAX's."""
         inputs = ctx.saved_tensors
-        wrt = [k for k, is_needed in enumerate(ctx.needs_input_grad[2:]) if is_needed]
+        wrt = _Wrt(k for k, is_needed in enumerate(ctx.needs_input_grad[2:]) if is_needed)
         given = [x.conj() for x, is_smooth in zip(gradients, ctx.smooth, strict=True) if is_smooth]
         found = dict(zip(wrt, _First.apply(ctx.key, "pull", wrt, *inputs, *given), strict=True))
         return (
@@ -136,7 +144,7 @@ class _Run(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
         inputs, tangents = ctx.saved_tensors, tangents[2:]
-        wrt = [k for k, x in enumerate(tangents) if x is not None and _is_smooth(inputs[k])]
+        wrt = _Wrt(k for k, x in enumerate(tangents) if x is not None and _is_smooth(inputs[k]))
         found = iter(_First.apply(ctx.key, "push", wrt, *inputs, *(tangents[k] for k in wrt)))
         return tuple(next(found) if is_smooth else None for is_smooth in ctx.smooth)
 
@@ -147,7 +155,7 @@ class _First(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(key: str, method: str, wrt: Any, *tensors: Any) -> Any:
+    def forward(key: str, method: str, wrt: _Wrt, *tensors: Any) -> Any:
         return tuple(_call(key, method, [*wrt], [*tensors]))
 
     @staticmethod
@@ -160,3 +168,5 @@ class _First(torch.autograd.Function):
             "a run has only first derivatives.",
             "for a Gauss-Newton product, apply torch.func.vjp to the result of torch.func.jvp.",
         )
+
+    jvp = backward

@@ -10,6 +10,7 @@ import numpy as np
 from ..builder.ir.dtypes import is_inexact
 from ..builder.ir.operations import Array
 from ..builder.ir.program import Routine, stored_by
+from ..errors import WrongValueError
 from ..machine import Machine
 from ..runtime.derivatives.calls import inexact_statics
 from .comparison import restore
@@ -42,6 +43,8 @@ def assert_gradient_correct(
     sim, generator = trial.build(), np.random.default_rng(0)
     start, _ = trial.baseline(sim)
     statics, stored = inexact_statics(wrt, "`wrt`", sim._program), stored_by(sim._routine(kernel))
+    if not statics:
+        raise WrongValueError("`wrt` is empty, so there is nothing to check.", "name a static.")
     results = [x.name for x in sim._program.statics if x in stored and is_inexact(x.dtype)]
     eps = max(float(np.finfo(start[x].dtype).eps) for x in [*results, *(x.name for x in statics)])
 
@@ -64,14 +67,13 @@ def assert_gradient_correct(
                 "leave it out of `wrt`, or pass a state in which it matters.",
             )
         # A short step suffers from rounding, and a long one from curvature. One of them must agree.
-        errors = []
-        for step in eps ** (1 / 3) * 8.0 ** np.arange(1, -3, -1):
+        errors: dict[str, list[float]] = {result: [] for result in results}
+        for step in (lengths := eps ** (1 / 3) * 8.0 ** np.arange(1, -3, -1)):
             up, down = (moved(name, sign * step * direction) for sign in (1, -1))
-            slopes = {x: (up[x] - down[x]) / (2 * step) for x in results}
-            errors.append(
-                [_error(tangents[x], slopes[x], _size(up[x]) * eps / step) for x in results]
-            )
-        least = dict(zip(results, np.fmin.reduce(errors), strict=True))
+            for x in results:
+                noise = _size(up[x]) * eps / lengths[0]
+                errors[x].append(_error(tangents[x], (up[x] - down[x]) / (2 * step), noise))
+        least = {result: np.fmin.reduce(each) for result, each in errors.items()}
         for result in (x for x in results if not least[x] <= (rtol or eps**0.25)):
             raise CheckError(
                 f"after {trial}, the derivative of {result!r} by {name!r} is off by "
@@ -99,5 +101,6 @@ def _size(data: Array) -> float:
 
 
 def _error(found: Array, expected: Array, noise: float) -> float:
-    """Relative to the tangent, unless that is zero but for the differences' own rounding."""
-    return float(np.abs(found - expected).mean() / (np.abs(found).mean() or 1e6 * noise))
+    """Relative to the larger. None if both are lost in rounding, as for a conserved sum."""
+    size = max(np.abs(found).mean(), np.abs(expected).mean())
+    return 0.0 if size <= 10 * noise else float(np.abs(found - expected).mean() / size)

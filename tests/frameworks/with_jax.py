@@ -191,3 +191,27 @@ def test_the_benchmark_checks_its_gradients_against_a_peer(capsys, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     import_module("gradients").main(["shot2d", "--small", "--rounds", "1", "--peers", "jax"])
     assert "times as long as gradient in JAX's memory" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("size", [1e-170, 1e170])
+def test_a_complex_logarithm_far_from_one(size):
+    z = np.array([1 + 2j]) * size
+    (gradient,), tangent = both_modes(om.log, z)
+    np.testing.assert_allclose([gradient, tangent], [(z + 2) / z, 1 / z], 1e-12)
+
+
+def test_a_first_power_of_zero_has_the_slope_one():
+    assert both_modes(np.power, np.array([0j]), np.array([1 + 0j]))[0][0] == 2
+
+
+def test_an_integer_that_does_not_fit_is_refused():
+    m = om.Machine("Counts", 1)
+    small, large = m.array("small", "uint8"), m.array("large", "int64")
+    m.kernel(lambda b: b.store(large, om.cast(b.load(small), "int64") << 30), name="step")
+    sim = m.build(1, "cyclic", backend="numpy")
+    function = om.jax.function(sim, "step", inputs=small, outputs=large)
+    with jax.enable_x64(False):
+        assert function(1)[0] == 2**30
+        for number in (300, 2):
+            with pytest.raises(Exception, match="do not fit"):
+                jax.block_until_ready(function(number))

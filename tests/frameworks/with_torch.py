@@ -4,6 +4,7 @@ import gc
 
 import pytest
 import torch
+import torch._inductor.config
 from helpers import frameworks as model
 from helpers.frameworks import FIRST, INPUTS, OUTPUTS, STEPS, K, loss
 from torch import func
@@ -78,3 +79,16 @@ def test_bad_input_is_refused():
     (first,) = torch.autograd.grad(loss(function)(k, 0.1), k, create_graph=True)
     with pytest.raises(om.OrthotopeError, match="only first derivatives"):
         first.sum().backward()
+    with pytest.raises(om.OrthotopeError, match="only first derivatives") as caught:
+        func.hessian(lambda rate: loss(function)(k, rate))(torch.tensor(0.1))
+    assert caught.value.at.file == __file__
+
+
+def test_odd_inputs():
+    function = wrapped("numpy")
+    expected = reference(torch.tensor(K[::-1].copy()), 0.1)
+    torch.testing.assert_close(function(K[::-1], 0.1)[:2], expected)
+    assert func.vmap(lambda k: function(k, 0.1)[0])(torch.ones(0, *K.shape)).shape == (0, *K.shape)
+    counter = om.torch.function(model.start("numpy"), "step", inputs="n", outputs="n")
+    with pytest.raises(OverflowError):
+        counter(torch.tensor(2**40))

@@ -30,3 +30,18 @@ def test_a_transpose_that_forgets_the_wall_fails(monkeypatch):
 def test_a_static_that_matters_to_nothing_is_not_a_pass():
     with pytest.raises(AssertionError, match="would prove nothing"):
         check(lambda u, c: u + om.floor(c))
+
+
+def test_a_conserved_sum_has_a_derivative_of_zero_to_rounding():
+    m = om.Machine("Mass", 1)
+    u, rate, mass = m.array("u"), m.scalar("rate", initial=0.2), m.scalar("mass")
+
+    @m.kernel
+    def step(b):
+        v = b.load(u)
+        b.store(u, new := v + b.load(rate) * (v[1] - 2 * v + v[-1]))
+        b.store(mass, om.reduce(new, "sum"))
+
+    testing.assert_gradient_correct(m, step, 33, "cyclic", wrt=rate, backend="numpy")
+    with pytest.raises(ValueError, match="nothing to check"):
+        check(wrt=())

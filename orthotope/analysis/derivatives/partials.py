@@ -46,6 +46,12 @@ def _power(x: Any, y: Any, result: Any) -> tuple[Any, Any]:
     return Only(y != 0, y * x ** (y - 1)), Only(x != 0, result * om.log(x))
 
 
+def _angle(y: Any, x: Any, _: Any) -> Factored:
+    """With no square that could overflow."""
+    inverse = 1 / om.hypot(x, y)
+    return Factored((x * inverse, -(y * inverse)), inverse)
+
+
 def _digamma(x: Any) -> Any:
     """Stirling's series ten places up, and below one half the reflection formula."""
     wide = om.cast(x, "float64")
@@ -92,12 +98,12 @@ PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "asin": lambda x, r: (1 / om.sqrt((1 - x) * (1 + x)),),
     "acos": lambda x, r: (-1 / om.sqrt((1 - x) * (1 + x)),),
     "atan": lambda x, r: (1 / (1 + x * x),),
-    "atan2": lambda y, x, r: (x / (x * x + y * y), -y / (x * x + y * y)),
+    "atan2": _angle,
     "sinh": lambda x, r: (om.cosh(x),),
     "cosh": lambda x, r: (om.sinh(x),),
     "tanh": lambda x, r: ((1 - r) * (1 + r),),
-    "asinh": lambda x, r: (1 / om.sqrt(x * x + 1),),
-    "acosh": lambda x, r: (1 / om.sqrt((x - 1) * (x + 1)),),
+    "asinh": lambda x, r: (1 / om.hypot(x, 1),),
+    "acosh": lambda x, r: (1 / om.sqrt(x - 1) / om.sqrt(x + 1),),
     "atanh": lambda x, r: (1 / ((1 - x) * (1 + x)),),
     "erf": lambda x, r: (2 / math.sqrt(math.pi) * om.exp(-x * x),),
     "erfc": lambda x, r: (-2 / math.sqrt(math.pi) * om.exp(-x * x),),

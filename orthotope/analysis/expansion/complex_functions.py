@@ -145,7 +145,8 @@ def power(z: Pair, w: Pair) -> Pair:
         return found if count > 0 else divide(Pair(one, None), found)
     (c, d), (real, imag), is_zero = w.full(), exp(multiply(w, log(z))), absolute(z) == 0
     is_one, vanishes = (c == 0) & (d == 0), is_zero & (c > 0)
-    real, imag = (where(vanishes | (is_zero & is_one), 0, part) for part in (real, imag))
+    at_zero = choose((c == 1) & (d == 0), z.full(), z.full().each(lambda x: om.cast(0, x.dtype)))
+    real, imag = choose(vanishes | (is_zero & is_one), at_zero, Pair(real, imag))
     return Pair(patched(real, is_one, 1), patched(imag, is_one, 0))
 
 

@@ -115,6 +115,13 @@ class Pullback:
             self._sweeps.reverse()
             return {static: dual_of(static, derived, duals, -1) for static in self._wrt}
 
+    def __copy__(self) -> Pullback:
+        """The tape is free again when this object ends, so no other may hold it."""
+        return self
+
+    def __deepcopy__(self, _: object) -> Pullback:
+        return self
+
     def explain(self) -> str:
         """What it keeps, and the stages of its kernels."""
         return self._sweeps.explain()

@@ -49,6 +49,11 @@ class PureRun:
     def shape(self, static: Static) -> tuple[int, ...]:
         return self._sim._grid.shape_of(static, margins=False)
 
+    def results(self, method: str, wrt: Sequence[int]) -> Sequence[Static]:
+        """Those for which "run", "push" or "pull" returns an array."""
+        pulled = [self.inputs[k] for k in wrt]
+        return self.outputs if method == "run" else self.smooth if method == "push" else pulled
+
     def check_count(self, count: int) -> None:
         if count != len(self.inputs):
             names = ", ".join(static.name for static in self.inputs)
