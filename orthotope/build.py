@@ -14,6 +14,7 @@ from .analysis.hardware import Target
 from .analysis.lowering.choose_layouts import with_layouts
 from .analysis.schedule import Schedule
 from .analysis.semantics.grid import Grid
+from .analysis.solvers.generate import without_solvers
 from .backends import BACKENDS, Backend
 from .builder.ir.program import Program
 from .emit.export.bindings import binding_files
@@ -47,6 +48,7 @@ class Options(NamedTuple):
 def simulate(program: Program, grid: Grid, options: Options, check: bool = False) -> Simulation:
     _check_size(program, grid)
     again = partial(simulate, program, grid, options, check)
+    program, grid = without_solvers(program, grid)
     try:
         grid, engine = _start(program, grid, options)
     except MemoryError as error:
@@ -102,7 +104,8 @@ def _request(
 
 
 def _bytes(program: Program, grid: Grid) -> int:
-    return sum(math.prod(grid.allocation(each)) * each.dtype.itemsize for each in program.statics)
+    statics = program.all_statics
+    return sum(math.prod(grid.allocation(each)) * each.dtype.itemsize for each in statics)
 
 
 def _check_size(program: Program, grid: Grid) -> None:
@@ -122,6 +125,7 @@ def export(program: Program, grid: Grid, options: Options, directory: object) ->
         "no memory can hold # cells",
         "use a smaller shape.",
     )
+    program, grid = without_solvers(program, grid)
     backend, schedule = BACKENDS[options.backend], options.schedule or Schedule()
     grid = with_layouts(program, grid, options.layout, schedule, ())
     target = backend.target(options.target, options.threads, runs_here=False)

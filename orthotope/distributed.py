@@ -19,6 +19,7 @@ from .analysis.distributed.partition import for_subdomain
 from .analysis.distributed.subdomains import Subdomain
 from .analysis.schedule import Schedule, Schedules
 from .analysis.semantics.grid import Grid
+from .analysis.solvers.generate import without_solvers
 from .build import Options, simulate
 from .builder.ir.program import Program, Routine
 from .builder.ir.statics import Static
@@ -39,6 +40,7 @@ class Distributed(Simulation):
             partial(Distributed, program, grid, options, comm),
         )
         communicator.agree(f"build {program.owner.name!r} on {grid.shape} cells")
+        program, grid = without_solvers(program, grid)
         counts = tuple(comm.dims) if isinstance(comm, MPI.Cartcomm) else None
         cut = decompose(program, grid, comm.size, counts)
         deep = halos(program, cut, options.schedule or Schedule())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from cmath import isinf
+from cmath import isfinite, isinf
 from collections.abc import Callable, Mapping
 from collections.abc import Sequence as SequenceOf
 from dataclasses import replace
@@ -20,16 +20,28 @@ from .analysis.layouts import Layout
 from .analysis.legality.user_schedule import check_names
 from .analysis.schedule import Schedule, Schedules
 from .analysis.semantics.grid import Grid, make_grid
+from .analysis.solvers.generate import without_solvers
 from .arguments import one_of, one_or_several, valid_name, whole_number
 from .backends import BACKENDS
 from .build import Options, export, language_for, simulate
 from .builder import nodes
 from .builder.declarations import attributes, axes_and_faces, new_owner
 from .builder.functions import Axes
-from .builder.ir.dtypes import COMPLEX128, FLOAT64, Type, as_dtype, is_complex, kind, rounded
+from .builder.ir.dtypes import (
+    COMPLEX128,
+    FLOAT64,
+    INT64,
+    Type,
+    as_dtype,
+    is_complex,
+    is_float,
+    kind,
+    rounded,
+)
 from .builder.ir.failures import Failure
-from .builder.ir.program import Kernel, Loop, Program, Routine, Sequence
+from .builder.ir.program import Kernel, Loop, Program, Routine, Sequence, calls_of
 from .builder.ir.statics import Components, Static, as_flag, check_owner, find_static
+from .builder.solving import Tolerance, check_unknown, solver
 from .builder.tracing import Builder, record
 from .errors import (
     ConvergenceError,
@@ -39,6 +51,7 @@ from .errors import (
     WrongValueError,
     user_line,
 )
+from .mathematics.implicit import METHODS, ImplicitStep
 from .runtime.derivatives.calls import inexact_statics
 from .simulation import Simulation
 
@@ -61,6 +74,8 @@ class Machine:
         self._statics: dict[str, Static] = {}
         self._planes: dict[str, Static] = {}  # also by the names of their real and imaginary parts
         self._routines: dict[str, Routine] = {}
+        self._hidden: dict[str, Static] = {}  # the statics of implicit steps
+        self._inner: dict[Routine, None] = {}  # and the routines that they are made of
         self._calls: dict[Routine, int] = {}  # how many kernels a sequence or a loop expands to
         self._depths: dict[Routine, int] = {}
 
@@ -143,11 +158,13 @@ class Machine:
 
     def _declare(self, name: str, type: Type, axes: tuple[int, ...], **fields: Any) -> Static:
         name = _unused(name, "static", self._statics)
-        static = Static(self._owner, name, type, axes, user_line(), **fields)
+        return self._add_static(Static(self._owner, name, type, axes, user_line(), **fields))
+
+    def _add_static(self, static: Static) -> Static:
         for plane in static.planes:
             _unused(plane.name, "static", self._planes)
         self._planes |= {plane.name: static for plane in static.planes}
-        self._statics[name] = static
+        (self._hidden if static.is_scratch else self._statics)[static.name] = static
         return static
 
     @overload
@@ -204,6 +221,100 @@ class Machine:
         loop = Loop(self._owner, name, user_line(), (body,), int(steps), flag, failure)
         self._add_caller(loop)
         return loop
+
+    def solver(
+        self,
+        name: str,
+        unknown: Static | str,
+        residual: Callable[[Builder], Any],
+        *,
+        rtol: float | None = None,
+        atol: float = 0,
+        steps: int | None = None,
+    ) -> Routine:
+        """Declares a kernel that changes the array `unknown` until `residual(b)` vanishes.
+
+        Its 2-norm must fall to `atol`, or to `rtol` times that at zero, in `steps` iterations. By
+        default that is 1e-8 (1e-6 in float32), or as far as rounding allows, in 1000. The scalars
+        NAME_iterations and NAME_residual tell how it went.
+        """
+        name, static = _unused(name, "kernel", self._routines), self._unknown(unknown)
+        tolerance, reports = Tolerance.of(static, rtol, atol, steps), self._reports(name)
+        if not static.faces:
+            return self._add_solving(
+                solver(name, name, static, residual, reports, tolerance), reports
+            )
+        held = record(self._owner, lambda b: b.store(static, b.load(static)))
+        calls = (
+            solver(f"{name}.solve", name, static, residual, reports, tolerance),
+            Kernel(self._owner, f"{name}.walls", user_line(), held),
+        )
+        return self._add_solving(Sequence(self._owner, name, user_line(), calls), reports)
+
+    def implicit(
+        self,
+        name: str,
+        state: Static | str,
+        rate: Callable[[Builder, Any], Any],
+        dt: float | Static | str,
+        method: str = "sdirk2",
+        *,
+        explicit: Callable[[Builder, Any], Any] | None = None,
+        time: Static | str | None = None,
+        rtol: float | None = None,
+        atol: float = 0,
+        steps: int | None = None,
+    ) -> Routine:
+        """Declares a kernel that takes a step of d(state)/dt = rate(b, v) + explicit(b, v).
+
+        The first is taken implicitly, by "backward_euler", "crank_nicolson" or "sdirk2". It
+        advances the scalar `time`. The other options, and the two scalars, are those of `solver`.
+        """
+        name, static = _unused(name, "kernel", self._routines), self._unknown(state)
+        tolerance, reports = Tolerance.of(static, rtol, atol, steps), self._reports(name)
+        if isinstance(dt, Static | str):
+            dt = self._float_scalar(dt, "dt")
+        elif isinstance(dt, bool) or not isinstance(dt, Real) or not isfinite(dt):
+            raise WrongTypeError(f"dt cannot be {dt!r}.", "pass a finite number or a scalar.")
+        clock = None if time is None else self._float_scalar(time, "time")
+        chosen, step = (
+            METHODS[one_of(method, "method", METHODS)],
+            dt if isinstance(dt, Static) else float(dt),
+        )
+        made = ImplicitStep(name, static, rate, explicit, step, clock, chosen, reports, tolerance)
+        sequence = Sequence(self._owner, name, user_line(), tuple(made.calls))
+        return self._add_solving(sequence, (*reports, *made.statics))
+
+    def _unknown(self, key: object) -> Static:
+        check_unknown(static := find_static(key, self._statics, self._owner))
+        return static
+
+    def _float_scalar(self, key: object, what: str) -> Static:
+        if not (static := find_static(key, self._statics, self._owner)).is_scalar or not is_float(
+            static.dtype
+        ):
+            raise WrongTypeError(f"{what} cannot be {static!r}.", "pass a float scalar.")
+        return static
+
+    def _reports(self, name: str) -> tuple[Static, Static]:
+        iterations, residual = (
+            Static(self._owner, f"{name}_{suffix}", Type(dtype), (), user_line())
+            for suffix, dtype in [("iterations", INT64), ("residual", FLOAT64)]
+        )
+        return iterations, residual
+
+    def _add_solving(self, routine: Routine, statics: SequenceOf[Static]) -> Routine:
+        """Nothing is declared unless all of it can be."""
+        inner = dict.fromkeys(calls_of(routine))
+        for each in inner:
+            _unused(each.name, "kernel", self._routines)
+        for plane in (plane for static in statics for plane in static.planes):
+            _unused(plane.name, "static", self._planes)
+        for static in statics:
+            self._add_static(static)
+        self._routines |= {each.name: each for each in (*inner, routine)}
+        self._inner |= inner
+        return routine
 
     def _add_caller(self, routine: Sequence | Loop) -> None:
         count = sum(self._calls.get(call, 1) for call in routine.calls)
@@ -315,6 +426,7 @@ class Machine:
         start = None if schedule is None else Schedule.checked(schedule, self._owner)
         program, grid = self._on_grid(shape, boundary, override, sizes, domain)
         options = self._options(program, backend, math, start, threads, layout, None)
+        program, grid = without_solvers(program, grid)
         return tune(
             program,
             grid,
@@ -375,7 +487,8 @@ class Machine:
         return expand(program, replace(grid, resizable=resizable))
 
     def _program(self) -> Program:
-        return Program(self._owner, tuple(self._statics.values()), tuple(self._routines.values()))
+        parts = self._statics.values(), self._routines.values(), self._hidden.values(), self._inner
+        return Program(self._owner, *map(tuple, parts))  # type: ignore[arg-type]
 
     def _routine(self, kernel: object) -> Routine:
         if isinstance(kernel, Routine):
@@ -392,7 +505,7 @@ class Machine:
     def __repr__(self) -> str:
         return (
             f"<machine {self.name!r} in {self.ndim} dimension(s), "
-            f"statics {list(self._statics)}, kernels {list(self._routines)}>"
+            f"statics {list(self._statics)}, kernels {list(self._program().shown)}>"
         )
 
     def _repr_html_(self) -> str:

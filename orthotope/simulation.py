@@ -57,7 +57,7 @@ class Simulation:
         self._static, self._routine = program.static, program.routine
         self._bindings = Bindings(program, grid, engine)
         self._state = State(program, grid, engine, self._bindings, self._lock)
-        self._routines = program.named
+        self._routines = program.shown
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -90,7 +90,8 @@ class Simulation:
         With the name of one of the compiler's passes, each kernel as it stands `after` that.
         """
         if after is None:
-            return self._engine.explain() + self._derivatives.explain()
+            notes = "".join(f"{note}\n\n" for note in self._program.notes)
+            return notes + self._engine.explain() + self._derivatives.explain()
         if self._engine.plan is None:
             raise WrongValueError("the numpy back end runs no passes.", 'use "cpp" or "cuda".')
         return explain_pass(self._engine.plan, after)
@@ -135,7 +136,10 @@ class Simulation:
     def _run_watched(self, routine: Routine, flag: Static | None, pause: Between) -> int:
         """After a blow-up, a run with no count of steps would never end."""
         assert flag
-        watch, done = Watch(routine, self._live, total=self._state.total), 0
+        watch, done = (
+            Watch(self._program.as_written(routine), self._live, total=self._state.total),
+            0,
+        )
 
         def between(more: int, is_last: bool) -> None:
             (watch.check if is_last else watch.glance)(done + more)

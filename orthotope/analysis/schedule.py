@@ -16,7 +16,7 @@ from ..arguments import (
     whole_number,
     whole_numbers,
 )
-from ..builder.ir.program import Routine, kernel_calls
+from ..builder.ir.program import Kernel, Routine, kernel_calls
 from ..builder.ir.statics import Owner
 from ..errors import OrthotopeError, WrongTypeError, WrongValueError
 from .layouts import Layout
@@ -102,7 +102,8 @@ class Schedule:
         return f"Schedule({', '.join(f'{n}={getattr(self, n)!r}' for n in self.choices())})"
 
     def of_routine(self, routine: Routine) -> Schedule:
-        return self
+        """A kernel in a window has no spare memory, and so takes no choices."""
+        return Schedule() if isinstance(routine, Kernel) and routine.graph.window else self
 
     def in_order(self, order: tuple[int, ...]) -> Schedule:
         """The same choices, where axis k is the one that was `order[k]`."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from .. import limits
@@ -26,6 +27,7 @@ class Builder:
         self._owner = owner
         self._stores: list[Store] | None = []
         self._named: dict[str, Named] = {}
+        self._instead: Mapping[Static, Static] = {}  # what is loaded in a static's place
 
     @property
     def ndim(self) -> int:
@@ -34,6 +36,7 @@ class Builder:
     def load(self, static: Static) -> Any:
         """The static as it was when the kernel began: a value, or a vector if it has components."""
         self._check(static)
+        static = self._instead.get(static, static)
         if static.table:
             return tables.indexed(static, ())
         components = ComponentAxis(static.components.count) if static.components else None
@@ -79,7 +82,8 @@ class Builder:
         self._check(static)
         if self._stores is None:
             raise WrongValueError(
-                "this builder's kernel has already been declared, or it serves a wall's formula.",
+                "this builder's kernel has already been declared, or it serves a wall's formula, "
+                "a residual or a rate.",
                 "store inside a kernel's function.",
             )
         operand = as_operand(value)
@@ -126,6 +130,14 @@ class Builder:
             tuple(map(nodes.settled, nodes_of(operand))), components_of(operand)
         )
         return value
+
+    @contextmanager
+    def _without_stores(self) -> Iterator[None]:
+        stores, self._stores = self._stores, None
+        try:
+            yield
+        finally:
+            self._stores = stores
 
     def _store_columns(self, stores: list[Store], table: Static, value: Any, at: Any) -> None:
         width = table.table[-1] or 0

@@ -33,7 +33,7 @@ class Problem:
         self.domain = parse_domain(domain, owner) if domain else None
         self.statics = {static.name: static for static in program.statics}
         self.arrays = {name: static for name, static in self.statics.items() if static.axes}
-        self.routines = {routine.name: routine for routine in program.routines}
+        self.routines = program.shown
         amounts = {k: x for k, x in names.items() if inspect.isfunction(x)} | self.statics
         self.boundary = parse_boundary(boundary, owner, amounts)
         pairs = (spelling.pair(text, "--override", "u=clamp") for text in overrides or ())

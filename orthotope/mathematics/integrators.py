@@ -90,7 +90,7 @@ def advance(
     )
     slopes: list[Sequence[Any]] = []
     clock = None if time is None else as_operand(time)
-    dt = _timed(dt, clock, clock)
+    dt = timed(dt, clock, clock)
 
     def moved(weights: Sequence[Any]) -> list[Any]:
         ahead = list(start)
@@ -107,12 +107,12 @@ def advance(
         now = None if clock is None else clock + dt * sum(row)
         found = rate(tuple(stage) if is_tuple else stage[0], *[now] * (now is not None))
         rates = map(_slope, _matching(found, start, "the rate") if is_tuple else [found], start)
-        slopes.append([_timed(each, now, clock) for each in rates])
-    end = [_timed(each, None if clock is None else clock + dt, clock) for each in moved(tableau.b)]
+        slopes.append([timed(each, now, clock) for each in rates])
+    end = [timed(each, None if clock is None else clock + dt, clock) for each in moved(tableau.b)]
     return tuple(end) if is_tuple else end[0]
 
 
-def _timed(value: Any, now: Any, clock: Any) -> Any:
+def timed(value: Any, now: Any, clock: Any) -> Any:
     """`value`, with every wall that reads the clock taken at the time `now`."""
     if not (isinstance(clock, Value) and isinstance(now, Value)) or now._node.axes or now._node.row:
         return value

@@ -92,7 +92,9 @@ def _kernels(program: Program) -> str:
             calls += f" × {each.steps}" + (f", until {each.until.name}" if each.until else "")
         return [each.name, "", "", calls, each.at]
 
-    return _table(["kernel", "reads", "stores", "calls", "line"], list(map(row, program.routines)))
+    return _table(
+        ["kernel", "reads", "stores", "calls", "line"], list(map(row, program.shown.values()))
+    )
 
 
 def _size(shape: Iterable[int | None]) -> str:

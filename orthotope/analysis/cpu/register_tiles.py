@@ -18,7 +18,7 @@ _SHARED = 0.8  # of the loads for each row, at most
 
 def jammed(stage: Stage, nest: Nest, cpu: Cpu) -> Nest:
     """For a stage that has this one loop, and overwrites nothing that it reads."""
-    if not _is_plain(stage, nest) or nest_operations(nest) > _LONGEST:
+    if stage.fills_table or not _is_plain(stage, nest) or nest_operations(nest) > _LONGEST:
         return nest
     *_, across, inner = stage.axes
 

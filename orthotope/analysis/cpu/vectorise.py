@@ -7,7 +7,7 @@ from ...builder.ir.graph import Apply, Cast
 from ...builder.ir.operations import COMPARISONS
 from ..hardware import LINE
 from ..ir.counts import nest_operations
-from ..ir.exprs import Carried, Fetch, Read, Ref, ScatterRead, literal
+from ..ir.exprs import Carried, Fetch, Gather, Read, Ref, ScatterRead, literal
 from ..ir.stages import Nest, Stage
 
 _ON_MASKS = {"bitwise_and", "bitwise_or", "bitwise_xor", "invert"}
@@ -48,7 +48,7 @@ def _has_packed_form(ref: Ref, nest: Nest) -> bool:
             return bits is not None and 0 <= bits < 8 * ref.expr.dtype.itemsize
         case Apply(name):
             return name in (_ON_MASKS if ref.expr.args[-1].expr.dtype == BOOL else _ON_PACKS)
-    return isinstance(ref.expr.op, Cast | ScatterRead | Carried)
+    return isinstance(ref.expr.op, Cast | ScatterRead | Carried | Gather)
 
 
 def first_vector(nest: Nest, inner: int) -> int:

@@ -61,9 +61,10 @@ class Cells:
             self._tables[new] = self._tables[static]
         return new
 
-    def table(self, name: str, type: Type, length: int, is_taped: bool = False) -> Static:
-        fields: dict[str, Any] = {"table": (length,), "is_taped": is_taped}
-        new = Static(self.owner, self.unused(name), type, (), user_line(), **fields)
+    def table(self, name: str, type: Type, length: int, **fields: Any) -> Static:
+        new = Static(
+            self.owner, self.unused(name), type, (), user_line(), table=(length,), **fields
+        )
         self._tables[new] = (length,)
         return new
 
@@ -79,6 +80,11 @@ class Cells:
         is_fixed = least is None or least > size
         start = size if least is None or is_fixed else max(known.start, least)
         self._sizes[axis] = range(start, size + 1 if is_fixed else known.stop)
+
+    def limits(self, axis: int) -> None:
+        """An export may have no more cells along the axis than it has now."""
+        size = self._given.shape[axis] - (axis in self._given.widened)
+        self._sizes[axis] = range(self._sizes.get(axis, range(size)).start, size + 1)
 
     # Positions
 

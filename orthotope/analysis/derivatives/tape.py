@@ -84,7 +84,8 @@ def _kept(node: Node, cells: Cells) -> tuple[Store, Node]:
     key, at = _identity(node), node.origin.at
     name = f"{key.name if isinstance(key, Static) else node.origin.name or 'value'}_taped"
     if not node.axes:
-        table = cells.table(name, node.type, cells.grid.size(node.row) if node.row else 1, True)
+        length = cells.grid.size(node.row) if node.row else 1
+        table = cells.table(name, node.type, length, is_taped=True)
         entry = index_along(node.row) if node.row else as_index(Value(nodes.constant(0)))
         return Store(table, (node,), None, at), take(table, entry)
     found = load(static := cells.array(name, node, is_taped=True))

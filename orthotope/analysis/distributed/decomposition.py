@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...builder.ir.graph import Gather, Graph, Node, Reduce, Scan, Solve
+from ...builder.ir.graph import Gather, Graph, Node, Reduce, Scan, Solve, Store
 from ...builder.ir.program import Program
 from ...errors import Location, WrongValueError
 from ..semantics.bounds import access, reach_of, required_regions, valid_regions
@@ -61,6 +61,10 @@ class Decomposition:
         if not isinstance(node.op, Reduce | Gather) or reach_of(node):
             return frozenset()
         return (node.args[0].axes if node.row else access(node.op, self.grid.ndim)[1]) & self.axes
+
+    def filling(self, store: Store) -> frozenset[int]:
+        """The same, for a store from the grid to a table."""
+        return store.index[0].axes & self.axes if store.fills else frozenset()
 
 
 def decompose(

@@ -44,8 +44,10 @@ def halos(program: Program, cut: Decomposition, schedule: Schedule) -> dict[Rout
     """For one call, two, and so on, of each routine that can run from a single exchange."""
     found = {}
     for routine in (each for each in program.routines if not loops_in(each)):
-        kernels, asked = kernel_calls(routine), schedule.of_routine(routine).steps_per_pass
+        kernels = [kernel for kernel in kernel_calls(routine) if not kernel.graph.window]
+        asked = schedule.of_routine(routine).steps_per_pass
         combines = any(cut.across(node) for each in set(kernels) for node in each.graph.nodes)
+        combines |= any(cut.filling(x) for each in set(kernels) for x in each.graph.stores)
         is_kernel, halo, deeper = isinstance(routine, Kernel), Halo({}, here(cut.grid.ndim)), []
         redundant = _REDUNDANT_IF_LIGHT if all(map(_is_light, set(kernels))) else _REDUNDANT
         for calls in range(int(is_kernel) if combines else asked or _MOST_CALLS):

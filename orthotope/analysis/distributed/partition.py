@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from ...builder import nodes
 from ...builder.functions import maximum, minimum, where
@@ -22,9 +22,11 @@ from ...builder.ir.operations import identity
 from ...builder.ir.program import Kernel, Program, Routine, kernel_calls
 from ...builder.ir.statics import Components, Static
 from ...builder.values import Value
-from ..ir.host import Combine, Exchange, Repeat
+from ..ir.host import Clear, Combine, Exchange, Repeat
 from ..semantics.grid import Grid
 from .subdomains import Subdomain
+
+Command: TypeAlias = Exchange | Repeat | Clear | Combine
 
 _WHOLE = Type(INT64, weak=True)
 
@@ -32,7 +34,7 @@ _WHOLE = Type(INT64, weak=True)
 class Local(NamedTuple):
     program: Program
     grid: Grid
-    commands: dict[Routine, list[Exchange | Repeat | Combine]]  # for the user's routines
+    commands: dict[Routine, list[Command]]  # for the user's routines
 
     def parts(self, routine: Routine) -> list[Routine]:
         return _parts(self.commands[routine])
@@ -45,7 +47,7 @@ def _parts(commands: Iterable[object]) -> list[Routine]:
 def for_subdomain(program: Program, halos: Mapping[Routine, Sized], subdomain: Subdomain) -> Local:
     """`halos` has every kernel, and the sequences that need no other rank on their way."""
     rewriter = _Rewriter(program, subdomain)
-    commands: dict[Routine, list[Exchange | Repeat | Combine]] = {}
+    commands: dict[Routine, list[Command]] = {}
     for routine in sorted(halos, key=lambda each: not isinstance(each, Kernel)):
         commands[routine] = [Exchange(len(halos[routine]))]
         if isinstance(routine, Kernel):
@@ -68,7 +70,10 @@ class _Rewriter:
         self._names = {each.name for each in (*program.all_statics, *program.routines)}
         self._numbers: dict[str, Static] = {}
 
-    def commands(self, kernel: Kernel) -> Iterator[Repeat | Combine]:
+    def commands(self, kernel: Kernel) -> Iterator[Command]:
+        if kernel.graph.window:  # which every rank has whole
+            yield Repeat(kernel)
+            return
         depth: dict[Node, int] = {}
         early: dict[int, dict[Store, Combine | None]] = defaultdict(dict)
         reduced = (node.args[0] for node in kernel.graph.nodes if self.cut.across(node))
@@ -95,7 +100,10 @@ class _Rewriter:
             yield Repeat(replace(kernel, name=self._unused(f"{kernel.name}_totals"), graph=graph))
             yield from filter(None, stores.values())
         last = tuple(each for store in kernel.graph.stores for each in self._stores(store, new))
+        shared = [(x, x.fills, axes) for x in last if x.fills and (axes := self.cut.filling(x))]
+        yield from (Clear(store.static, count) for store, count, _ in shared)
         yield Repeat(replace(kernel, graph=replace(kernel.graph, stores=last, named={})))
+        yield from (Combine(store.static, axes, None, count) for store, count, axes in shared)
 
     # Places
 
@@ -157,6 +165,9 @@ class _Rewriter:
 
     def _stores(self, store: Store, new: dict[Node, Node]) -> Iterator[Store]:
         values, index = (tuple(new[node] for node in each) for each in (store.values, store.index))
+        if across := self.cut.filling(store):
+            is_own = _all([self._is_own(axis, self._local_index(axis)) for axis in across])
+            index = (where(Value(is_own), Value(index[0]), -1)._node,)
         if store.region is None:
             yield replace(store, values=values, index=index)
             return

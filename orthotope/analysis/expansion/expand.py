@@ -19,6 +19,7 @@ from .core_grid import CoreGrid
 from .markers import settle_walls
 from .pairs import in_pairs
 from .positions import with_positions
+from .residuals import with_plain_residuals
 from .values import Values
 
 
@@ -32,6 +33,7 @@ def expand(program: Program, grid: Grid) -> tuple[Program, Grid]:
     program, core = in_pairs(program, expansion.core)
     graphs = [kernel.graph for kernel in program.kernels]
     found = margins(graphs, grid.axes("open"), grid.ndim, grid.staggered)
+    program = program.with_graphs(partial(with_plain_residuals, core))
     return with_positions(program, replace(core, margins=found, sizes=expansion.sizes))
 
 

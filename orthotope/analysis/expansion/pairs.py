@@ -26,7 +26,8 @@ _Parts = Value | Pair
 
 
 def in_pairs(program: Program, grid: Grid) -> tuple[Program, Grid]:
-    statics = [static for static in program.statics if is_complex(static.dtype)]
+    statics = [x for x in (*program.statics, *program.hidden) if is_complex(x.dtype)]
+    hidden = tuple(plane for static in program.hidden for plane in static.planes)
     overrides = {
         (plane, part): _rules_for(grid.rules_of(static, part), number)
         for static in statics
@@ -43,7 +44,7 @@ def in_pairs(program: Program, grid: Grid) -> tuple[Program, Grid]:
         every = (*graph.all_nodes, *ops.steps_in(graph.all_nodes))
         return _Splitter(grid).graph(graph) if any(is_complex(x.dtype) for x in every) else graph
 
-    return program.with_graphs(graph_of), grid
+    return replace(program.with_graphs(graph_of), hidden=hidden), grid
 
 
 def _rules_for(boundary: Boundary, number: int) -> Boundary:

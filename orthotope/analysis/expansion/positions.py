@@ -74,7 +74,7 @@ def with_positions(program: Program, grid: Grid) -> tuple[Program, Grid]:
         lambda x: x.graph.rewritten(rewrite) if x.graph in graphs else x.graph
     )
     tables = {static: (len(static.entries),) for static in hidden.values() if static.table}
-    program = replace(program, hidden=tuple(hidden.values()))
+    program = replace(program, hidden=(*program.hidden, *hidden.values()))
     return program, replace(grid, tables={**grid.tables, **tables})
 
 

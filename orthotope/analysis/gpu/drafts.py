@@ -53,7 +53,16 @@ class Drafter:
         if context.math != "strict":
             reducing = _reducing_axes(context.grid, self.gpu, context.schedule.solver)
             context = replace(context, reducing=tuple(reducing))
-        return self._best(passes.start(kernel), context)
+        if not kernel.graph.window:
+            return self._best(passes.start(kernel), context)
+        # Over MPI, a window may be larger than the subdomain's spare arrays.
+        draft = self._best(passes.start(kernel), context, may_split=not context.grid.has_halos)
+        return draft._replace(configs={x: self._resizable(y) for x, y in draft.configs.items()})
+
+    def _resizable(self, config: LaunchConfig) -> LaunchConfig:
+        """Only the device knows a window's size, so the blocks that fill it take tiles in turn."""
+        most = self.gpu.processors * max(self.gpu.threads // config.size, 1)
+        return config._replace(most=most, thread_tile=config.thread_tile._replace(vectors=False))
 
     def time_tile(self, calls: list[Kernel], alone: float) -> Draft | Barrier | None:
         """The fused steps that save most, if any clearly beat the `alone` seconds of a call."""

@@ -118,7 +118,7 @@ def plan_for_gpu(program: Program, grid: Grid, gpu: Gpu, schedule: Schedule, mat
     for routine in program.routines:
         calls = kernel_calls(routine)
         seconds[routine] = sum(drafts[kernel].seconds for kernel in calls)
-        if loops_in(routine) or any(x.is_taped for x in statics_in(routine)):
+        if loops_in(routine) or any(x.is_taped or x.is_scratch for x in statics_in(routine)):
             continue
         found = drafter(routine).time_tile(calls, seconds[routine])
         if isinstance(found, Barrier):

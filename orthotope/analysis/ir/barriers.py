@@ -23,6 +23,8 @@ def barrier(stage: Stage) -> Barrier | None:
         return Barrier("a reduction", total.origin.at)
     if stage.gathered:
         return Barrier("a gather", stage.at)
+    if stage.fills_table:
+        return Barrier("a move to a coarser grid", stage.at)
     if None in stage.domain:
         return Barrier("a value that lacks an axis", stage.at)
     if not stage.is_tileable:

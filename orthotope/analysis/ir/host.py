@@ -35,6 +35,7 @@ class Repeat(NamedTuple):
     steps: int = 1
     until: Static | None = None
     failure: Failure | None = None  # if the flag is still false after the last call
+    tests_first: bool = False  # whether it makes no call if the flag is true already
 
 
 class Exchange(NamedTuple):
@@ -49,11 +50,20 @@ class Combine(NamedTuple):
     static: Static
     across: frozenset[int]
     combine: str | None  # None: all but one rank hold zeros
+    count: Static | None = None  # of the entries of a table, if not all
+
+
+class Clear(NamedTuple):
+    """Sets the first entries of a table to zero, for each rank to store its own there."""
+
+    static: Static
+    count: Static
 
 
 def repeats(routine: Routine) -> tuple[Repeat, ...]:
     """The commands of a sequence or a loop. Those of a kernel are in its plan."""
     assert not isinstance(routine, Kernel)
     if isinstance(routine, Loop):
-        return (Repeat(routine.calls[0], routine.steps, routine.until, routine.failure),)
+        ending = routine.until, routine.failure, routine.tests_first
+        return (Repeat(routine.calls[0], routine.steps, *ending),)
     return tuple(map(Repeat, routine.calls))

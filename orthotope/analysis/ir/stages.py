@@ -206,7 +206,12 @@ class Stage:
     def uncut(self) -> frozenset[int]:
         """The axes that a time tile must span to hold it: also those that it lacks or outgrows."""
         odd = (a for a, span in enumerate(self.domain) if span is None or span.overhang != (0, 0))
-        return self.undivided.union(odd, self.gathered)
+        return self.undivided.union(odd, self.gathered, self.axes * self.fills_table)
+
+    @property
+    def fills_table(self) -> bool:
+        """Whether it stores cells of the grid in one."""
+        return self.on_grid and any(output.index for output in self.outputs)
 
     @cached_property
     def gathered(self) -> frozenset[int]:

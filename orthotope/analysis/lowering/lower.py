@@ -237,6 +237,12 @@ class _Lowering:
         for store in stores:
             points = Points(self.exprs, self.grid, Origin(store.at))
             value, *index = (self.refs[node, None] for node in store.roots)
+            if store.fills:
+                buffer, axes = Buffer.on(self.grid, table), store.index[0].axes
+                nowhere, cells = (whole(each, self.grid.ndim) for each in ((), axes))
+                output = Output(buffer, None, value, nowhere, points.origin, index=tuple(index))
+                self.effects.append(Effect(Turn.SAMPLES, output, cells))
+                continue
             if store.scatters:
                 row = next((node.row for node in store.roots if node.row), None)
                 length = self.grid.size(row) if row else 1

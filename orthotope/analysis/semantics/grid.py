@@ -323,5 +323,5 @@ def _overrides(
         rules = boundary_for(program.owner, _completed(override[key], program.owner, default))
         _check_kinds(rules, default, f"the override for {name!r}")
         for part in [static.part(*component)] if component else static.parts:
-            found[static, part] = rules
+            found |= {(x, part): rules for x in (static, *program.hidden) if static in (x, x.like)}
     return found

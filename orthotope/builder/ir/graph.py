@@ -319,6 +319,9 @@ class Store:
     # Only a pass makes these. Each entry of a row goes where the whole `index`, of rows, says.
     scatters: bool = False
     adds: bool = False  # to what is there, in order
+    # Or each cell of the grid goes there, unless its index is negative. Between them, they fill as
+    # many of the first entries as this scalar says, or in a window any others.
+    fills: Static | None = None
 
     @property
     def roots(self) -> tuple[Node, ...]:
@@ -399,6 +402,14 @@ class Named(NamedTuple):
     is_complex: bool = False
 
 
+class Window(NamedTuple):
+    """A smaller grid, whose size is known only in a run. Its arrays are stretches of tables."""
+
+    extents: Mapping[int, Static]  # a scalar for each axis of those arrays
+    start: Static  # of the stretches
+    tables: Mapping[Static, Static]  # for each array that its kernel names
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     ndim: int
@@ -407,6 +418,7 @@ class Graph:
     named: Mapping[str, Named] = field(default_factory=dict)
     # Whether all cells count as valid. Past the margins of an open axis, a load is any number.
     is_total: bool = False
+    window: Window | None = None  # which it runs on, in place of the grid
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
@@ -442,7 +454,8 @@ class Graph:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """With each node after its operands, pickling need not recurse through the graph."""
-        return _unpickled, (self.all_nodes, self.ndim, self.stores, self.named, self.is_total)
+        fields = self.ndim, self.stores, self.named, self.is_total, self.window
+        return _unpickled, (self.all_nodes, *fields)
 
     def verify(self) -> None:
         """Checks the axes of values that were made before they met a machine."""

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from ...errors import Location, OrthotopeError, UnknownNameError, WrongTypeError
 from .failures import Failure
-from .graph import Graph, Load
+from .graph import Graph, Load, operands_first
 from .statics import Owner, Static, check_owner, find_static
 
 
@@ -39,6 +39,30 @@ class Kernel:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Solver(Kernel):
+    """A kernel that changes some arrays until the residuals vanish which its graph stores in them.
+
+    It also stores two scalars, in which it reports its iterations and the residual's norm.
+    """
+
+    title: str  # by which its user knows it
+    rtol: float
+    atol: float
+    steps: int
+    is_strict: bool  # whether it fails if rounding keeps it from that tolerance
+    is_step: bool = False  # in time: then a small change must be as exact as a large one
+
+    @property
+    def equations(self) -> Graph:
+        stores = tuple(store for store in self.graph.stores if store.static.axes)
+        return replace(self.graph, stores=stores, named={})
+
+    @property
+    def reports(self) -> list[Static]:
+        return [store.static for store in self.graph.stores if not store.static.axes]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Sequence:
     """A kernel that means calling others in turn."""
 
@@ -62,6 +86,8 @@ class Loop:
     steps: int
     until: Static | None
     failure: Failure | None = field(compare=False)  # if the flag is still false after the last step
+    tests_first: bool = False  # whether it makes no call if the flag is true already
+    usual: int | None = None  # the steps that it should take, where that is far fewer
 
     def __repr__(self) -> str:
         return f"<loop {self.name!r} of {self.calls[0].name!r}>"
@@ -115,6 +141,8 @@ def kernels_run(routine: Routine, holds: Callable[[Static], object]) -> Iterator
     """Each kernel as its turn comes. `holds` tells whether a flag is true at that moment."""
 
     def turns(loop: Loop) -> Iterator[Routine]:
+        if loop.tests_first and loop.until is not None and holds(loop.until):
+            return
         for _ in range(loop.steps):
             yield loop.calls[0]
             if loop.until is not None and holds(loop.until):
@@ -153,6 +181,8 @@ class Program:
     routines: tuple[Routine, ...]  # each after those that it calls
     hidden: tuple[Static, ...] = ()  # those that `build` has added, which no user sees
     inner: tuple[Routine, ...] = ()  # the same among the routines
+    with_solvers: Program | None = None  # as it was, before kernels and loops replaced those
+    notes: tuple[str, ...] = ()  # on how they did, for `explain`
 
     @property
     def all_statics(self) -> tuple[Static, ...]:
@@ -167,14 +197,24 @@ class Program:
     def named(self) -> dict[str, Routine]:
         return {routine.name: routine for routine in self.routines}
 
+    @cached_property
+    def shown(self) -> dict[str, Routine]:
+        """Those that a user can run."""
+        inner = set(self.inner)
+        return {name: routine for name, routine in self.named.items() if routine not in inner}
+
     def routine(self, key: object) -> Routine:
         """By its name, or as the object itself."""
         if isinstance(key, Routine):
             check_owner(key.owner, self.owner, f"the kernel {key.name!r}")
             key = key.name
-        if not isinstance(key, str) or key not in self.named:
-            raise UnknownNameError.among("kernel", key, self.named)
-        return self.named[key]
+        if not isinstance(key, str) or key not in self.shown:
+            raise UnknownNameError.among("kernel", key, self.shown)
+        return self.shown[key]
+
+    def as_written(self, routine: Routine) -> Routine:
+        """With its solvers."""
+        return (self.with_solvers or self).named[routine.name]
 
     def static(self, key: object) -> Static:
         return find_static(key, self._statics, self.owner)
@@ -196,13 +236,21 @@ class Program:
         return list(self.failures)[code - 1].error(numbers)
 
     def with_graphs(self, graph_of: Callable[[Kernel], Graph]) -> Program:
+        return self.with_kernels(
+            lambda old: old if (graph := graph_of(old)) is old.graph else replace(old, graph=graph)
+        )
+
+    def with_kernels(self, change: Callable[[Kernel], Routine]) -> Program:
+        """A routine that takes a kernel's place may call others, which are then inner ones."""
         new: dict[Routine, Routine] = {}
         for old in self.routines:
             if isinstance(old, Kernel):
-                new[old] = (
-                    old if (graph := graph_of(old)) is old.graph else replace(old, graph=graph)
-                )
+                new[old] = change(old)
             else:
                 calls: Any = tuple(new[call] for call in old.calls)
                 new[old] = old if calls == old.calls else replace(old, calls=calls)
-        return replace(self, routines=tuple(new.values()))
+        routines, shown = (
+            operands_first(new.values(), calls_of),
+            {*map(new.get, self.shown.values())},
+        )
+        return replace(self, routines=routines, inner=tuple(x for x in routines if x not in shown))

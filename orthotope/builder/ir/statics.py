@@ -131,6 +131,8 @@ class Static:
     entries: tuple[float, ...] = ()  # what a hidden table holds
     whole: Static | None = None  # the complex static of which it is a part
     is_taped: bool = False  # whether each call has other memory for it, a slot of a tape
+    is_scratch: bool = False  # whether it is a solver's, and holds no part of the state
+    like: Static | None = None  # the array whose boundary rules it shares
 
     @cached_property
     def planes(self) -> tuple[Static, ...]:

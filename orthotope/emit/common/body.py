@@ -85,11 +85,11 @@ class Cells:
             if sides.get(ref):
                 args = args[::-1]
             in_packs, given = packed and scope(ref) is cell, [values[arg] for arg in args]
-            if isinstance(expr.op, Fetch) and args:
-                value = self._fetched(nest, expr, given[1:], in_packs)
+            if isinstance(expr.op, Fetch | Gather) and args:
+                value = self._fetched(nest, expr, given, in_packs)
             else:
                 value = self._value(nest, ref, given, fetch, ref in sides)
-            if in_packs and args and not isinstance(expr.op, ScatterRead | Fetch):
+            if in_packs and args and not isinstance(expr.op, ScatterRead | Fetch | Gather):
                 value = _on_packs(ref, value, [scope(arg) is cell for arg in args])
             elif in_packs and ref in nest.known:
                 value = cxx.call(cxx.Member(AT, "all"), value)
@@ -114,11 +114,14 @@ class Cells:
                 self._scalar_values[ref] = value
         return row, cell, {ref: values[ref] for ref in results}
 
-    def _fetched(self, nest: Nest, expr: Expr, cell: list[cxx.Expr], in_packs: bool) -> cxx.Expr:
-        array = nest.inputs[expr.args[0].expr]
-        assert isinstance(array, Read) and isinstance(expr.op, Fetch)
-        indices = [cell[expr.op.axes.index(axis)] for axis in array.buffer.axes]
-        found = self.memory.element(array.buffer, array.part, indices)
+    def _fetched(self, nest: Nest, expr: Expr, args: list[cxx.Expr], in_packs: bool) -> cxx.Expr:
+        if isinstance(expr.op, Gather):
+            found = self.memory.element(expr.op.table, None, args)
+        else:
+            array = nest.inputs[expr.args[0].expr]
+            assert isinstance(array, Read) and isinstance(expr.op, Fetch)
+            indices = [args[1 + expr.op.axes.index(axis)] for axis in array.buffer.axes]
+            found = self.memory.element(array.buffer, array.part, indices)
         if in_packs:
             assert isinstance(found, cxx.Call) and isinstance(found.function, cxx.Name)
             found = cxx.call("om::gathered", found.function, *found.args)
@@ -144,8 +147,6 @@ class Cells:
                 return cxx.Constant(value, expr.dtype)
             case Extent(axis):
                 return cxx.call("i64", extent(axis))
-            case Gather(table):
-                return loaded(self.memory.element(table, None, args), expr.dtype)
             case Iota():
                 return cxx.call("i64", BATCH)
             case Sampled() | Carried():

@@ -71,7 +71,9 @@ class _Loop:
             self._output(output, values[output.value.moved(point)], point)
             for point in nest.points or [zero]
             for output in nest.outputs
+            if not output.index
         ]
+        outputs += [x for each in nest.outputs if each.index for x in self._placed(each, values)]
         if self.work.loops.overwrites:
             body = cxx.hoisted(body, stores) + outputs
         else:
@@ -162,6 +164,14 @@ class _Loop:
         past = self.work.locals.fresh("past_caches")
         rows.statements.append(cxx.Let("const Range", past, lines))
         return _at("store", row, value, past)
+
+    def _placed(self, output: Output, values: Mapping[Ref, cxx.Expr]) -> list[cxx.Statement]:
+        """Rows for the values and their places in a table, which go there once they are full."""
+        refs = {"values": output.value, "places": output.index[0]}
+        rows = {self.rows.in_scratch(name, ref.expr.dtype): ref for name, ref in refs.items()}
+        table = cxx.Prefix("&", self.memory.element(output.buffer, None, [0]))
+        self.after.append(cxx.Do(cxx.call("om::put", table, *rows, self.rows.cells)))
+        return [self._store(row, values[ref]) for row, ref in rows.items()]
 
     def _within(self, span: Span) -> cxx.Expr:
         all_ = self.rows.cells

@@ -14,7 +14,9 @@ from ...analysis.ir.plan import KernelPlan
 from ...analysis.ir.stages import Stage
 from ...analysis.report.explain import summary
 from ...builder.ir.dtypes import BOOL
+from ...builder.ir.graph import Window
 from ...builder.ir.program import Kernel, Routine, failures_in
+from ...builder.ir.statics import Static
 from ..common.addressing import BATCH, HAS_FAILED, RECORD, STATE, cells
 from ..syntax import cxx, printer
 from ..syntax.names import Globals
@@ -25,6 +27,7 @@ from .stage import extents, lower_stage
 from .totals import combined, member, nothing, own_total
 
 _PIPELINE, _NOW, _WORKERS = cxx.Name("pipeline"), cxx.Name("now"), cxx.Name("workers")
+_WHOLE = cxx.Name("whole")
 _STOP = cxx.If(HAS_FAILED, [cxx.Return()])
 _STAGE_PARAMETERS = [("const State&", STATE), ("const Box&", BOX), ("Worker&", WORKER)]
 _TASK_PARAMETERS = [("State&", STATE), ("State&", _NOW), ("const Pipeline::Workers&", _WORKERS)]
@@ -44,13 +47,33 @@ class Routines:
     scratch: dict[str, list[Scratch]] = field(default_factory=dict)
 
     def add(self, routine: Routine) -> None:
-        if isinstance(routine, Kernel):
-            body = list(self._kernel(routine))
-        else:
-            body = [line for each in repeats(routine) for line in self._repeat(each)]
         parameters = [("State&", STATE), ("Pipeline&", _PIPELINE)]
+        if not isinstance(routine, Kernel):
+            body = [line for each in repeats(routine) for line in self._repeat(each)]
+        elif window := routine.graph.window:
+            parameters[0] = "State&", _WHOLE
+            body = [*self._enter(window), *self._kernel(routine)]
+        else:
+            body = list(self._kernel(routine))
         comment = f"{type(routine).__name__} {routine.name!r} ({routine.at})."
         self.functions.append(cxx.Function(comment, "void", self.names[routine], parameters, body))
+
+    def _enter(self, window: Window) -> Iterator[cxx.Statement]:
+        """Makes a state that has the window's extents and arrays."""
+        grid = self.plan.grid
+
+        def named(static: Static) -> cxx.Expr:
+            return cxx.Member(STATE, self.names[Buffer.on(grid, static)])
+
+        yield _pipeline("finish")
+        yield cxx.Let("State", STATE, _WHOLE)
+        for axis, length in window.extents.items():
+            place = cxx.Subscript(cxx.Member(STATE, "extent"), grid.numbers.index(axis))
+            yield cxx.Assign(place, named(length))
+        for array, table in window.tables.items():
+            start = cxx.Infix("+", cxx.Member(named(table), "data"), named(window.start))
+            shape = (named(window.extents[axis]) for axis in array.axes)
+            yield cxx.Assign(named(array), cxx.call("om::dense", start, *shape))
 
     def _kernel(self, routine: Kernel) -> Iterator[cxx.Statement]:
         kernel = self.plan.kernels[routine]
@@ -80,18 +103,20 @@ class Routines:
         yield from self._launch(name, now, routine) + [_STOP] * now.is_guard
 
     def _repeat(self, command: Repeat) -> list[cxx.Statement]:
-        routine, steps, until, failure = command
+        routine, steps, until, failure, tests_first = command
         body: list[cxx.Statement] = [cxx.Do(cxx.call(self.names[routine], STATE, _PIPELINE))]
         body += [_STOP] * bool(failures_in(routine))
+        test: list[cxx.Statement] = []
         if until:  # a loop has no other command
             flag = Buffer.scalar(until)
-            body += self._await(self.plan.deferral.among([flag]))
-            body.append(cxx.If(cxx.Member(STATE, self.names[flag]), [cxx.Return()]))
+            test += self._await(self.plan.deferral.among([flag]))
+            test.append(cxx.If(cxx.Member(STATE, self.names[flag]), [cxx.Return()]))
+        body += test
         if steps != 1:
             body = [cxx.For(cxx.Name("step"), 0, steps, body)]
         if failure:
             body.append(cxx.Do(cxx.call("om::fail", RECORD, self.names.codes[failure])))
-        return body
+        return test * tests_first + body
 
     def _launch(self, name: str, stage: Stage, routine: Kernel) -> list[cxx.Statement]:
         kernel = self.plan.kernels[routine]
@@ -111,8 +136,8 @@ class Routines:
         if stage.entries:
             rides = cxx.Constant(stage in self.plan.riding, BOOL)
             return [_pipeline("sample", description, STATE, rides)]
-        may_fail = any(output.failure for output in stage.outputs)
-        submit = _pipeline("run_alone" if may_fail else "submit", description, STATE)
+        is_alone = routine.graph.window or any(output.failure for output in stage.outputs)
+        submit = _pipeline("run_alone" if is_alone else "submit", description, STATE)
         return self._with_totals(name, stage, kernel, submit) if stage.scalar_totals else [submit]
 
     def _on_scalars(self, name: str, stage: Stage, kernel: KernelPlan) -> cxx.Statement:

@@ -13,7 +13,7 @@ from ...analysis.semantics.bounds import Margins
 from ...analysis.semantics.grid import Grid
 from ...analysis.semantics.overflow import longest_axis
 from ...builder.ir.dtypes import BOOL, DType, is_float
-from ...builder.ir.failures import NUMBER
+from ...builder.ir.failures import pieces
 from ...builder.ir.graph import Gather
 from ...builder.ir.program import Routine, stored_by
 from ...builder.ir.statics import Owner, Static, default_name
@@ -151,7 +151,7 @@ class Interface:
     scalars: list[Variable]
     constants: list[Variable]  # scalars that only the kernels see
     routines: list[Method]
-    failures: list[list[str]]  # by code from 1: the pieces of a message, between its numbers
+    failures: list[list[str]]  # by code from 1: the `pieces` of a message
     loops: tuple[int, ...]  # the axes in the order of the kernels' extents; all else is the user's
     fortran_axes: tuple[int, ...]  # the fastest first, as most of the arrays lie
 
@@ -219,7 +219,7 @@ def describe(plan: Plan, language: str) -> Interface:
         [each for each in variables if not each.rank and each.static not in program.hidden],
         [each for each in variables if each.static in program.hidden],
         routines,
-        [f"{x.at}: {x.cause} Fix: {x.fix}".split(NUMBER) for x in program.failures],
+        [pieces(f"{x.at}: {x.cause} Fix: {x.fix}") for x in program.failures],
         plan.grid.numbers,
         fortran_axes,
     )

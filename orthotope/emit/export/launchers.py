@@ -10,7 +10,8 @@ from ...analysis.ir.host import Repeat, Swap, repeats
 from ...analysis.ir.plan import KernelPlan
 from ...analysis.ir.stages import Stage
 from ...builder.ir.dtypes import BOOL
-from ...builder.ir.program import Routine, failures_in, kernel_calls, loops_in
+from ...builder.ir.graph import operands_first
+from ...builder.ir.program import Routine, calls_of, failures_in, kernel_calls, loops_in
 from ..common.addressing import extent, length
 from ..gpu.kernel import entry_threads
 from ..gpu.module import CudaModule, DeviceKernel
@@ -25,7 +26,8 @@ def launchers(module: CudaModule) -> list[str]:
     """One function for each kernel and each time tile, and one that runs each routine."""
     functions = [_kernel(module, kernel) for _, kernel in module.plan.all_kernels]
     program = module.plan.program
-    functions += [_routine(module, x) for x in program.routines if x not in program.inner]
+    needed = operands_first(program.shown.values(), lambda x: calls_of(x) if loops_in(x) else ())
+    functions += [_routine(module, routine) for routine in needed]
     return [printer.function(function) for function in functions]
 
 
@@ -96,10 +98,11 @@ def _routine(module: CudaModule, routine: Routine) -> cxx.Function:
 
 def _with_loops(module: CudaModule, routine: Routine) -> cxx.Expr:
     def part(command: Repeat) -> cxx.Expr:
-        (routine, steps, until, failure), names = command, module.names
+        (routine, steps, until, failure, tests_first), names = command, module.names
         flag = f"&device.scalars->{names[Buffer.scalar(until)]}" if until else "nullptr"
         code = names.codes[failure] if failure else 0
-        return cxx.braces("", cxx.Symbol(f"{names[routine]}run"), steps, cxx.Symbol(flag), code)
+        ending = cxx.Symbol(flag), code, cxx.Constant(tests_first, BOOL)
+        return cxx.braces("", cxx.Symbol(f"{names[routine]}run"), steps, *ending)
 
     parts = cxx.braces("", *map(part, repeats(routine)))
     return cxx.call(cxx.Member(_DEVICE, "run_in_turn"), parts, _STEPS, _UNTIL)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import partial
 
 from ...analysis.boxes import Reach, Span, hull, spans_of
@@ -33,21 +34,29 @@ class GpuArrays:
     """The arrays that a kernel takes. A constant, restricted one gets the read-only path."""
 
     def __init__(
-        self, stage: Stage, kernel: KernelPlan, names: Globals, aliased: set[Buffer]
+        self,
+        stage: Stage,
+        kernel: KernelPlan,
+        names: Globals,
+        aliased: set[Buffer],
+        stretches: Mapping[Buffer, tuple[Buffer, cxx.Expr]],
     ) -> None:
-        written = {kernel.home(buffer) for buffer in stage.writes}
-        used = (kernel.home(buffer) for buffer in (*stage.reads, *stage.writes) if buffer.rank)
-        self.buffers = tuple(dict.fromkeys(used))
+        """`stretches` has the table and the start of each array that lies in a window."""
+        homes = (kernel.home(buffer) for buffer in (*stage.reads, *stage.writes) if buffer.rank)
+        places = {array: stretches.get(array, (array, 0)) for array in homes}
+        written = {places[kernel.home(buffer)][0] for buffer in stage.writes if buffer.rank}
+        self.buffers = tuple(dict.fromkeys(memory for memory, _ in places.values()))
         self.parameters: list[tuple[str, cxx.Name]] = []
         self.views: list[cxx.Statement] = []
         for array in self.buffers:
-            name, pointer = cxx.Name(names[array]), cxx.Name(f"{names[array]}data")
             element = "const " * (array not in written) + stored_type(array.type.dtype)
-            self.parameters.append(
-                (f"{element}*" + " __restrict__" * (array not in aliased), pointer)
+            pointer = f"{element}*" + " __restrict__" * (array not in aliased)
+            self.parameters.append((pointer, cxx.Name(f"{names[array]}data")))
+        for array, (memory, start) in places.items():
+            view = cxx.call(
+                "om::dense", cxx.plus(cxx.Name(f"{names[memory]}data"), start), *sizes(array)
             )
-            view = cxx.call("om::dense", pointer, *sizes(array))
-            self.views.append(cxx.Let("const auto", name, view))
+            self.views.append(cxx.Let("const auto", cxx.Name(names[array]), view))
 
 
 def entry_threads(stage: Stage) -> tuple[int, int]:

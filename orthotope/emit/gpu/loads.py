@@ -168,6 +168,11 @@ class Transfers:
             if output.failure:
                 statements += cxx.guarded([value, *valid], [self._memory.fail(output.failure)])
                 continue
+            if output.index:
+                place = values[output.index[0].moved(point)]
+                entry = cxx.Assign(self._memory.element(buffer, None, [place]), value)
+                statements.append(cxx.If(cxx.Infix(">=", place, 0), [entry]))
+                continue
             target = total or self._memory.cell(buffer, output.part, at)
             tests: list[cxx.Expr] = [values[output.mask.moved(point)]] if output.mask else []
             if output.combine:
@@ -177,7 +182,7 @@ class Transfers:
                 value = cxx.Choice(cxx.all_of(valid), value, cxx.Constant(0, dtype))
             statements += cxx.guarded(tests, [cxx.Assign(target, value)])
             cells.append((target, value))
-        if output.failure or output.combine or output.mask or self._turn.width(buffer) == 1:
+        if not cells or output.combine or output.mask or self._turn.width(buffer) == 1:
             return statements
         start, vector = cxx.Prefix("&", cells[0][0]), (value for _, value in cells)
         return [cxx.Do(cxx.call(f"om::store<{stored_type(dtype)}>", start, *vector))]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...analysis.gpu.launch_config import MOST_PARTIALS, LaunchConfig
@@ -13,6 +13,7 @@ from ...analysis.ir.plan import KernelPlan
 from ...analysis.ir.stages import Stage
 from ...analysis.report.explain import summary
 from ...builder.ir.dtypes import BOOL
+from ...builder.ir.statics import Static
 from ..common.addressing import STATE, extent
 from ..syntax import cxx, printer
 from ..syntax.names import name_everything
@@ -51,6 +52,7 @@ class CudaModule:
         has_flags = any(scalar.type.dtype == BOOL for scalar in plan.scalars)
         self._may_stop = has_flags or bool(plan.program.failures)
         self._functions: list[str] = []
+        self._windows = {planned: each.graph.window for each, planned in plan.kernels.items()}
         self.kernels = {
             stage: self.define(
                 f"{self.names[kernel]}stage{number}", stage, kernel, plan.configs.get(stage)
@@ -74,12 +76,23 @@ class CudaModule:
             **context,
         )
 
+    def _scalar(self, static: Static) -> cxx.Expr:
+        return cxx.call("Index", cxx.Member(STATE, self.names[Buffer.scalar(static)]))
+
     def define(
         self, name: str, stage: Stage, kernel: KernelPlan, config: LaunchConfig | None
     ) -> DeviceKernel:
-        arrays = GpuArrays(stage, kernel, self.names, self.plan.aliased)
+        grid, stretches, extents = self.plan.grid, {}, {}
+        if window := self._windows.get(kernel):
+            grid = replace(grid, resizable=True)
+            extents = {grid.numbers.index(a): self._scalar(x) for a, x in window.extents.items()}
+            stretches = {
+                Buffer.on(grid, array): (Buffer.on(grid, table), self._scalar(window.start))
+                for array, table in window.tables.items()
+            }
+        arrays = GpuArrays(stage, kernel, self.names, self.plan.aliased, stretches)
         if config:
-            lowering = GpuStage(stage, kernel, self.plan.grid, config, self.names)
+            lowering = GpuStage(stage, kernel, grid, config, self.names)
             threads, body, halves = config.size, lowering.lower(), lowering.halves
         else:
             threads, body = entry_threads(stage)[1], lower_entries(stage, kernel, self.names)
@@ -92,7 +105,8 @@ class CudaModule:
         head = f"{self._linkage}__global__ void __launch_bounds__({bounds})"
         opening = cxx.Let("Scalars&", STATE, cxx.Prefix("*", _SCALARS))
         stop = [cxx.If(STOPPED, [cxx.Return()])] if self._may_stop else []
-        body = [opening, *stop, *arrays.views, *body]
+        resized = (cxx.Assign(extent(axis), length) for axis, length in extents.items())
+        body = [opening, *stop, *resized, *arrays.views, *body]
         code = cxx.Function(summary(stage), head, name, parameters, body)
         self._functions.append(printer.function(code))
         return DeviceKernel(name, stage, config, arrays.buffers, has_halves=bool(halves))

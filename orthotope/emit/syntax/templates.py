@@ -12,6 +12,7 @@ import jinja2
 import networkx as nx
 
 from ...builder.ir.boundaries import WITH_AMOUNTS, ghost_of
+from ...builder.ir.failures import PER_DECADE, SIZE
 from .printer import harmless, quoted
 
 _WORD = re.compile(r"\w+")
@@ -57,6 +58,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {"harmless": harmless, "quoted": quoted}
     environment.filters["format_with"] = lambda item, pattern: pattern.format(item)
+    environment.globals |= {"SIZE": SIZE, "PER_DECADE": PER_DECADE}
     return environment
 
 

@@ -121,7 +121,7 @@ class _Flow:
                 self._edges.add_edges_from((source, node) for source in _sources(node))
             for store in filter(lambda store: _is_float(store.static), graph.stores):
                 self._edges.add_edges_from((value, store.static) for value in store.values)
-        self.statics = [x for x in self._edges if isinstance(x, Static) and _is_float(x)]
+        self.statics = [x for x in self._edges if _is_state(x) and _is_float(x)]
 
     @functools.cached_property
     def replaceable(self) -> set[Static]:
@@ -143,7 +143,7 @@ class _Flow:
             renewed |= {x.static for x in graph.stores if x.region is None and not x.static.table}
         found: list[Static] = []
         for cycle in nx.strongly_connected_components(self._edges):
-            members = [x for x in cycle & lasting if isinstance(x, Static) and len(cycle) > 1]
+            members = [x for x in cycle & lasting if _is_state(x) and len(cycle) > 1]
             # A scalar among arrays, such as a time step, may be infinite and do no harm.
             found += [x for x in members if not x.is_scalar] or members
         return sorted(found, key=lambda static: (static.is_scalar, static.name))
@@ -207,3 +207,7 @@ def _read_by(node: Node) -> Static | None:
 
 def _is_float(each: Node | Static) -> bool:
     return each.dtype.kind == "f"
+
+
+def _is_state(each: object) -> bool:
+    return isinstance(each, Static) and not each.is_scratch

@@ -69,7 +69,11 @@ def _story(fault: Fault) -> str:
 class CheckedEngine(Engine):
     def __init__(self, program: Program, grid: Grid, engine: Engine) -> None:
         self._engine, self._statics = engine, program.all_statics
-        self._inspectors = {kernel: _Inspector(kernel.graph, grid) for kernel in program.kernels}
+        written = (program.with_solvers or program).named  # a solver may try what is not finite
+        self._inspectors = {
+            x: (_Inspector if x.name in written else Interpreter)(x.graph, grid)
+            for x in program.kernels
+        }
         self.name, self.source, self.xp = engine.name, engine.source, engine.xp
         self.steps_at_once = engine.steps_at_once
         self._calls: Counter[Routine] = Counter()

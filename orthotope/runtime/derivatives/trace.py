@@ -26,7 +26,7 @@ class Trace:
         holds: Callable[[Static], object],
     ) -> None:
         """`run` tells how many calls a unit makes, and `holds` whether a flag is then true."""
-        routine, steps, until, failure = command
+        routine, steps, until, failure, _ = command
         if routine in units:
             self._add(routine, run(command))
         for _ in range(0 if routine in units else steps):

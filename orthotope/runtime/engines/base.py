@@ -151,6 +151,7 @@ class Engine(ABC):
 def call_in_parts(engine: Engine, routine: Routine, repeat: Callable[[Repeat], object]) -> None:
     """Makes one call of a sequence or a loop from Python."""
     for command in repeats(routine):
-        repeat(command)
+        if not (command.tests_first and command.until and engine.storage(command.until)):
+            repeat(command)
         if command.failure and command.until and not engine.storage(command.until):
             raise command.failure.error()

@@ -153,7 +153,7 @@ class CudaEngine(CompiledEngine[GpuPlan]):
 
     def _run_part(self, command: Repeat) -> None:
         """The host must hear how many calls were made, to know which array holds what."""
-        routine, left, until, _ = command
+        routine, left, until, *_ = command
         while left:
             left -= self._run(routine, min(left, _BATCH) if until else left, until)
             if until and self.storage(until):

@@ -15,7 +15,7 @@ from ...analysis.distributed.halos import Halo
 from ...analysis.distributed.messages import messages
 from ...analysis.distributed.partition import Local
 from ...analysis.distributed.subdomains import Subdomain
-from ...analysis.ir.host import Combine, Exchange, Repeat
+from ...analysis.ir.host import Clear, Combine, Exchange, Repeat
 from ...builder.ir.operations import OPERATIONS
 from ...builder.ir.program import Routine, failures_in, stored_by
 from ...builder.ir.statics import Static
@@ -102,6 +102,8 @@ class Ranks:
                 case Repeat(part):
                     flag = until if command is commands[-1] else None
                     calls, run = self._together(run, part, calls, flag), self._engine.run
+                case Clear(table, count):
+                    self._engine.assign(self._entries(table, count), np.zeros((), table.dtype))
                 case Combine():
                     self._combine(command)
         return calls
@@ -133,15 +135,19 @@ class Ranks:
         self._exchange.start(sent, received)
         return functools.partial(self._engine.run_during, self._exchange)
 
+    def _entries(self, static: Static, count: Static | None) -> Any:
+        stored = self._engine.storage(static)
+        return stored[: int(self._engine.storage(count))] if count else stored
+
     def _combine(self, command: Combine) -> None:
         """Every rank adds the same numbers in the same order."""
-        stored, group = self._engine.storage(command.static), self._groups[command.across]
-        ours = self._engine.to_host(stored)
-        parts = np.empty((group.size, *ours.shape), ours.dtype)
-        group.Allgather(as_bytes(ours), as_bytes(parts))
+        stored, group = self._entries(command.static, command.count), self._groups[command.across]
+        whole = ours = self._engine.to_host(stored)
         if command.combine is None:
-            whole = np.bitwise_or.reduce(parts.view(f"u{ours.itemsize}")).view(ours.dtype)
+            group.Allreduce(MPI.IN_PLACE, as_bytes(ours), MPI.BOR)
         else:
+            parts = np.empty((group.size, *ours.shape), ours.dtype)
+            group.Allgather(as_bytes(ours), as_bytes(parts))
             combine: Any = OPERATIONS[command.combine].evaluate
             with np.errstate(all="ignore"):
                 whole = combine.reduce(parts, dtype=ours.dtype)

@@ -29,6 +29,16 @@ struct Array {
   }
 };
 
+template <class T, class... Sizes>
+OM_INLINE Array<T, sizeof...(Sizes)> dense(T* data, Sizes... sizes) {
+  constexpr int rank = sizeof...(Sizes);
+  const Index shape[] = {Index(sizes)...};
+  Array<T, rank> array{data, {}};
+  array.stride[rank - 1] = 1;
+  for (int k = rank - 1; k > 0; --k) array.stride[k - 1] = array.stride[k] * shape[k];
+  return array;
+}
+
 // For a number that is not negative: its place among so many that take turns, and its round.
 template <u32 places>
 OM_INLINE Index slot(Index number) { return Index(wrapping(number) % places); }

@@ -127,6 +127,14 @@ OM_INLINE void spread(const T* row, Range cells, Address address) {
   for (Index i = cells.lo; i < cells.hi; ++i) *address(i) = row[i];
 }
 
+// Stores each value at its place in a table, unless that is negative.
+template <class T>
+inline void put(T* table, const T* values, const i64* places, Range cells) {
+  for (Index i = cells.lo; i < cells.hi; ++i) {
+    if (places[i] >= 0) table[places[i]] = values[i];
+  }
+}
+
 // Part of a row, as one value for `pad`. What a rule makes of it goes to `copy`.
 template <class T>
 struct Stretch {

@@ -1,16 +1,5 @@
 // What the threads of a block do together. A file gets only the paragraphs that it uses.
 
-template <class T, class... Sizes>
-OM_INLINE Array<T, sizeof...(Sizes)> dense(T* data, Sizes... sizes) {
-  constexpr int rank = sizeof...(Sizes);
-  const Index shape[] = {Index(sizes)...};
-  Array<T, rank> array{data, {}};
-  array.stride[rank - 1] = 1;
-  #pragma unroll
-  for (int k = rank - 1; k > 0; --k) array.stride[k - 1] = array.stride[k] * shape[k];
-  return array;
-}
-
 // Cuts a domain into tiles. They are numbered with the last axis fastest.
 template <int D>
 struct Tiles {

@@ -17,7 +17,7 @@ from ....analysis.semantics.bounds import required_regions, valid_regions
 from ....analysis.semantics.grid import Grid
 from ....builder.ir import graph as ops
 from ....builder.ir.boundaries import Clamp, Dirichlet, Fixed, Mirror, Neumann, Sides, amount_of
-from ....builder.ir.graph import Graph, Node, Store
+from ....builder.ir.graph import Graph, Node, Store, Window
 from ....builder.ir.operations import OPERATIONS, Array, convert, evaluate, identity
 from ....builder.ir.program import Kernel, Program, Routine, kernels_run
 from ....builder.ir.statics import Static
@@ -101,6 +101,7 @@ class Interpreter:
 
     def __init__(self, graph: Graph, grid: Grid) -> None:
         self.graph, self.grid = graph, grid
+        self._in_window: dict[tuple[int, ...], Interpreter] = {}  # by its shape
         self.filled = grid.axes("filled")
         self.ended = self.filled | grid.axes("open")
         self.needed = required_regions(graph, self.filled, grid.axes("open"))
@@ -114,6 +115,8 @@ class Interpreter:
             limits.check(padding, limits.PADDING, what, 'use backend="cpp".', node.origin.at)
 
     def call(self, state: Arrays) -> Arrays:
+        if self.graph.window:
+            return self._call_in(self.graph.window, state)
         values: dict[Node, Array] = {}
         uses = self.uses.copy()
         with np.errstate(all="ignore"):
@@ -131,6 +134,22 @@ class Interpreter:
             else:
                 self._commit(store, values, self._spread(store.static, written[store.static]))
         return state | written
+
+    def _call_in(self, window: Window, state: Arrays) -> Arrays:
+        sizes = {axis: int(state[extent]) for axis, extent in window.extents.items()}
+        shape = tuple(sizes.get(a, 1) - sum(margin) for a, margin in enumerate(self.grid.margins))
+        if shape not in self._in_window:
+            graph, grid = replace(self.graph, window=None), replace(self.grid, shape=shape)
+            self._in_window[shape] = Interpreter(graph, grid)
+        stretch = slice(start := int(state[window.start]), start + math.prod(sizes.values()))
+        arrays = {x: state[y][stretch].reshape(*sizes.values()) for x, y in window.tables.items()}
+        after = self._in_window[shape].call(state | arrays)
+        for array, table in window.tables.items():
+            if after[array] is not arrays[array]:
+                after[table] = after[table].copy()
+                after[table][stretch] = after[array].ravel()
+            after[array] = state[array]
+        return after
 
     def _evaluate(self, node: Node, values: dict[Node, Array], state: Arrays) -> Array:
         reach, ndim = self.needed[node], self.grid.ndim
@@ -212,6 +231,11 @@ class Interpreter:
         return operands[0]
 
     def _write_table(self, store: Store, values: dict[Node, Array], table: Array) -> None:
+        if store.fills:
+            cells = (self._crop(x, values[x], here(self.grid.ndim)) for x in store.roots)
+            numbers, places = np.broadcast_arrays(*cells)
+            table[places[places >= 0]] = numbers[places >= 0]
+            return
         if store.scatters:
             row, *rows = np.broadcast_arrays(*(values[node].ravel() for node in store.roots))
             write: Any = np.add.at if store.adds else np.ndarray.__setitem__

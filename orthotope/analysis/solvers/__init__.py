@@ -1,0 +1,1 @@
+"""Writes each solver out as ordinary kernels and loops."""

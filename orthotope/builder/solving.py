@@ -1,0 +1,92 @@
+"""Records what `m.solver` is given."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, NamedTuple
+
+from ..arguments import whole_number
+from ..errors import WrongTypeError, WrongValueError, user_line
+from .ir.dtypes import FLOAT32, is_inexact, real_part
+from .ir.graph import Load
+from .ir.program import Solver
+from .ir.statics import Static
+from .tracing import Builder, record
+from .values import as_operand, components_of
+
+_STEPS = 1000
+
+
+class Tolerance(NamedTuple):
+    rtol: float
+    atol: float
+    steps: int
+    is_strict: bool
+
+    @classmethod
+    def of(cls, unknown: Static, rtol: object, atol: object, steps: object) -> Tolerance:
+        usual = 1e-6 if real_part(unknown.dtype) == FLOAT32 else 1e-8
+        most = _STEPS if steps is None else whole_number(steps, "steps", least=1)
+        relative = usual if rtol is None else _size(rtol, "rtol", 1)
+        return cls(relative, _size(atol, "atol", math.inf), min(most, 2**62), rtol is not None)
+
+
+def _size(number: object, name: str, limit: float) -> float:
+    if isinstance(number, bool) or not isinstance(number, Real):
+        raise WrongTypeError(f"{name} cannot be {number!r}.", "pass a number, such as 1e-8.")
+    if not 0 <= float(number) < limit:
+        raise WrongValueError(f"{name} cannot be {number}.", f"use 0 or more, below {limit}.")
+    return float(number)
+
+
+def check_unknown(static: Static) -> None:
+    if not static.axes or not is_inexact(static.dtype):
+        raise WrongTypeError(
+            f"{static!r} cannot be solved for.", "use an array of floats or of complex numbers."
+        )
+
+
+def returned(function: object, what: str, like: Static, b: Builder, *args: Any) -> Any:
+    """What a function of the builder gives for each number in an array."""
+    if not callable(function):
+        raise WrongTypeError(
+            f"the {what} must be a function, not {type(function).__name__}.",
+            f"write one of {'b and the state' if args else 'b'}, with no @m.kernel.",
+        )
+    with b._without_stores():
+        found = function(b, *args)
+    if found is None:
+        raise WrongTypeError(f"the {what} returns nothing.", "end it with return.")
+    if like.components and not components_of(as_operand(found)) and not args:
+        raise WrongTypeError(
+            f"the {what} is one value, and {like.name!r} has components.",
+            "return an om.Vector, with an equation for each.",
+        )
+    return as_operand(found)
+
+
+def solver(
+    name: str,
+    title: str,
+    unknown: Static,
+    residual: Callable[[Builder], Any],
+    reports: tuple[Static, Static],
+    tolerance: Tolerance,
+    is_step: bool = False,
+) -> Solver:
+    def stores(b: Builder) -> None:
+        b.store(unknown, returned(residual, "residual", unknown, b))
+        if unknown.faces:  # what the walls make of this one is no part of the residual
+            b.store(unknown, 0)
+        for static in reports:
+            b.store(static, 0)
+
+    graph = record(unknown.owner, stores)
+    if all(node.op != Load(unknown) for node in graph.nodes):
+        raise WrongValueError(
+            f"the residual of {title!r} does not depend on {unknown.name!r}.",
+            f"write it in terms of b.load({unknown.name}).",
+        )
+    return Solver(unknown.owner, name, user_line(), graph, title, *tolerance, is_step)
