@@ -50,10 +50,10 @@ def split(nest: Nest, inner: int, overwrites: bool) -> list[Nest]:
     for ring in nest.rings:
         results[place.get(Ref(ring.expr, (0,) * len(nest.reach)), 0)].append(ring)
     for output in nest.outputs:
-        needs = [place[ref] for ref in output.needs if ref in place]
-        results[number := len(steps) - 1 if overwrites else max(needs, default=0)].append(output)
-        for made in needs:
-            last_use[made] = max(last_use[made], number)
+        number = len(steps) - 1 if overwrites else place.get(output.value, 0)
+        results[number].append(output)
+        if output.value in place:
+            last_use[place[output.value]] = number
     for number, ref in enumerate(steps):
         for made in (place[arg] for arg in operands[ref] if arg in place):
             last_use[made] = max(last_use[made], number)

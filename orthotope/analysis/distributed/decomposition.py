@@ -64,7 +64,7 @@ class Decomposition:
 
     def filling(self, store: Store) -> frozenset[int]:
         """The same, for a store from the grid to a table."""
-        return store.index[0].axes & self.axes if store.fills else frozenset()
+        return store.values[0].axes & self.axes if store.fills else frozenset()
 
 
 def decompose(

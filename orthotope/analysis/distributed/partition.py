@@ -166,14 +166,25 @@ class _Rewriter:
     def _stores(self, store: Store, new: dict[Node, Node]) -> Iterator[Store]:
         values, index = (tuple(new[node] for node in each) for each in (store.values, store.index))
         if across := self.cut.filling(store):
-            is_own = _all([self._is_own(axis, self._local_index(axis)) for axis in across])
-            index = (where(Value(is_own), Value(index[0]), -1)._node,)
+            index = self._own_part(ops.Lattice.of([*map(Value, index)]), across)
         if store.region is None:
             yield replace(store, values=values, index=index)
             return
         pieces = map(self._slices, store.static.axes, store.region)
         for region in itertools.product(*pieces):
             yield replace(store, values=values, region=region)
+
+    def _own_part(self, lattice: ops.Lattice[Any], across: frozenset[int]) -> tuple[Node, ...]:
+        """Of one that covers the grid."""
+        start, combs = lattice.start, list(lattice.combs)
+        for axis in across:
+            own, (_, _, shift, stride) = self.subdomain.own[axis], combs[axis]
+            local = self.subdomain.local(axis, own)
+            first = self._number(f"own_start{axis}", own.start)
+            ends = (self._number(f"{x}{axis}", getattr(local, x)) for x in ("start", "stop"))
+            start += ((first + shift) >> shift) * stride
+            combs[axis] = ops.Comb(next(ends) + (first & shift), next(ends), shift, stride)
+        return tuple(x._node for x in ops.Lattice(start, tuple(combs)).spelled)
 
     def _slices(self, axis: int, entry: int | slice) -> list[int | slice]:
         """The part of a region that lies in the subdomain: two, if it comes round a cyclic axis."""

@@ -34,7 +34,7 @@ class Output:
     origin: Origin
     combine: str | None = None  # reduces into the buffer, along the axes that the buffer lacks
     mask: Ref | None = None  # leaves the buffer as it is where this is false
-    index: tuple[Ref, ...] = ()  # the entry of a table, or the coordinates of a listed cell
+    index: tuple[Ref, ...] = ()  # a table's entry, a listed cell's coordinates, or a `Lattice`
     updates: tuple[Update, ...] = ()  # if there are any, its array keeps its values elsewhere
     waits_for: Violation | None = None  # why a region update's value is set aside first
     # An alarm stores nothing, and reports this if its value is not zero in a valid cell. `index`

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from ...builder.ir.graph import Lattice
 from ..ir.buffers import Buffer
 from ..ir.effects import Effect
 from ..ir.exprs import (
@@ -111,6 +112,9 @@ class _Interchange:
         updates = tuple(each._replace(region=self.each(each.region)) for each in output.updates)
         buffer, valid = self.buffer(output.buffer), self.each(output.valid)
         output = replace(output, buffer=buffer, valid=valid, updates=updates)
+        if output.index and output.buffer.rank and not entries:
+            start, combs = Lattice.of(output.index)
+            output = replace(output, index=Lattice(start, self.each(combs)).spelled)
         entries = entries and entries._replace(cell=self.each(entries.cell))
         domain, strides = self.each(effect.domain), self.each(effect.strides)
         return effect._replace(output=output, domain=domain, entries=entries, strides=strides)

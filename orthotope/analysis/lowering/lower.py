@@ -238,7 +238,7 @@ class _Lowering:
             points = Points(self.exprs, self.grid, Origin(store.at))
             value, *index = (self.refs[node, None] for node in store.roots)
             if store.fills:
-                buffer, axes = Buffer.on(self.grid, table), store.index[0].axes
+                buffer, axes = Buffer.on(self.grid, table), store.values[0].axes
                 nowhere, cells = (whole(each, self.grid.ndim) for each in ((), axes))
                 output = Output(buffer, None, value, nowhere, points.origin, index=tuple(index))
                 self.effects.append(Effect(Turn.SAMPLES, output, cells))

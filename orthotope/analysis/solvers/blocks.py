@@ -9,7 +9,7 @@ from typing import Any
 import networkx as nx
 
 from ...builder.functions import where
-from ..derivatives.entries import Entry, choice, is_zero, plus, times
+from ..derivatives.entries import Entry, any_of, choice, is_zero, plus, times
 
 Key = tuple[int, int]  # a row and a column
 
@@ -29,6 +29,10 @@ class Block:
 
     def __getitem__(self, key: Key) -> Entry:
         return self.entries.get(key, 0)
+
+    def has_row(self, number: int) -> Any:
+        """Whether that is not all zeros."""
+        return any_of([x != 0 for (row, _), x in self.entries.items() if row == number])
 
     def each(self, change: Callable[..., Entry], *others: Block) -> Block:
         keys = dict.fromkeys(key for block in (self, *others) for key in block.entries)

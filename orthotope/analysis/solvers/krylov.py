@@ -19,7 +19,7 @@ _LOST = 1e-10  # the cosine below which BiCGStab's shadow says nothing of the re
 _USUAL = 10  # iterations
 
 
-def ratio(top: Any, bottom: Any) -> Any:
+def _ratio(top: Any, bottom: Any) -> Any:
     return where(bottom != 0, top / bottom, 0)
 
 
@@ -27,6 +27,7 @@ class Krylov:
     def __init__(self, shop: Workshop, system: System, iterations: Variable) -> None:
         self._shop, self._system, self._iterations = shop, system, iterations
         self._dot, self.correction = shop.jacobian.dot, shop.arrays("correction")
+        self._direction = shop.arrays("direction")
         self._goal, self._rho, self._alpha, self._beta = map(
             shop.scalar, ("goal", "rho", "alpha", "beta")
         )
@@ -37,7 +38,7 @@ class Krylov:
     def start(self, residual: Sequence[Value], square: Value, goal: Value) -> list[Store]:
         """`goal` is for the square of the residual's norm."""
         return [
-            *each_gets(self._system.residual, residual),
+            *self._leaving(residual),
             self._goal.gets(goal),
             self._is_first.gets(True),
             self.has_met.gets(square <= goal),
@@ -49,9 +50,16 @@ class Krylov:
         steps = self._shop.solver.steps
         return self._shop.until("iterate", self._has_ended, *calls, steps=steps, usual=_USUAL)
 
+    def _leaving(self, residual: Sequence[Value]) -> list[Store]:
+        system = self._system
+        return each_gets([*system.residual, *system.multigrid.given], [*residual, *residual])
+
     def _moved(self, values: Sequence[Value], by: Value, direction: Sequence[Value]) -> list[Value]:
         step = self._shop.rounded(by)
         return [x + step * y for x, y in zip(values, direction, strict=True)]
+
+    def _at_first(self, values: Sequence[Value], later: Sequence[Value]) -> list[Value]:
+        return [where(self._is_first, *pair) for pair in zip(values, later, strict=True)]
 
     def _step(
         self, size: Value, direction: Sequence[Value], left: Sequence[Value], can_go_on: Any
@@ -61,66 +69,51 @@ class Krylov:
         goes_on = (square > self._goal) & (square < _DIVERGED) & can_go_on
         return [
             *each_gets(self.correction, self._moved(self.correction, size, direction)),
-            *each_gets(self._system.residual, left),
+            *self._leaving(left),
             self.has_met.gets(square <= self._goal),
             self._has_ended.gets(~goes_on),
         ]
 
-    def _has_steps(self, counted: int) -> Any:
-        return self._iterations + counted < self._shop.solver.steps
-
     def _gradients(self) -> list[Routine]:
-        shop, residual, work = self._shop, self._system.residual, self._system.work
-        rho, alpha, beta, direction = self._rho, self._alpha, self._beta, shop.arrays("direction")
-
-        def projections(found: Sequence[Value]) -> list[Store]:
-            new = self._dot(residual, found)
-            return [rho.gets(new), beta.gets(ratio(new, rho))]
-
-        turned = zip(work, self._moved(work, beta, direction), strict=True)
-        products = shop.jacobian.products(direction)
-        left = self._moved(residual, -alpha, work)
+        shop, system, dot, direction = self._shop, self._system, self._dot, self._direction
+        rho, alpha, beta, found = self._rho, self._alpha, self._beta, system.preconditioned()
+        new, products = self._system.agreement(), shop.jacobian.products(direction)
+        turned = self._at_first(found, self._moved(found, beta, direction))
+        left = self._moved(system.residual, -alpha, system.work)
+        can_go_on = (alpha != 0) & (self._iterations + 1 < shop.solver.steps)
         return [
-            self._system.multigrid.cycle(projections),
-            shop.kernel("turn", *each_gets(direction, (where(self._is_first, *x) for x in turned))),
+            system.multigrid.cycle(),
+            shop.kernel("project", rho.gets(new), beta.gets(_ratio(new, rho))),
+            shop.kernel("turn", *each_gets(direction, turned)),
             shop.kernel(
                 "multiply",
-                *each_gets(work, products),
-                alpha.gets(ratio(rho, self._dot(direction, products))),
+                *each_gets(system.work, products),
+                alpha.gets(_ratio(rho, dot(direction, products))),
             ),
             shop.kernel(
                 "advance",
-                *self._step(alpha, direction, left, (alpha != 0) & self._has_steps(1)),
+                *self._step(alpha, direction, left, can_go_on),
                 self._iterations.gets(self._iterations + 1),
                 self._is_first.gets(False),
             ),
         ]
 
     def _stabilised(self) -> list[Routine]:
-        """Products lose their means, as the residual has, so that a singular system has a solution.
-
-        The preconditioner reads one array, in which the direction and the residual take turns.
-        """
-        shop, system, dot, is_first = self._shop, self._system, self._dot, self._is_first
+        """Products lose their means, as the residual has, so that a singular system has a solution."""
+        shop, system, dot, direction = self._shop, self._system, self._dot, self._direction
         residual, work, rho, alpha = system.residual, system.work, self._rho, self._alpha
-        shadow, direction, earlier, product = map(
-            shop.arrays, ("shadow", "direction", "earlier", "product")
-        )
-        omega, shadow_square, means = (
-            shop.scalar("omega"),
-            shop.scalar("shadow_square"),
-            shop.scalars("mean"),
-        )
+        shadow, product = shop.arrays("shadow"), shop.arrays("product")
+        earlier, means = shop.arrays("earlier"), shop.scalars("mean")
+        omega, shadow_square = shop.scalar("omega"), shop.scalar("shadow_square")
+        square, is_second = dot(residual, residual), shop.scalar("is_second", bool)
 
         ahead = self._moved(residual, self._beta, self._moved(direction, -omega, earlier))
-        square, is_second = dot(residual, residual), shop.scalar("is_second", bool)
+        turned = self._at_first(residual, ahead)
         turn = shop.kernel(
             "turn",
-            *each_gets(residual, (where(is_first, *x) for x in zip(residual, ahead, strict=True))),
-            *each_gets(direction, residual),
-            *each_gets(shadow, (where(is_first, *x) for x in zip(residual, shadow, strict=True))),
-            rho.gets(where(is_first, square, rho)),
-            shadow_square.gets(where(is_first, square, shadow_square)),
+            *each_gets([*direction, *system.multigrid.given], [*turned, *turned]),
+            *each_gets(shadow, self._at_first(residual, shadow)),
+            *each_gets([rho, shadow_square], self._at_first([square] * 2, [rho, shadow_square])),
             is_second.gets(False),
             self._iterations.gets(self._iterations + 1),
         )
@@ -129,18 +122,22 @@ class Krylov:
         sums = system.live_sums(products)
         found = [x * share for x, share in zip(sums, system.shares, strict=True)]
         in_means = reduce(plus, (x * mean for x, mean in zip(sums, found, strict=True)))
-        multiply = shop.kernel(
-            "multiply",
-            *each_gets(product, products),
-            *each_gets(means, found),
-            alpha.gets(where(is_second, alpha, ratio(rho, dot(shadow, products)))),
-            omega.gets(ratio(dot(residual, products), dot(products, products) - in_means)),
+        multiply = shop.sequence(
+            "precondition_and_multiply",
+            system.multigrid.cycle(),
+            shop.kernel("widen", *each_gets(work, system.preconditioned())),
+            shop.kernel(
+                "multiply",
+                *each_gets([*product, *means], [*products, *found]),
+                alpha.gets(where(is_second, alpha, _ratio(rho, dot(shadow, products)))),
+                omega.gets(_ratio(dot(residual, products), dot(products, products) - in_means)),
+            ),
         )
+
         centred = system.without(means, product)
         half = shop.kernel(
             "advance",
-            *self._step(alpha, work, self._moved(direction, -alpha, centred), True),
-            *each_gets(direction, residual),
+            *self._step(alpha, work, self._moved(residual, -alpha, centred), True),
             *each_gets(earlier, centred),
             is_second.gets(True),
         )
@@ -148,13 +145,12 @@ class Krylov:
         left = self._moved(residual, -omega, centred)
         new = dot(shadow, left)
         is_lost = (new**2 <= _LOST**2 * shadow_square * dot(left, left)) | (alpha * omega == 0)
+        can_go_on = ((alpha != 0) | (omega != 0)) & (self._iterations < shop.solver.steps)
         rest = shop.kernel(
             "stabilise",
-            *self._step(omega, work, left, ((alpha != 0) | (omega != 0)) & self._has_steps(0)),
+            *self._step(omega, work, left, can_go_on),
             rho.gets(new),
-            self._beta.gets(ratio(new * alpha, rho * omega)),
-            is_first.gets(is_lost),
+            self._beta.gets(_ratio(new * alpha, rho * omega)),
+            self._is_first.gets(is_lost),
         )
-        cycle = system.multigrid.cycle(lambda _: ())
-        second = shop.unless("second_half", self._has_ended, cycle, multiply, rest)
-        return [turn, cycle, multiply, half, second]
+        return [turn, multiply, half, shop.unless("second_half", self._has_ended, multiply, rest)]

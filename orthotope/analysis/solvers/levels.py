@@ -15,11 +15,12 @@ import numpy as np
 
 from ...builder import geometry
 from ...builder.functions import cast, maximum, minimum, where
-from ...builder.ir.graph import Store, Window
+from ...builder.ir.graph import Comb, Lattice, Store, Window
 from ...builder.ir.program import Kernel
 from ...builder.tables import indexed
 from ...builder.values import Value
 from ..derivatives.entries import Entry, any_of
+from ..derivatives.shapes import Shape, spread
 from .workshop import Variable, Workshop
 
 _NEVER = 2**20  # beyond any priority
@@ -117,28 +118,29 @@ class Levels:
     def next_extent(self, axis: int) -> Any:
         return ((self._extents[axis] - 1) >> self._is_halved(axis)) + 1
 
-    def _place(self) -> Any:
-        """In the tables, of this cell on the next level, or else of the one before it."""
-        *outer, last = (
-            minimum(maximum(self._position(a), 0), self._extents[a] - 1) >> self._is_halved(a)
-            for a in self._axes
-        )
-        row = 0
-        for index, following in zip(outer, self._axes[1:], strict=True):
-            row = (row + index) * self.next_extent(following)
-        return (self._next + row) + last
+    def _stride(self, axis: int) -> Any:
+        return math.prod(self.next_extent(later) for later in self._axes if later > axis)
 
     def below(self, arrays: Sequence[Variable]) -> list[Entry]:
-        """What the next level has in them."""
-        place, has_next = self._place(), self.axis >= 0
-        return [where(has_next, indexed(self._tables[x.static], [place]), 0) for x in arrays]
+        """What the next level has in them, for this cell or else for the one before it."""
+        place = self._next
+        for axis in self._axes:
+            inside = minimum(maximum(self._position(axis), 0), self._extents[axis] - 1)
+            place += (inside >> self._is_halved(axis)) * self._stride(axis)
+        return [where(self.axis >= 0, indexed(self._tables[x.static], [place]), 0) for x in arrays]
 
     def pass_down(self, pairs: Iterable[tuple[Variable, Entry]]) -> list[Store]:
         """Stores on the next level what its cells have on this one."""
-        index = (cast(where(self.is_odd(), -1, self._place()), int)._node,)
-        stores = (array.gets(value) for array, value in pairs)
-        fields: dict[str, Any] = {"index": index, "scatters": True, "fills": self._count.static}
-        return [Store(self._tables[x.static], x.values, None, x.at, **fields) for x in stores]
+        combs = tuple(
+            Comb(0, self._extents.get(axis, 1), self._is_halved(axis), self._stride(axis))
+            for axis in range(len(self._margins))
+        )
+        index = tuple(cast(x, int)._node for x in Lattice(self._next, combs).spelled)
+        found, shape = [], Shape(frozenset(self._axes))
+        for array, value in pairs:
+            table, node = self._tables[array.static], spread(array.gets(value).values[0], shape)
+            found.append(Store(table, (node,), None, table.at, index, fills=self._count.static))
+        return found
 
 
 def _best(options: Mapping[int, tuple[Any, Any]]) -> Any:

@@ -2,36 +2,52 @@
 
 Along the axis that is halved, the odd cells are eliminated exactly, as in cyclic reduction. So the
 transfers follow the coefficients across jumps, and walls and odd sizes need no care.
+
+It works in float32. Its formulas take differences first, so that rounding puts no ripples on a
+region that conducts so well as to be flat.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
+from ...builder.functions import maximum
+from ...builder.ir.dtypes import FLOAT32
 from ...builder.ir.graph import Store
 from ...builder.ir.program import Kernel, Routine
-from ...builder.values import Value
-from ..derivatives.entries import all_of, any_of, choice, times
-from .blocks import Block
+from ..derivatives.entries import any_of, choice, times
+from .blocks import Block, total
 from .levels import Levels
 from .star import Star, beside
-from .workshop import Variable, Workshop, each_gets, kept
+from .workshop import Workshop, each_gets, kept
 
 
 class Multigrid:
     """It takes `given` to about the matrix's inverse of that, in `found`."""
 
-    def __init__(
-        self, shop: Workshop, star: Star, given: Sequence[Variable], found: Sequence[Variable]
-    ) -> None:
-        self._shop, self._star, self._given, self._found = shop, star, given, found
-        self.levels = levels = Levels(shop, [*star.arrays, *given, *found])
-        self._black, self._odd = levels.is_black(), levels.is_odd()
+    def __init__(self, shop: Workshop, star: Star) -> None:
+        self._shop, self._star = shop, star
+        self.given, self.found = shop.arrays("given", FLOAT32), shop.arrays("found", FLOAT32)
+        self.levels = levels = Levels(shop, [*star.arrays, *self.given, *self.found])
+        self._given, self._black, self._odd = (
+            Block.column(self.given),
+            levels.is_black(),
+            levels.is_odd(),
+        )
+        self._cyclic = sorted(set(shop.axes) - shop.cells.ended)
         self._lower, self._upper = (
             self._along({axis: star.weights[axis, step] for axis in shop.axes}) for step in (-1, 1)
         )
         self._inverse = _kept(star.diagonal.inverse(), "inverse")
-        self._eliminating = self._elimination()
+        # Along a line, the excess counts only where a wall closes it.
+        is_open = {
+            i: self._lower.has_row(i) & self._upper.has_row(i) for i, _ in self._lower.entries
+        }
+        self._leak = Block(
+            {key: choice(is_open[key[0]], 0, star.excess[key]) for key in self._lower.entries}
+        )
+        self._eliminating = (self._lower + self._upper + self._leak).inverse().only(self._odd)
 
     def building(self) -> list[Routine]:
         """Makes the coarser matrices from the finest."""
@@ -41,12 +57,10 @@ class Multigrid:
         )
         return [levels.top, fine, rest, levels.top]
 
-    def cycle(self, also: Callable[[Sequence[Value]], Sequence[Store]]) -> Routine:
-        """`also` gives more stores to make with the result."""
-        shop, levels, result = self._shop, self.levels, self._corrected()
+    def cycle(self) -> Routine:
+        shop, levels = self._shop, self.levels
         first, down = self._on_both("restrict", self._restricted())
-        stores = each_gets(self._found, result)
-        last, up = self._on_both("correct", stores, also(result))
+        last, up = self._on_both("correct", self._corrected())
         return shop.sequence(
             "cycle",
             first,
@@ -55,12 +69,10 @@ class Multigrid:
             last,
         )
 
-    def _on_both(
-        self, name: str, stores: Sequence[Store], more: Sequence[Store] = ()
-    ) -> tuple[Kernel, Kernel]:
+    def _on_both(self, name: str, stores: Sequence[Store]) -> tuple[Kernel, Kernel]:
         """The same work for the finest level, and for all others."""
         coarse = self._shop.kernel(f"{name}_coarse", *stores, window=self.levels.window)
-        return self._shop.kernel(name, *stores, *more), coarse
+        return self._shop.kernel(name, *stores), coarse
 
     # Along the axis that is halved
 
@@ -73,66 +85,76 @@ class Multigrid:
     def _beside(self, block: Block, step: int) -> Block:
         return self._along({axis: beside(block, axis, step) for axis in self._shop.axes})
 
-    def _from_neighbours(self, block: Block) -> Block:
-        return self._lower @ self._beside(block, -1) + self._upper @ self._beside(block, 1)
-
-    def _elimination(self) -> Block:
-        """The inverse of an odd cell's diagonal along it.
-
-        The excess counts only where a wall closes the line, since elsewhere it belongs to others.
-        """
-        lower, upper, excess = self._lower, self._upper, {}
-        for i, j in lower.entries:
-            rows = (
-                [x == 0 for (row, _), x in each.entries.items() if row == i]
-                for each in (lower, upper)
-            )
-            excess[i, j] = choice(any_of([*map(all_of, rows)]), self._star.excess[i, j], 0)
-        return (lower + upper + Block(excess)).inverse().only(self._odd)
-
-    def _gathered(self, block: Block, name: str) -> Block:
+    def _gathered(self, block: Block) -> Block:
         """An even cell's own, and its shares of the odd ones beside it."""
-        return block + self._from_neighbours(_kept(self._eliminating @ block, name))
+        shares = _kept(self._eliminating @ block, "share")
+        return (
+            block + self._lower @ self._beside(shares, -1) + self._upper @ self._beside(shares, 1)
+        )
+
+    def _interpolated(self, below: Block) -> Block:
+        """An odd cell has the value of the one before it, to start from."""
+        rise = self._upper @ (self._beside(below, 1) - below) - self._leak @ below
+        found, has_row = below + self._eliminating @ rise, self._eliminating.has_row
+        return Block(
+            {
+                key: choice(any_of([~self._odd, has_row(key[0])]), x, 0)
+                for key, x in found.entries.items()
+            }
+        )
 
     # The kernels
 
     def _coarser(self) -> list[Store]:
         star, levels, weights = self._star, self.levels, {}
-        across = {side: self._gathered(x, "share") for side, x in star.weights.items()}
         for (axis, step), own in star.stored.items():
             through = own @ beside(self._eliminating @ own, axis, step)
             is_next_odd = beside(Block.column([self._odd]), axis, step)[0, 0]
-            other = across[axis, step]
-            if star.is_symmetric:
-                other = (other + beside(across[axis, 1], axis, -1)).each(lambda x: times(x, 0.5))
-            found = through.only(is_next_odd, own).only(levels.axis == axis, other)
+            across = self._across(own, axis) if star.is_symmetric else self._gathered(own)
+            found = through.only(is_next_odd, own).only(levels.axis == axis, across)
             weights[axis, step] = found.only(levels.next_extent(axis) > 1)
-        return levels.pass_down(star.paired(self._gathered(star.excess, "share"), weights))
+        return levels.pass_down(star.paired(self._gathered(star.excess), weights))
 
-    def _swept(self, x: Block, is_black: bool) -> Block:
-        new = self._inverse @ (Block.column(self._given) + self._star.neighbours(x))
-        return new.only(self._black, x) if is_black else x.only(self._black, new)
+    def _across(self, weight: Block, axis: int) -> Block:
+        """Each end of a face has its share. The larger does best where regions meet at a corner."""
+        shares = (
+            self._shares[step].each(maximum, beside(self._shares[step], axis, -1))
+            for step in (-1, 1)
+        )
+        return weight + total(
+            x @ self._beside(weight, step) for x, step in zip(shares, (-1, 1), strict=True)
+        )
+
+    @cached_property
+    def _shares(self) -> dict[int, Block]:
+        """Those that an even cell has of the odd one on each side."""
+        inverse, own = _kept(self._eliminating, "inverse"), {-1: self._lower, 1: self._upper}
+        return {step: _kept(x @ self._beside(inverse, step), "share") for step, x in own.items()}
 
     def _red(self) -> Block:
         """The first half of a sweep from zero."""
-        return Block().only(self._black, self._inverse @ Block.column(self._given))
+        return Block().only(self._black, self._inverse @ self._given)
 
     def _smoothed(self) -> Block:
-        return self._swept(_kept(self._red(), "red"), is_black=True)
+        red = _kept(self._red(), "red")
+        return (self._inverse @ (self._given + self._star.neighbours(red))).only(self._black, red)
 
     def _restricted(self) -> list[Store]:
-        x = _kept(self._smoothed(), "smoothed")
-        left = Block.column(self._given) - self._star.diagonal @ x + self._star.neighbours(x)
-        coarse = self._gathered(_kept(left, "residual"), "share").rows(len(self._given))
-        return self.levels.pass_down(zip(self._given, coarse, strict=True))
+        left = self._given - self._star.product(_kept(self._smoothed(), "smoothed"))
+        coarse = self._gathered(_kept(left, "residual")).rows(len(self.given))
+        return self.levels.pass_down(zip(self.given, coarse, strict=True))
 
-    def _corrected(self) -> list[Value]:
+    def _corrected(self) -> list[Store]:
         """The black cells are about to be replaced. They count only where two meet round an axis."""
-        x = self._smoothed() if set(self._shop.axes) - self._shop.cells.ended else self._red()
-        coarse = _kept(Block.column(self.levels.below(self._found)), "coarse")
-        x += (self._eliminating @ self._from_neighbours(coarse)).only(self._odd, coarse)
-        x = self._swept(_kept(x, "corrected"), is_black=True)
-        return self._swept(_kept(x, "black"), is_black=False).rows(len(self._found))
+
+        def relaxed(x: Block) -> Block:
+            return x + self._inverse @ (self._given - self._star.product(x))
+
+        below = _kept(Block.column(self.levels.below(self.found)), "below")
+        x = self._smoothed() if self._cyclic else self._red()
+        x = _kept(x + self._interpolated(below), "corrected")
+        x = _kept(relaxed(x).only(self._black, x), "relaxed")
+        return each_gets(self.found, x.only(self._black, relaxed(x)).rows(len(self.found)))
 
 
 def _kept(block: Block, name: str) -> Block:

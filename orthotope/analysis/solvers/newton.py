@@ -15,7 +15,7 @@ from ...builder.functions import cast, maximum, minimum, sqrt, where
 from ...builder.ir.graph import Store
 from ...builder.ir.program import Kernel, Routine
 from ..derivatives.entries import plus
-from .krylov import Krylov, ratio
+from .krylov import Krylov
 from .rounding import magnitudes
 from .system import System
 from .verdict import Outcome, verdict
@@ -175,18 +175,14 @@ class Newton:
         means = [x * share for x, share in zip(sums, system.shares, strict=True)]
         idle = [where(active, 0, x) for active, x in zip(system.active, scaled, strict=True)]
         stubborn = reduce(plus, (x * y for x, y in zip(sums, means, strict=True)), dot(idle, idle))
-        takes_part, direct = system.active, [0] * len(scaled)
-        if system.is_symmetric:  # cells on their own may have either sign, so they are solved here
-            takes_part = system.live
-            direct = [where(system.live[0], 0, ratio(scaled[0], system.star.excess[0, 0]))]
-        pairs = zip(takes_part, system.without(means, scaled), strict=True)
+        pairs = zip(system.taking_part, system.without(means, scaled), strict=True)
         left = [where(test, x, 0) for test, x in pairs]
         square, room = dot(left, left), (self._target / norm) ** 2
         goal = 0.9 * where(stubborn < room, room - stubborn, room)
         return shop.kernel(
             "start",
             *self._krylov.start(left, square, maximum(goal, self._forcing() ** 2 * square)),
-            *each_gets(self._krylov.correction, direct),
+            *each_gets(self._krylov.correction, system.solved_alone(scaled)),
             *(x.gets(0) for x in self._means),
             self._stubborn.gets(sqrt(stubborn) * norm),
             self._rounds.gets(self._rounds + 1),

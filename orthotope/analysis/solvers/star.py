@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from ...builder import geometry
-from ...builder.functions import maximum, minimum, shift, sqrt, where
+from ...builder.functions import cast, maximum, minimum, shift, sqrt, where
+from ...builder.ir.dtypes import FLOAT32
 from ...builder.ir.graph import Offset, Store
 from ...builder.values import Value
-from ..derivatives.entries import Entry, all_of, choice, is_zero, plus, times
+from ..derivatives.entries import Entry, all_of, any_of, choice, is_zero, plus, times
 from ..derivatives.transpose import zero_outside
 from .blocks import Block, Key, groups, total
 from .probing import Probe
@@ -35,9 +36,9 @@ class Star:
         self._shop, self.is_symmetric = shop, is_symmetric
         self.sides = [(axis, step) for axis in shop.axes for step in (-1, 1)]
         between, within = _patterns(shop)
-        self.excess = Block({key: shop.array("excess") for key in within})
+        self.excess = Block({key: shop.array("excess", FLOAT32) for key in within})
         self.stored = {
-            (axis, step): Block({key: shop.array(f"weight{axis}") for key in between})
+            (axis, step): Block({key: shop.array(f"weight{axis}", FLOAT32) for key in between})
             for axis, step in self.sides[:: 1 + is_symmetric]
         }
         self.weights = {
@@ -59,6 +60,10 @@ class Star:
     def neighbours(self, x: Block) -> Block:
         return total(weight @ beside(x, *side) for side, weight in self.weights.items())
 
+    def product(self, x: Block) -> Block:
+        flows = (weight @ (x - beside(x, *side)) for side, weight in self.weights.items())
+        return total([self.excess @ x, *flows])
+
     def paired(
         self, excess: Block, weights: Mapping[Side, Block]
     ) -> Iterator[tuple[Variable, Entry]]:
@@ -68,17 +73,20 @@ class Star:
 
     # From the Jacobian
 
-    def assembly(self, active: Sequence[Value], live: Sequence[Value]) -> list[Store]:
+    def assembly(self, active: Sequence[Value], live: Sequence[Value], scale: Value) -> list[Store]:
+        """With `scale`, which brings the entries into the range of float32."""
+
+        def scaled(block: Block) -> Block:
+            return block.each(lambda entry: cast(entry * self._shop.rounded(scale), FLOAT32))
+
         rows = self._shop.jacobian.among(live)
-        excess = Block({(i, j): rows[i][1].get(j, 0) for i, j in self.excess.entries})
-        weights = {side: self._lumped([each for each, _ in rows], side) for side in self.sides}
+        excess = scaled(Block({(i, j): rows[i][1].get(j, 0) for i, j in self.excess.entries}))
+        weights = {side: scaled(self._lumped([x for x, _ in rows], side)) for side in self.sides}
         excess, weights = self._dominant(excess, weights)
         weights = {side: x.only(self._has_neighbour(*side)) for side, x in weights.items()}
-        diagonal, last_resort = total([excess, *weights.values()]), {}
-        for i, is_active in enumerate(active):
-            own = [x == 0 for (row, _), x in diagonal.entries.items() if row == i]
-            last_resort[i, i] = choice(all_of([is_active, *own]), 1, excess[i, i])
-        excess = Block({**excess.entries, **last_resort})
+        diagonal = total([excess, *weights.values()])
+        idle = [each & ~cast(diagonal.has_row(i), bool) for i, each in enumerate(active)]
+        excess += Block({(i, i): cast(each, FLOAT32) for i, each in enumerate(idle)})
         return [variable.gets(entry) for variable, entry in self.paired(excess, weights)]
 
     def _lumped(self, rows: Sequence[Mapping[tuple[int, Offset], Entry]], side: Side) -> Block:
@@ -88,7 +96,7 @@ class Star:
             for (j, offset), weight in row.items():
                 if (i, j) in self.stored[axis, -1].entries and offset[axis] * step > 0:
                     found[i, j] = plus(found.get((i, j), 0), times(weight, -abs(offset[axis])))
-        return Block(found).each(self._shop.rounded)
+        return Block(found)
 
     def _dominant(
         self, excess: Block, weights: Mapping[Side, Block]
@@ -99,10 +107,11 @@ class Star:
         """
         own, found = dict(excess.entries), {side: dict(x.entries) for side, x in weights.items()}
         for i in range(len(self._shop.jacobian.fields)):
-            if is_zero(pull := reduce(plus, (x[i, i] for x in weights.values()))):
-                pull = self._shop.rounded(0)
-            sign = where((pull < 0) | ((pull == 0) & (own[i, i] < 0)), self._shop.rounded(-1), 1)
-            own[i, i] = times(sign, abs(own[i, i]))
+            pull, mass = reduce(plus, (x[i, i] for x in weights.values())), excess[i, i]
+            sign = choice(
+                any_of([pull < 0, all_of([pull == 0, mass < 0])]), np.float32(-1), np.float32(1)
+            )
+            own[i, i] = abs(mass) if is_zero(mass) else sign * abs(mass)
             for axis, step in self.sides:
                 extra = 0 if self.is_symmetric else _waves(weights[axis, -1], weights[axis, 1], i)
                 if not is_zero(size := plus(times(sign, weights[axis, step][i, i]), extra)):
@@ -123,7 +132,7 @@ def _waves(lower: Block, upper: Block, field: int) -> Entry:
         low, high = lower[key], upper[key]
         if is_zero(low) or is_zero(high):
             return 0
-        return where(np.signbit(low) != np.signbit(high), minimum(abs(low), abs(high)), 0)
+        return where((low < 0) ^ (high < 0), minimum(abs(low), abs(high)), 0)
 
     found = excess((field, field))
     for other in (j for i, j in lower.entries if i == field != j):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from ...arguments import axis_number, axis_numbers
 from ...errors import Location, WrongValueError
@@ -15,6 +15,7 @@ from .dtypes import DType, Number, Type
 from .failures import Failure
 from .statics import Components, Owner, Static
 
+T = TypeVar("T")
 Offset: TypeAlias = tuple[int, ...]
 Slices: TypeAlias = tuple[int | slice, ...]  # one entry for each axis of the static
 
@@ -319,8 +320,8 @@ class Store:
     # Only a pass makes these. Each entry of a row goes where the whole `index`, of rows, says.
     scatters: bool = False
     adds: bool = False  # to what is there, in order
-    # Or each cell of the grid goes there, unless its index is negative. Between them, they fill as
-    # many of the first entries as this scalar says, or in a window any others.
+    # Or the cells of a `Lattice` go there, which `index` spells. They fill as many of the first
+    # entries as this scalar says, or in a window any others.
     fills: Static | None = None
 
     @property
@@ -331,6 +332,30 @@ class Store:
         """The node that one component receives, and which component of that node."""
         node = self.values[part if part is not None and len(self.values) > 1 else 0]
         return node, None if node.width is None else part
+
+
+class Comb(NamedTuple, Generic[T]):
+    """Along an axis, the cells from `first` up to `stop` that lie 2 ** `shift` apart."""
+
+    first: T  # in the allocation
+    stop: T
+    shift: T
+    stride: T  # from the entry of one to that of the next
+
+
+class Lattice(NamedTuple, Generic[T]):
+    """Cells of the grid, and the entries of a table to which they go. All its numbers are scalars."""
+
+    start: T  # the entry of the first cell
+    combs: tuple[Comb[T], ...]  # for every axis
+
+    @classmethod
+    def of(cls, index: Sequence[T]) -> Lattice[T]:
+        return cls(index[0], tuple(Comb(*index[k : k + 4]) for k in range(1, len(index), 4)))
+
+    @property
+    def spelled(self) -> tuple[T, ...]:
+        return (self.start, *(number for comb in self.combs for number in comb))
 
 
 Vertex = TypeVar("Vertex", bound=Hashable)

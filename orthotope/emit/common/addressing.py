@@ -13,6 +13,7 @@ from ...analysis.ir.stages import Nest
 from ...builder.ir.boundaries import Clamp, Rule, Sides, ghost_of, only_moves
 from ...builder.ir.dtypes import DType, is_bool, rounded
 from ...builder.ir.failures import Failure
+from ...builder.ir.graph import Lattice
 from ...builder.ir.statics import Static
 from ..syntax import cxx
 from ..syntax.names import Globals, Locals
@@ -253,6 +254,18 @@ class Memory:
         else:
             amount = cxx.Constant(rounded(ghost.amount, dtype), dtype)
         return cxx.braces(f"om::{type(rule).__name__}<{c_type(dtype)}>", amount)
+
+
+def on_lattice(
+    lattice: Lattice[cxx.Expr], at: Position, axes: Sequence[int]
+) -> tuple[list[cxx.Expr], cxx.Expr]:
+    """The tests that a cell lies on it along these axes, and the entry that they give it."""
+    tests, entry = [], lattice.start
+    for axis in axes:
+        comb = cxx.braces("om::Comb", *lattice.combs[axis])
+        tests.append(cxx.call(cxx.Member(comb, "contains"), at[axis]))
+        entry = cxx.plus(entry, cxx.call(cxx.Member(comb, "entry"), at[axis]))
+    return [*tests], entry
 
 
 def listed_cell(expr: Expr, at: Position) -> cxx.Expr:

@@ -9,8 +9,8 @@ from ...analysis.cpu.loops import RowLoop
 from ...analysis.ir.effects import Output
 from ...analysis.ir.exprs import Coordinate, Ref, ScatterRead
 from ...analysis.ir.stages import Nest, Ring
-from ...builder.ir.graph import Offset
-from ..common.addressing import cells, extent, index, validity
+from ...builder.ir.graph import Lattice, Offset
+from ..common.addressing import cells, extent, index, on_lattice, validity
 from ..common.body import AT
 from ..syntax import cxx
 from ..syntax.printer import stored_type
@@ -73,7 +73,7 @@ class _Loop:
             for output in nest.outputs
             if not output.index
         ]
-        outputs += [x for each in nest.outputs if each.index for x in self._placed(each, values)]
+        outputs += [self._placed(output, values) for output in nest.outputs if output.index]
         if self.work.loops.overwrites:
             body = cxx.hoisted(body, stores) + outputs
         else:
@@ -165,13 +165,17 @@ class _Loop:
         rows.statements.append(cxx.Let("const Range", past, lines))
         return _at("store", row, value, past)
 
-    def _placed(self, output: Output, values: Mapping[Ref, cxx.Expr]) -> list[cxx.Statement]:
-        """Rows for the values and their places in a table, which go there once they are full."""
-        refs = {"values": output.value, "places": output.index[0]}
-        rows = {self.rows.in_scratch(name, ref.expr.dtype): ref for name, ref in refs.items()}
-        table = cxx.Prefix("&", self.memory.element(output.buffer, None, [0]))
-        self.after.append(cxx.Do(cxx.call("om::put", table, *rows, self.rows.cells)))
-        return [self._store(row, values[ref]) for row, ref in rows.items()]
+    def _placed(self, output: Output, values: Mapping[Ref, cxx.Expr]) -> cxx.Statement:
+        """A row, whose cells go to a table once it is full."""
+        rows, lattice = self.rows, Lattice.of([values[ref] for ref in output.index])
+        row = rows.in_scratch("values", output.buffer.type.dtype)
+        tests, entry = on_lattice(lattice, rows.position(), self.stage.axes[:-1])
+        table = cxx.Prefix("&", self.memory.element(output.buffer, None, [entry]))
+        comb = cxx.braces("om::Comb", *lattice.combs[self.inner])
+        self.after += cxx.guarded(
+            tests, [cxx.Do(cxx.call("om::put", table, comb, row, rows.cells))]
+        )
+        return self._store(row, values[output.value])
 
     def _within(self, span: Span) -> cxx.Expr:
         all_ = self.rows.cells

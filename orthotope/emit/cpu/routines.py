@@ -45,6 +45,7 @@ class Routines:
     functions: list[cxx.Function] = field(default_factory=list)
     totals: dict[str, str] = field(default_factory=dict)  # the types of a worker's, by name
     scratch: dict[str, list[Scratch]] = field(default_factory=dict)
+    _bodies: dict[object, dict[str, object]] = field(default_factory=dict)  # by stores, and name
 
     def add(self, routine: Routine) -> None:
         parameters = [("State&", STATE), ("Pipeline&", _PIPELINE)]
@@ -122,11 +123,11 @@ class Routines:
         kernel = self.plan.kernels[routine]
         if not stage.axes:
             return [self._on_scalars(name, stage, kernel)]
-        self._define(name, stage, routine)
+        function = self._define(name, stage, routine)
         spans = enumerate(stage.domain)
         description = cxx.braces(
             "",
-            cxx.Symbol(name),
+            cxx.Symbol(function),
             cxx.braces("", *(cells(x, a) if x else cxx.braces("Range", 0, 1) for a, x in spans)),
             cxx.braces("", *self.plan.skew(stage, routine)),
             0 if stage.entries else operations(stage),
@@ -145,30 +146,36 @@ class Routines:
         self.functions.append(cxx.Function(summary(stage), "void", name, parameters, body))
         return cxx.Do(cxx.call(name, STATE))
 
-    def _define(self, name: str, stage: Stage, routine: Kernel) -> None:
+    def _define(self, name: str, stage: Stage, routine: Kernel) -> str:
+        """It gives the name of the function."""
         if stage.on_grid and stage.sweep is None and stage.batches == 1:
-            self._define_phase(name, stage, routine)
-            return
+            return self._define_phase(name, stage, routine)
         if stage.entries:
             body = lower_entries(stage, self.plan.kernels[routine], self.names)
         else:
-            phases = {f"{name}_phase{number}": phase for number, phase in enumerate(stage.phases)}
-            for title, phase in phases.items():
-                self._define_phase(title, phase, routine)
-            driver = lower_driver(stage, [*phases], self.names, self.plan.cpu)
+            numbered = enumerate(stage.phases)
+            phases = [self._define_phase(f"{name}_phase{k}", each, routine) for k, each in numbered]
+            driver = lower_driver(stage, phases, self.names, self.plan.cpu)
             body = [*extents(len(stage.domain)), *driver]
             if stage.local:
                 self.column_bytes.append(printer.expression(column_bytes(stage, self.plan.cpu)))
         self.functions.append(cxx.Function(summary(stage), "void", name, _STAGE_PARAMETERS, body))
+        return name
 
-    def _define_phase(self, name: str, stage: Stage, routine: Kernel) -> None:
+    def _define_phase(self, name: str, stage: Stage, routine: Kernel) -> str:
+        """A kernel in a window shares it with one that makes the same stores on the grid."""
         work = Workspace(stage, self.plan.loops[stage], self.plan.kernels[routine], self.names)
         body = lower_stage(work)
+        twins = self._bodies.setdefault(routine.graph.stores, {})
+        if twin := next((x for x, its in twins.items() if its == (body, work.scratch)), None):
+            return twin
+        twins[name] = [*body], work.scratch
         if work.scratch:
             self.scratch[name] = work.scratch
             body.insert(0, cxx.Let("auto&", SCRATCH, cxx.Member(WORKER, name)))
         parameters = _STAGE_PARAMETERS + [("Index", BATCH)] * (stage.batches > 1)
         self.functions.append(cxx.Function(summary(stage), "void", name, parameters, body))
+        return name
 
     def _with_totals(
         self, name: str, stage: Stage, kernel: KernelPlan, submit: cxx.Statement

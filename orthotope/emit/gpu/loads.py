@@ -13,8 +13,17 @@ from ...analysis.ir.exprs import Read, Ref
 from ...analysis.ir.stages import Nest
 from ...analysis.semantics.grid import Grid
 from ...builder.ir.boundaries import Sides
-from ...builder.ir.graph import Offset
-from ..common.addressing import Memory, contains, extent, index, loaded, position, stays_inside
+from ...builder.ir.graph import Lattice, Offset
+from ..common.addressing import (
+    Memory,
+    contains,
+    extent,
+    index,
+    loaded,
+    on_lattice,
+    position,
+    stays_inside,
+)
 from ..common.arithmetic import operation
 from ..syntax import cxx
 from ..syntax.names import Locals
@@ -169,9 +178,11 @@ class Transfers:
                 statements += cxx.guarded([value, *valid], [self._memory.fail(output.failure)])
                 continue
             if output.index:
-                place = values[output.index[0].moved(point)]
-                entry = cxx.Assign(self._memory.element(buffer, None, [place]), value)
-                statements.append(cxx.If(cxx.Infix(">=", place, 0), [entry]))
+                lattice = Lattice.of([values[ref] for ref in output.index])
+                on, entry = on_lattice(lattice, at, self._turn.stage.axes)
+                statements += cxx.guarded(
+                    on, [cxx.Assign(self._memory.element(buffer, None, [entry]), value)]
+                )
                 continue
             target = total or self._memory.cell(buffer, output.part, at)
             tests: list[cxx.Expr] = [values[output.mask.moved(point)]] if output.mask else []

@@ -53,6 +53,14 @@ OM_INLINE Index tiled(Index component, Index k) {
   else return (quotient<width>(k) * components + component) * width + slot<width>(k);
 }
 
+// Every cell of a range, or every other one, each of which has an entry in a table.
+struct Comb {
+  i64 first, stop, shift, stride;
+
+  OM_INLINE bool contains(i64 i) const { return first <= i && i < stop && !((i - first) & shift); }
+  OM_INLINE i64 entry(i64 i) const { return ((i - first) >> shift) * stride; }
+};
+
 OM_INLINE Index wrap(Index i, Index n) {
   if (OM_LIKELY(u64(i) < u64(n))) return i;
   i += i < 0 ? n : -n;

@@ -31,6 +31,10 @@ OM_INLINE auto converted(Vector a) {
   constexpr bool from_float = !is_integer<decltype(+a[0])>(), to_float = !is_integer<To>();
   if constexpr ((from < 4 && to_float) || (to < 4 && (from_float || from == 8))) {
     return converted<To, n>(converted<i32, n>(a));
+#if defined(__AVX512BW__)
+  } else if constexpr (from == 4 && to == 1) {
+    return __builtin_convertvector(a, typename Lanes<To, n>::Vector);
+#endif
   } else if constexpr (from == 4 && to == 1) {
     return converted<To, n>(converted<i16, n>(a));
   } else {
@@ -124,12 +128,29 @@ struct Pack {
   }
 };
 
+template <int n>
+OM_INLINE bool are_consecutive(Pack<i64, n> numbers) {
+  const i64 first = numbers.v[0];
+  const auto gaps = numbers.v - Lanes<i64, n>::of([](int k) OM_INLINE_BODY { return k; }) - first;
+#if defined(__AVX512F__) && !defined(__clang__)
+  if constexpr (n == 8) {
+    using Words = long long __attribute__((vector_size(64)));
+    return !__builtin_ia32_ptestmq512(Words(gaps), Words(gaps), 0xff);
+  }
+#endif
+  i64 any = 0;
+  #pragma GCC unroll 8
+  for (int k = 1; k < n; ++k) any |= gaps[k];
+  return !any;
+}
+
 template <class T>
 OM_INLINE T fetched(const T* data, Index offset, Index) { return data[offset]; }
 
 // Single loads are no slower than an instruction that gathers.
 template <class T, int n>
 OM_INLINE Pack<T, n> fetched(const T* data, Pack<i64, n> offsets, Index ahead) {
+  if (!ahead && are_consecutive(offsets)) return Pack<T, n>::load(data + offsets.v[0]);
   __builtin_prefetch((const void*)(uintptr_t(data + offsets.v[0]) + ahead * sizeof(T)), 0, 2);
   return Lanes<T, n>::of([&](int k) OM_INLINE_BODY { return data[offsets.v[k]]; });
 }
@@ -140,7 +161,7 @@ OM_INLINE auto gathered(const Array<T, Rank>& array, Indices... indices) {
   decltype((i64() + ... + indices)) offset = i64();
   int k = 0;
   ((offset = offset + indices * i64(k + 1 < Rank ? array.stride[k] : 1), ++k), ...);
-  return fetched(array.data, offset, 2 * array.stride[Rank > 1 ? Rank - 2 : 0]);
+  return fetched(array.data, offset, Rank > 1 ? 2 * array.stride[Rank > 1 ? Rank - 2 : 0] : 0);
 }
 
 template <class T>

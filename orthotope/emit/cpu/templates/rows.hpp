@@ -127,11 +127,22 @@ OM_INLINE void spread(const T* row, Range cells, Address address) {
   for (Index i = cells.lo; i < cells.hi; ++i) *address(i) = row[i];
 }
 
-// Stores each value at its place in a table, unless that is negative.
+// Copies those cells of a row that lie on a comb to their entries.
 template <class T>
-inline void put(T* table, const T* values, const i64* places, Range cells) {
-  for (Index i = cells.lo; i < cells.hi; ++i) {
-    if (places[i] >= 0) table[places[i]] = values[i];
+__attribute__((noinline)) void put(T* table, Comb comb, const T* row, Range cells) {
+  cells = cells & Range{comb.first, comb.stop};
+  cells.lo += (cells.lo - comb.first) & comb.shift;
+  const Index count = (cells.size() + comb.shift) >> comb.shift;
+  if (count <= 0) return;
+  T* const to = table + comb.entry(cells.lo);
+  const T* const from = row + cells.lo;
+  if (comb.stride != 1) {
+    for (Index k = 0; k < count; ++k) to[k * comb.stride] = from[k << comb.shift];
+  } else if (comb.shift) {
+    #pragma omp simd
+    for (Index k = 0; k < count; ++k) to[k] = from[2 * k];
+  } else {
+    memcpy(to, from, size_t(count) * sizeof(T));
   }
 }
 

@@ -17,7 +17,7 @@ from ....analysis.semantics.bounds import required_regions, valid_regions
 from ....analysis.semantics.grid import Grid
 from ....builder.ir import graph as ops
 from ....builder.ir.boundaries import Clamp, Dirichlet, Fixed, Mirror, Neumann, Sides, amount_of
-from ....builder.ir.graph import Graph, Node, Store, Window
+from ....builder.ir.graph import Graph, Lattice, Node, Store, Window
 from ....builder.ir.operations import OPERATIONS, Array, convert, evaluate, identity
 from ....builder.ir.program import Kernel, Program, Routine, kernels_run
 from ....builder.ir.statics import Static
@@ -232,9 +232,8 @@ class Interpreter:
 
     def _write_table(self, store: Store, values: dict[Node, Array], table: Array) -> None:
         if store.fills:
-            cells = (self._crop(x, values[x], here(self.grid.ndim)) for x in store.roots)
-            numbers, places = np.broadcast_arrays(*cells)
-            table[places[places >= 0]] = numbers[places >= 0]
+            value = self._crop(store.values[0], values[store.values[0]], here(self.grid.ndim))
+            points.fill(table, value[0], Lattice.of([values[x].item() for x in store.index]))
             return
         if store.scatters:
             row, *rows = np.broadcast_arrays(*(values[node].ravel() for node in store.roots))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ....analysis.boxes import Reach
 from ....analysis.semantics.grid import Grid
-from ....builder.ir.graph import Offset
+from ....builder.ir.graph import Lattice, Offset
 from ....builder.ir.operations import Array
 
 
@@ -28,6 +28,12 @@ def gather(value: Array, positions: Mapping[int, Array], grid: Grid) -> Array:
     """They may lie in the margins."""
     along = (positions.get(axis, 0) + lower for axis, (lower, _) in enumerate(grid.margins))
     return take(value[0], [*map(np.asarray, along)])
+
+
+def fill(table: Array, value: Array, lattice: Lattice[int]) -> None:
+    cells = value[tuple(slice(x.first, x.stop, 1 << x.shift) for x in lattice.combs)]
+    numbers = zip(np.indices(cells.shape, sparse=True), lattice.combs, strict=True)
+    table[lattice.start + sum(number * comb.stride for number, comb in numbers)] = cells
 
 
 def scatter(

@@ -1,0 +1,1 @@
+"""Poisson's equation, and those who solve it for benchmarks/solvers.py."""
