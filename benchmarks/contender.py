@@ -1,5 +1,6 @@
 """A contender in a process of its own, where no other library's threads can disturb it."""
 
+import ctypes
 import math
 import multiprocessing
 import os
@@ -20,6 +21,16 @@ OURS = (MANY, SINGLE, FAST)
 TUNED_ON_GPU = ("pystencils",)  # the others time nothing while they prepare
 GPU_PEERS = (*FOR_ALL, "pystencils", "gt4py")
 CPU_PEERS = ("numba", "jax", "halide", "devito")
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+
+def keep_pages() -> None:
+    """Has malloc take all from the heap, and give none back.
+
+    Orthotope keeps its memory between runs, and a peer should pay no more for new pages.
+    """
+    if tune := getattr(ctypes.CDLL(None), "mallopt", None):
+        tune(M_MMAP_MAX, 0), tune(M_TRIM_THRESHOLD, -1)
 
 
 class ContenderError(Exception):

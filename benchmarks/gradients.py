@@ -4,7 +4,6 @@ Each contender has its own process, and they take turns. Every gradient is check
 """
 
 import argparse
-import ctypes
 import os
 import sys
 from importlib.util import find_spec
@@ -17,23 +16,20 @@ import numpy as np
 import report
 from adjoints import gas, shot
 from adjoints.base import Entry, Problem, ours
-from contender import Contender, ContenderError
+from contender import Contender, ContenderError, keep_pages
 
 PROBLEMS = {
     "shot2d": (shot.problem((768, 768), 900), shot.problem((48, 48), 64)),
     "shot3d": (shot.problem((144, 144, 144), 225), shot.problem((24, 24, 24), 49)),
     "euler2d": (gas.problem((512, 512), 16), gas.problem((32, 32), 4)),
 }
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 FORWARD, GRADIENT, FRUGAL = "forward run", "gradient", "gradient in JAX's memory"
 
 
 def serve(pipe: Connection, problem: Problem, name: str, memory: int | None, path: str) -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"
-    # Orthotope keeps its tape between runs. So that the peers pay no more for new pages, malloc
-    # is told to take all from the heap, and never to give any back.
-    if name in problem.peers and (tune := getattr(ctypes.CDLL(None), "mallopt", None)):
-        tune(M_MMAP_MAX, 0), tune(M_TRIM_THRESHOLD, -1)
+    if name in problem.peers:
+        keep_pages()
 
     def seconds(entry: Entry) -> float:
         return Timer(entry.run).timeit(1)

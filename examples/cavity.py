@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 import orthotope as om
 
 VISCOSITY = 1 / 100
-TOLERANCE = 1e-6  # the divergence that a step may leave in a cell
+TOLERANCE = 1e-6  # the divergence that a step may leave, as a norm over all the cells
 
 # u at heights y on the vertical centre line, from Ghia, Ghia and Shin (1982).
 GHIA = {
@@ -35,15 +35,15 @@ def laplacian(f: om.Value) -> om.Value:
     return f[1, 0] + f[-1, 0] + f[0, 1] + f[0, -1] - 4 * f
 
 
-def machine(sweeps: int) -> om.Machine:
-    """`sweeps` is the most that one step may spend on its pressure."""
+def machine() -> om.Machine:
     m = om.Machine("Cavity", ndim=2)
     velocity = m.array("velocity", components=("u", "v"))
-    guess = m.array("guess", components=("u", "v"))  # the next velocity, before the pressure acts
-    pressure = m.array("pressure")
-    h, dt, omega = m.scalar("h"), m.scalar("dt"), m.scalar("omega")
-    solved, steady = m.scalar("solved", "bool"), m.scalar("steady", "bool")
-    unsolved = m.scalar("unsolved", "int64")  # the steps that ran out of sweeps
+    guess = m.array("guess", components=("u", "v"))  # the next velocity, with the old pressure
+    pressure, rise = m.array("pressure"), m.array("rise")  # of the pressure, in a step
+    h, dt, steady = m.scalar("h"), m.scalar("dt"), m.scalar("steady", "bool")
+
+    def gradient(b: om.Builder, p: om.Value) -> om.Vector:
+        return om.Vector([p - p[-1, 0], p - p[0, -1]]) / b.load(h)
 
     @m.kernel
     def predict(b: om.Builder) -> None:
@@ -53,38 +53,33 @@ def machine(sweeps: int) -> om.Machine:
         outflow = om.Vector([uu - uu[-1, 0] + uv[0, 1] - uv, vv - vv[0, -1] + uv[1, 0] - uv])
         rate = (VISCOSITY * laplacian(old) / b.load(h) - outflow) / b.load(h)
         on_wall = om.Vector([b.index(0) == 0, b.index(1) == 0])
-        b.store(guess, om.where(on_wall, 0, old + b.load(dt) * rate))
+        change = om.where(on_wall, 0, b.load(dt) * (rate - gradient(b, b.load(pressure))))
+        # Viscosity is implicit, along one axis at a time. That leaves the steady state as it is.
+        r = VISCOSITY * b.load(dt) / b.load(h) ** 2
+        for axis in (0, 1):
+            change = om.solve_tridiagonal(
+                -r, 1 + 2 * r, -r, change, axis=axis, fill=om.Dirichlet(0)
+            )
+        b.store(guess, om.where(on_wall, 0, old + change))
 
-    @m.kernel
-    def relax(b: om.Builder) -> None:
-        """A sweep of red-black over-relaxation. The first starts from the last step's pressure."""
-        (u, v), p = b.load(guess), b.load(pressure)
-        ratio = b.load(h) / b.load(dt)
-        source = ratio * (u[1, 0] - u + v[0, 1] - v)
-        for colour in (0, 1):
-            better = p + b.load(omega) / 4 * (laplacian(p) - source)
-            p = om.fill(om.where((b.index(0) + b.index(1)) % 2 == colour, better, p), pressure)
-        b.store(pressure, p)
-        divergence = (source - laplacian(p)) / (ratio * b.load(h))  # what `project` would leave
-        b.store(solved, om.reduce(abs(divergence), "max") < TOLERANCE)
+    def divergence(b: om.Builder) -> om.Value:
+        """What `project` would leave."""
+        (u, v), width = b.load(guess), b.load(h)
+        return (u[1, 0] - u + v[0, 1] - v - b.load(dt) / width * laplacian(b.load(rise))) / width
 
     @m.kernel
     def project(b: om.Builder) -> None:
-        p = b.load(pressure)
-        gradient = om.Vector([p - p[-1, 0], p - p[0, -1]]) / b.load(h)
-        new = b.load(guess) - b.load(dt) * gradient
+        new = b.load(guess) - b.load(dt) * gradient(b, b.load(rise))
         b.store(velocity, new)
+        b.store(pressure, b.load(pressure) + b.load(rise))
         change = sum(abs(new - b.load(velocity))) / b.load(dt)
         b.store(steady, om.reduce(change, "max") < 1e-4)
-        b.store(unsolved, b.load(unsolved) + om.where(b.load(solved), 0, 1))
 
-    # Only the steady state is wanted, so a step may go on from a rough pressure, and is counted.
-    solve = m.loop("solve", relax, sweeps, until=solved, must_converge=False)
-    m.sequence("step", predict, solve, project)
+    m.sequence("step", predict, m.solver("solve", rise, divergence, atol=TOLERANCE), project)
     return m
 
 
-def start(size: int, backend: str = "auto", sweeps: int = 10_000) -> om.Simulation:
+def start(size: int, backend: str = "auto") -> om.Simulation:
     # The faces on the far walls lie just outside the arrays, where Fixed(0) supplies them.
     closed, no_slip = om.Fixed(0), om.Dirichlet(0)
     override = {
@@ -92,10 +87,8 @@ def start(size: int, backend: str = "auto", sweeps: int = 10_000) -> om.Simulati
         ("velocity", "v"): [no_slip, closed],
         "guess": closed,
     }
-    sim = machine(sweeps).build((size, size), om.Mirror("face"), override=override, backend=backend)
-    sim["h"] = h = 1 / size
-    sim["dt"] = 0.8 * min(h**2 / (4 * VISCOSITY), 2 * VISCOSITY)  # diffusion's limit, advection's
-    sim["omega"] = 2 / (1 + np.sin(np.pi * h))
+    sim = machine().build((size, size), om.Mirror("face"), override=override, backend=backend)
+    sim["h"], sim["dt"] = 1 / size, 0.8 * 2 * VISCOSITY  # within the limit that advection sets
     return sim
 
 
@@ -136,7 +129,7 @@ def main(argv: list[str] | None = None) -> None:
 
     sim = start(args.size, args.backend)
     steps = sim.run("step", until="steady")
-    print(f"steady after {steps} steps, of which {sim['unsolved']} ran out of sweeps")
+    print(f"steady after {steps} steps")
     _, u = centre_line(sim)
     print(f"the least u at x = ½ is {u.min():.4f}; Ghia, Ghia and Shin: {min(GHIA.values())}")
     draw(sim, args.output)

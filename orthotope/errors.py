@@ -119,7 +119,7 @@ class ZeroPivotError(OrthotopeError, ZeroDivisionError):
 
 
 class ConvergenceError(OrthotopeError, RuntimeError):
-    """A loop has made all its steps, and its condition is still false."""
+    """A solver has found no solution, or a loop has ended with its condition still false."""
 
 
 class NotFiniteError(OrthotopeError, FloatingPointError):

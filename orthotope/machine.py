@@ -298,7 +298,7 @@ class Machine:
 
     def _reports(self, name: str) -> tuple[Static, Static]:
         iterations, residual = (
-            Static(self._owner, f"{name}_{suffix}", Type(dtype), (), user_line())
+            Static(self._owner, f"{name}_{suffix}", Type(dtype), (), user_line(), is_report=True)
             for suffix, dtype in [("iterations", INT64), ("residual", FLOAT64)]
         )
         return iterations, residual

@@ -44,6 +44,7 @@ SIDES = {1: 2**22, 2: 2048, 3: 256, 4: 48, 5: 24, 6: 12}  # large enough to fill
 EXAMPLES = {
     "acoustic_shot": lambda x: x.start(256, 100),
     "adi_heat": lambda x: x.simulate(2048, 1, 1),
+    "allen_cahn": lambda x: x.start(1024),
     "basin": lambda x: x.start(1024),
     "blast_waves": lambda x: x.start(2**16),
     "cavity": lambda x: x.start(1024),
@@ -61,6 +62,7 @@ EXAMPLES = {
     "orders": lambda x: x.simulate("Robin", 4096, 4, 1),
     "poiseuille": lambda x: x.start((1024, 1024), 0.1, 1e-6),
     "poisson": lambda x: x.start(2048),
+    "rayleigh_benard": lambda x: x.start(512, 10**4),
     "sod": lambda x: x.start(1024),
     "staggered_wave": lambda x: x.error(2048),
     "table_maker": lambda x: x.simulate("cyclic"),

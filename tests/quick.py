@@ -38,6 +38,8 @@ CHEAP = (
 
 # But not these, which take seconds each.
 SLOW = (
+    "analysis/solvers/",
+    "test_solutions.py",
     "_match_enumeration",
     "_matches_enumeration",
     "never_import_islpy",

@@ -18,6 +18,7 @@ import pytest
 import shim
 import soak
 from helpers.derivatives import Case
+from helpers.solvers import Problem, chessboard, poisson, with_drift
 from mpi4py import MPI
 from tools import ROOT, cupy_with_gpu
 
@@ -69,6 +70,29 @@ def derivatives(backend, first, count):
         cut += sim.part != case.sim.part
     if WORLD.rank == 0:
         print(f"{cut} grids were cut")
+
+
+def solvers(backend):
+    """With shares that start on odd cells and on even ones, and across each axis in turn."""
+    problems = [(poisson, om.Neumann(0)), (with_drift, ["cyclic", om.Dirichlet(1)])]
+    cuts = [WORLD, WORLD.Create_cart([1, WORLD.size])]
+    for (equations, walls), comm in list(zip(problems, cuts, strict=True))[backend != "numpy" :]:
+        problem, state = Problem(equations, (13, 10), walls), {"k": chessboard((13, 10), 3, 100)}
+        single, sim = (
+            problem.build(state=state),
+            problem.build(backend, state, comm=comm, threads=1),
+        )
+        for each in (single, sim):
+            each.run("solve")
+        assert sim.part != single.part and problem.error(sim) <= 1e-8
+        assert sim["solve_iterations"] == single["solve_iterations"]
+        if equations is poisson:
+            found, expected = (x.vjp("solve", wrt="k")({"u": single["f"]}) for x in (sim, single))
+            np.testing.assert_allclose(found["k"], expected["k"], atol=1e-7)
+        sim["f"] = np.nan
+        with pytest.raises(om.ConvergenceError):
+            sim.run("solve")
+    print("ok\n" * (WORLD.rank == 0), end="")
 
 
 EXAMPLES = {

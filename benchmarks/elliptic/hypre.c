@@ -1,8 +1,7 @@
 // Solves a symmetric star system with hypre's conjugate gradients, preconditioned by PFMG.
 //
 // hypre FOLDER RELAX SKIP N0 N1 [N2] reads the diagonal, the lower weights and the right-hand side
-// from FOLDER/system. For each line of input it solves, and prints the seconds and the iterations.
-// The first solution goes to FOLDER/solution.
+// from FOLDER/system. It writes FOLDER/solution, and prints the seconds and the iterations.
 #include <HYPRE_struct_ls.h>
 #include <fcntl.h>
 #include <malloc.h>
@@ -27,7 +26,6 @@ static void transfer(int file, double* data, size_t count, size_t first, int wri
 }
 
 int main(int argc, char** argv) {
-  // As Orthotope does, it keeps its pages from one solve to the next.
   mallopt(M_MMAP_MAX, 0);
   mallopt(M_TRIM_THRESHOLD, -1);
   MPI_Init(&argc, &argv);
@@ -51,72 +49,61 @@ int main(int argc, char** argv) {
   const int system = opened(argv[1], "system", O_RDONLY);
   for (int k = 0; k < ndim + 2; ++k) transfer(system, data + k * cells, cells, k * plane * planes + first, 0);
 
-  for (int round = 0;; ++round) {
-    int goes_on = rank == 0 && getchar() == '\n', iterations;
-    MPI_Request request;  // a blocking call would spin while the other contenders are timed
-    MPI_Ibcast(&goes_on, 1, MPI_INT, 0, world, &request);
-    for (int has_come = 0; !has_come; usleep(1000)) MPI_Test(&request, &has_come, MPI_STATUS_IGNORE);
-    if (!goes_on) break;
+  // Orthotope's pages are mapped when it is built. These are too, and malloc keeps them.
+  const size_t bytes = 40 * cells * sizeof *data;
+  volatile char* const room = malloc(bytes);
+  for (size_t k = 0; k < bytes; k += 4096) room[k] = 0;
+  free((void*)room);
 
-    HYPRE_StructGrid grid;
-    HYPRE_StructStencil stencil;
-    HYPRE_StructMatrix matrix;
-    HYPRE_StructVector b, x;
-    HYPRE_StructSolver cg, pfmg;
-    HYPRE_StructGridCreate(world, ndim, &grid);
-    HYPRE_StructGridSetExtents(grid, lower, upper);
-    HYPRE_StructGridAssemble(grid);
-    HYPRE_StructStencilCreate(ndim, ndim + 1, &stencil);
-    for (int k = 0; k <= ndim; ++k) {
-      int offset[3] = {0};
-      if (k > 0) offset[ndim - k] = -1;
-      HYPRE_StructStencilSetElement(stencil, k, offset);
-    }
-    HYPRE_StructMatrixCreate(world, grid, stencil, &matrix);
-    HYPRE_StructMatrixSetSymmetric(matrix, 1);
-    HYPRE_StructMatrixInitialize(matrix);
-    for (int k = 0; k <= ndim; ++k) HYPRE_StructMatrixSetBoxValues(matrix, lower, upper, 1, &k, data + k * cells);
-    HYPRE_StructMatrixAssemble(matrix);
-    HYPRE_StructVectorCreate(world, grid, &b);
-    HYPRE_StructVectorCreate(world, grid, &x);
-    HYPRE_StructVectorInitialize(b);
-    HYPRE_StructVectorInitialize(x);
-    HYPRE_StructVectorSetBoxValues(b, lower, upper, rhs);
-    HYPRE_StructVectorAssemble(b);
-    HYPRE_StructVectorAssemble(x);
-
-    MPI_Barrier(world);
-    const double start = MPI_Wtime();
-    HYPRE_StructPFMGCreate(world, &pfmg);
-    HYPRE_StructPFMGSetMaxIter(pfmg, 1);
-    HYPRE_StructPFMGSetTol(pfmg, 0);
-    HYPRE_StructPFMGSetZeroGuess(pfmg);
-    HYPRE_StructPFMGSetRelaxType(pfmg, atoi(argv[2]));  // red-black brings the non-Galerkin matrices
-    HYPRE_StructPFMGSetSkipRelax(pfmg, atoi(argv[3]));
-    HYPRE_StructPCGCreate(world, &cg);
-    HYPRE_StructPCGSetTol(cg, 1e-8);
-    HYPRE_StructPCGSetTwoNorm(cg, 1);
-    HYPRE_StructPCGSetMaxIter(cg, 500);
-    HYPRE_StructPCGSetPrecond(cg, HYPRE_StructPFMGSolve, HYPRE_StructPFMGSetup, pfmg);
-    HYPRE_StructPCGSetup(cg, matrix, b, x);
-    HYPRE_StructPCGSolve(cg, matrix, b, x);
-    const double seconds = MPI_Wtime() - start;
-
-    HYPRE_StructPCGGetNumIterations(cg, &iterations);
-    if (round == 0) {
-      HYPRE_StructVectorGetBoxValues(x, lower, upper, solution);
-      transfer(opened(argv[1], "solution", O_WRONLY | O_CREAT), solution, cells, first, 1);
-    }
-    HYPRE_StructPCGDestroy(cg);
-    HYPRE_StructPFMGDestroy(pfmg);
-    HYPRE_StructVectorDestroy(x);
-    HYPRE_StructVectorDestroy(b);
-    HYPRE_StructMatrixDestroy(matrix);
-    HYPRE_StructStencilDestroy(stencil);
-    HYPRE_StructGridDestroy(grid);
-    MPI_Barrier(world);
-    if (rank == 0) printf("%g %d\n", seconds, iterations), fflush(stdout);
+  HYPRE_StructGrid grid;
+  HYPRE_StructStencil stencil;
+  HYPRE_StructMatrix matrix;
+  HYPRE_StructVector b, x;
+  HYPRE_StructSolver cg, pfmg;
+  HYPRE_StructGridCreate(world, ndim, &grid);
+  HYPRE_StructGridSetExtents(grid, lower, upper);
+  HYPRE_StructGridAssemble(grid);
+  HYPRE_StructStencilCreate(ndim, ndim + 1, &stencil);
+  for (int k = 0; k <= ndim; ++k) {
+    int offset[3] = {0};
+    if (k > 0) offset[ndim - k] = -1;
+    HYPRE_StructStencilSetElement(stencil, k, offset);
   }
+  HYPRE_StructMatrixCreate(world, grid, stencil, &matrix);
+  HYPRE_StructMatrixSetSymmetric(matrix, 1);
+  HYPRE_StructMatrixInitialize(matrix);
+  for (int k = 0; k <= ndim; ++k) HYPRE_StructMatrixSetBoxValues(matrix, lower, upper, 1, &k, data + k * cells);
+  HYPRE_StructMatrixAssemble(matrix);
+  HYPRE_StructVectorCreate(world, grid, &b);
+  HYPRE_StructVectorCreate(world, grid, &x);
+  HYPRE_StructVectorInitialize(b);
+  HYPRE_StructVectorInitialize(x);
+  HYPRE_StructVectorSetBoxValues(b, lower, upper, rhs);
+  HYPRE_StructVectorAssemble(b);
+  HYPRE_StructVectorAssemble(x);
+
+  MPI_Barrier(world);
+  const double start = MPI_Wtime();
+  HYPRE_StructPFMGCreate(world, &pfmg);
+  HYPRE_StructPFMGSetMaxIter(pfmg, 1);
+  HYPRE_StructPFMGSetTol(pfmg, 0);
+  HYPRE_StructPFMGSetZeroGuess(pfmg);
+  HYPRE_StructPFMGSetRelaxType(pfmg, atoi(argv[2]));  // red-black brings the non-Galerkin matrices
+  HYPRE_StructPFMGSetSkipRelax(pfmg, atoi(argv[3]));
+  HYPRE_StructPCGCreate(world, &cg);
+  HYPRE_StructPCGSetTol(cg, 1e-8);
+  HYPRE_StructPCGSetTwoNorm(cg, 1);
+  HYPRE_StructPCGSetMaxIter(cg, 500);
+  HYPRE_StructPCGSetPrecond(cg, HYPRE_StructPFMGSolve, HYPRE_StructPFMGSetup, pfmg);
+  HYPRE_StructPCGSetup(cg, matrix, b, x);
+  HYPRE_StructPCGSolve(cg, matrix, b, x);
+  const double seconds = MPI_Wtime() - start;
+
+  int iterations;
+  HYPRE_StructPCGGetNumIterations(cg, &iterations);
+  HYPRE_StructVectorGetBoxValues(x, lower, upper, solution);
+  transfer(opened(argv[1], "solution", O_WRONLY | O_CREAT), solution, cells, first, 1);
+  if (rank == 0) printf("%g %d\n", seconds, iterations);
   HYPRE_Finalize();
   MPI_Finalize();
 }

@@ -102,8 +102,8 @@ class Schedule:
         return f"Schedule({', '.join(f'{n}={getattr(self, n)!r}' for n in self.choices())})"
 
     def of_routine(self, routine: Routine) -> Schedule:
-        """A kernel in a window has no spare memory, and so takes no choices."""
-        return Schedule() if isinstance(routine, Kernel) and routine.graph.window else self
+        """A kernel on a coarse grid has no spare memory, and so takes no choices."""
+        return Schedule() if isinstance(routine, Kernel) and routine.graph.coarse else self
 
     def in_order(self, order: tuple[int, ...]) -> Schedule:
         """The same choices, where axis k is the one that was `order[k]`."""

@@ -69,7 +69,12 @@ class ImplicitStep:
 
     def _scratch(self, name: str, model: Static, **changes: Any) -> Static:
         like = model if model.axes else None
-        fields = {"name": f"{self.name}.{name}", "attrs": (), "is_scratch": True, "like": like}
+        fields: dict[str, Any] = {
+            "name": f"{self.name}.{name}",
+            "attrs": (),
+            "is_scratch": True,
+            "like": like,
+        }
         self.statics.append(replace(model, **fields | changes))
         return self.statics[-1]
 

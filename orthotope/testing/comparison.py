@@ -37,7 +37,7 @@ def differences(sim: Simulation, found: State, expected: State, rtol: Tolerance)
     """A line for each static of `sim` that differs between two of its snapshots."""
     lines = []
     for static in sim._program.statics:
-        if static.name not in expected:
+        if static.name not in expected or static.is_report:
             continue
         x, y = found[static.name], expected[static.name]
         wrong = ~_matches(x, y, tolerance(rtol, static.name, static.dtype))

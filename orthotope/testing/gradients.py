@@ -45,7 +45,8 @@ def assert_gradient_correct(
     statics, stored = inexact_statics(wrt, "`wrt`", sim._program), stored_by(sim._routine(kernel))
     if not statics:
         raise WrongValueError("`wrt` is empty, so there is nothing to check.", "name a static.")
-    results = [x.name for x in sim._program.statics if x in stored and is_inexact(x.dtype)]
+    changed = (x for x in sim._program.statics if x in stored and not x.is_report)
+    results = [static.name for static in changed if is_inexact(static.dtype)]
     eps = max(float(np.finfo(start[x].dtype).eps) for x in [*results, *(x.name for x in statics)])
 
     def moved(name: str, change: Array) -> Arrays:

@@ -27,7 +27,6 @@ def test_the_walls_echo_without_the_absorbing_layer():
 def test_the_cavity_settles_to_the_flow_of_ghia_ghia_and_shin():
     sim = cavity.start(32, "cpp")
     assert sim.run("step", 5000, until="steady") < 5000
-    assert sim["unsolved"] == 0
     y, u = cavity.centre_line(sim)
     assert u.min() == pytest.approx(-0.21, abs=0.005)
     assert_allclose(np.interp(list(cavity.GHIA), y, u), list(cavity.GHIA.values()), atol=0.01)
@@ -40,12 +39,6 @@ def test_each_step_of_the_cavity_leaves_no_divergence():
         u, v = sim["velocity"]
         divergence = 12 * (np.diff(u, axis=0, append=0) + np.diff(v, axis=1, append=0))
         assert 0 < abs(divergence).max() < cavity.TOLERANCE
-
-
-def test_the_cavity_counts_the_steps_that_run_out_of_sweeps():
-    sim = cavity.start(12, "numpy", sweeps=2)
-    sim.run("step", 3)
-    assert sim["unsolved"] == 3
 
 
 @pytest.mark.parametrize(("temperature", "expected", "noise"), [(2, 0.911, 0.004), (3, 0, 0.08)])

@@ -133,9 +133,7 @@ class Entries:
                     found = _chosen(test, _scaled(row, sign), found)
                 return found
             case ops.Reduce() if rows:
-                return Row(
-                    *({k: self._summed(node, x) for k, x in each.items()} for each in rows[0])
-                )
+                return _merged(rows, lambda entry: self._summed(node, entry))
         assert len(rows) <= 1, node.op
         self.is_local &= bool(rows)
         return rows[0] if rows else Row()
@@ -152,7 +150,7 @@ class Entries:
         return Value(replace(nodes.derived(node.op, [terms]), axes=terms.axes & node.axes))
 
     def _images(self, read: _Read) -> Iterator[tuple[Any, int, Offset]]:
-        """Where a fill takes its cell from, and with what sign. The first test that holds counts."""
+        """Where a fill takes its cell from, with what sign. The first test that holds counts."""
         rules = self._cells.grid.rules_at(read.node, read.part)
         along = (
             [*self._along(axis, n, sides), (True, 1, n)]
@@ -206,8 +204,9 @@ def _chosen(condition: Any, one: Row, other: Row) -> Row:
 
 def _added(rows: Sequence[Row], dtype: DType) -> Row:
     """A sum that is only rounding becomes zero, before it can hide a small term that follows."""
-    weights, sums, sizes = map(dict, _merged(rows, plus))
+    found = _merged(rows, plus)
+    sums, sizes = dict(found.sums), dict(found.sizes)
     for field in rows[0].sizes.keys() & rows[1].sizes.keys():
         is_noise = abs(total := sums.get(field, 0)) <= 4 * float(np.finfo(dtype).eps) * sizes[field]
         sums[field], sizes[field] = (choice(is_noise, 0, x) for x in (total, sizes[field]))
-    return _merged([Row(weights, sums, sizes)], lambda entry: entry)
+    return _merged([Row(found.weights, sums, sizes)], lambda entry: entry)

@@ -29,7 +29,7 @@ def with_adjoints(
         )
     cells = Cells(program, grid)
     names = [cells.unused(f"{routine.name}_adjoint") for routine in routines]
-    is_direct = all(isinstance(routine, Kernel) for routine in routines)
+    is_direct = all(type(routine) is Kernel for routine in routines)
     changing = () if is_direct else stored_by(*routines)
     found = Swept.of(program, routines, wrt, None, cells, changing)
     duals, units = found.duals, found.units(routines, cells)
@@ -39,7 +39,7 @@ def with_adjoints(
     every = operands_first([*program.routines, *shown], calls_of)
     statics = (*program.statics, *duals.values())
     hidden = (*program.hidden, *added(every, [*program.all_statics, *duals.values()]))
-    inner = tuple(x for x in every if x not in (*program.routines, *shown))
+    inner = tuple(x for x in every if x not in (*program.shown.values(), *shown))
     return Program(program.owner, statics, every, hidden, inner), cells.grid
 
 

@@ -34,7 +34,7 @@ class Jacobian:
         self._tangents = {static: replace(static) for static in self.unknowns}
         linear = Linearisation(graph, cells, self._tangents, guards=False).stores
         self._residuals, self._products = (
-            [_part(*store.value(part)) for store in stores for part in store.static.parts]
+            [part_of(*store.value(part)) for store in stores for part in store.static.parts]
             for stores in (graph.stores, linear)
         )
         moved = [(self._tangents[static], part) for static, part in self.fields]
@@ -63,7 +63,7 @@ class Jacobian:
 
     def of_arrays(self, arrays: Mapping[Static, Static]) -> list[Value]:
         """The fields of the array that goes with each unknown."""
-        return [Value(_part(load(arrays[static]), part)) for static, part in self.fields]
+        return [Value(part_of(load(arrays[static]), part)) for static, part in self.fields]
 
     # A cell is active if its equation depends on any unknown, and live if on any but its own.
 
@@ -119,7 +119,7 @@ class Jacobian:
         return nodes.derived(ops.Pad(CLAMPED, resolved=(rules,)), [value._node])
 
 
-def _part(node: Node, part: int | None) -> Node:
+def part_of(node: Node, part: int | None) -> Node:
     return node if part is None else component(node, part)
 
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ...builder.ir.graph import Graph, Node, Store
+from ...builder.ir.graph import Graph, Store
 from ...builder.ir.statics import Static
 from ...errors import Location, attributed_to
 from . import points
 from .cells import Cells
 from .folds import summed
 from .linearise import Linearisation
-from .shapes import Shape, component, load, zero_like
+from .shapes import Shape, component, load, shared, zero_like
 from .tape import taped
 from .terms import Term, nowhere_else
 from .transpose import Transposition, linear_nodes, zero_outside
@@ -37,13 +37,7 @@ def sweeps(
     linear, statics = replace(graph, stores=found.stores), set(cotangents.values())
     with attributed_to(at):
         tape, linear = taped(linear, linear_nodes(linear.nodes, statics), changing, cells)
-        return tape, _shared(replace(graph, stores=tuple(_transposed(linear, statics, cells))))
-
-
-def _shared(graph: Graph) -> Graph:
-    """With equal nodes made one."""
-    seen: dict[Hashable, Node] = {}
-    return graph.rewritten(lambda _, x: seen.setdefault((x.op, x.args, x.type, Shape.of(x)), x))
+        return tape, shared(replace(graph, stores=tuple(_transposed(linear, statics, cells))))
 
 
 def _transposed(linear: Graph, statics: Collection[Static], cells: Cells) -> Iterator[Store]:

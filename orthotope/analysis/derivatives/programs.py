@@ -17,6 +17,7 @@ from ...builder.ir.program import (
     Program,
     Routine,
     Sequence,
+    Solver,
     calls_of,
     kernel_calls,
     loops_in,
@@ -26,7 +27,7 @@ from ...builder.ir.program import (
 )
 from ...builder.ir.statics import Static
 from ..semantics.grid import Grid
-from . import kernels
+from . import kernels, solutions
 from .cells import Cells
 from .explicit import explicit
 from .linearise import differentiable
@@ -62,9 +63,14 @@ def tangent_program(
     cells = Cells(program, grid)
     graphs = _explicit([routine], wrt, cells)
     duals = {x: cells.like(x, "tangent") for x in _active(program, graphs.values(), wrt, None)}
-    part = replace(program, routines=operands_first([routine], calls_of))
-    part = part.with_graphs(lambda kernel: kernels.tangent(graphs[kernel], cells, duals))
-    return _derived(program, routine, part.routines, duals, cells)
+    part = replace(program, routines=operands_first([routine], calls_of), inner=())
+
+    def with_tangent(kernel: Kernel) -> Routine:
+        if isinstance(kernel, Solver):
+            return solutions.with_tangent(kernel, graphs[kernel], cells, duals)
+        return replace(kernel, graph=kernels.tangent(graphs[kernel], cells, duals))
+
+    return _derived(program, routine, part.with_kernels(with_tangent).routines, duals, cells)
 
 
 def adjoint_program(
@@ -77,8 +83,12 @@ def adjoint_program(
     """With `of`, no other static may have a cotangent at the end."""
     cells = Cells(program, grid)
     found = Swept.of(program, [routine], wrt, of, cells, stored_by(routine))
-    graphs, stores = retimed(found.reverse, found.duals.values(), cells)
-    units = found._replace(reverse=graphs).units([routine], cells)
+    plain = {x: graph for x, graph in found.reverse.items() if not isinstance(x, Solver)}
+    solved = [
+        x.static for key, graph in found.reverse.items() if key not in plain for x in graph.stores
+    ]
+    graphs, stores = retimed(plain, found.duals.values(), solved, cells)
+    units = found._replace(reverse=found.reverse | graphs).units([routine], cells)
     name, graph = cells.unused(f"{routine.name}_adjoint_start"), Graph(grid.ndim, stores)
     start = Kernel(routine.owner, name, routine.at, graph)
     routines = operands_first([*(x for unit in units.values() for x in unit[:3]), start], calls_of)
@@ -93,6 +103,7 @@ class Swept(NamedTuple):
     duals: dict[Static, Static]
     forward: dict[Kernel, Graph]
     reverse: dict[Kernel, Graph]
+    changing: Collection[Static]
 
     @classmethod
     def of(
@@ -107,12 +118,13 @@ class Swept(NamedTuple):
         """The reverse sweep reads what is not `changing` from the state."""
         graphs = _explicit(routines, wrt, cells)
         active = _active(program, graphs.values(), wrt, of)
-        found = cls({static: cells.like(static, "adjoint") for static in active}, {}, {})
+        found = cls({static: cells.like(static, "adjoint") for static in active}, {}, {}, changing)
         for kernel, graph in graphs.items():
             tape, found.reverse[kernel] = kernels.sweeps(
                 graph, cells, found.duals, changing, kernel.at
             )
-            found.forward[kernel] = replace(graph, stores=graph.stores + tape)
+            own = () if isinstance(kernel, Solver) else graph.stores  # it tapes its solution
+            found.forward[kernel] = replace(graph, stores=own + tape)
         return found
 
     def units(self, routines: Collection[Routine], cells: Cells) -> dict[Routine, Unit]:
@@ -136,9 +148,14 @@ class Swept(NamedTuple):
         return {each: unit(each) for each in every if is_unit(each)}
 
     def _unit(self, kernel: Kernel, cells: Cells) -> Unit:
+        if isinstance(kernel, Solver):
+            graphs = self.forward[kernel], self.reverse[kernel]
+            return Unit(
+                kernel, *solutions.sweeps(kernel, *graphs, self.duals, self.changing, cells)
+            )
         forward, reverse = (
-            replace(kernel, name=cells.unused(f"{kernel.name}_{suffix}"), graph=graphs[kernel])
-            for suffix, graphs in [("taping", self.forward), ("adjoint", self.reverse)]
+            replace(kernel, name=cells.unused(f"{kernel.name}_{suffix}"), graph=made[kernel])
+            for suffix, made in [("taping", self.forward), ("adjoint", self.reverse)]
         )
         taped = tuple(store.static for store in forward.graph.stores if store.static.is_taped)
         return Unit(kernel, forward if taped else kernel, reverse, taped)
@@ -158,7 +175,8 @@ def _explicit(
 ) -> dict[Kernel, Graph]:
     varying = _planes(wrt) | stored_by(*routines)
     called = dict.fromkeys(kernel for routine in routines for kernel in kernel_calls(routine))
-    return {kernel: explicit(kernel.graph, cells, varying) for kernel in called}
+    graphs = {x: x.equations if isinstance(x, Solver) else x.graph for x in called}
+    return {kernel: explicit(graph, cells, varying) for kernel, graph in graphs.items()}
 
 
 def _active(

@@ -25,11 +25,17 @@ _IN_ONE_CELL = ops.Const | ops.Load | ops.Pad | ops.Apply | ops.Cast | ops.Compo
 
 
 def retimed(
-    graphs: Mapping[Key, Graph], cotangents: Collection[Static], cells: Cells
+    graphs: Mapping[Key, Graph],
+    cotangents: Collection[Static],
+    others: Collection[Static],
+    cells: Cells,
 ) -> tuple[dict[Key, Graph], tuple[Store, ...]]:
-    """The reverse graphs, and the stores that must be made once before any of them runs."""
+    """The reverse graphs, and the stores that must be made once before any of them runs.
+
+    `others` are the cotangents that something else changes too.
+    """
     writers = Counter(x for graph in graphs.values() for x in {x.static for x in graph.stores})
-    once = {static for static in cotangents if writers[static] == 1}
+    once = {static for static in cotangents if writers[static] == 1 and static not in others}
     found = [x for graph in graphs.values() for x in _products(graph, cotangents, once, cells)]
     arrays = {
         node: cells.array(f"{source.name}_scaled", node, is_taped=False) for node, source in found

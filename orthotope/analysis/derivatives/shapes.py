@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from ...builder import nodes
 from ...builder.ir import graph as ops
 from ...builder.ir.axes import ComponentAxis, OwnAxis
 from ...builder.ir.dtypes import INT64, Type
-from ...builder.ir.graph import Node, Offset
+from ...builder.ir.graph import Graph, Node, Offset
 from ...builder.ir.statics import Static
 
 
@@ -21,6 +22,12 @@ class Shape(NamedTuple):
     @classmethod
     def of(cls, node: Node) -> Shape:
         return cls(node.axes, node.own_axis)
+
+
+def shared(graph: Graph) -> Graph:
+    """With equal nodes made one."""
+    seen: dict[Hashable, Node] = {}
+    return graph.rewritten(lambda _, x: seen.setdefault((x.op, x.args, x.type, Shape.of(x)), x))
 
 
 def zero_like(node: Node) -> Node:

@@ -44,7 +44,7 @@ def halos(program: Program, cut: Decomposition, schedule: Schedule) -> dict[Rout
     """For one call, two, and so on, of each routine that can run from a single exchange."""
     found = {}
     for routine in (each for each in program.routines if not loops_in(each)):
-        kernels = [kernel for kernel in kernel_calls(routine) if not kernel.graph.window]
+        kernels = [kernel for kernel in kernel_calls(routine) if not kernel.graph.coarse]
         asked = schedule.of_routine(routine).steps_per_pass
         combines = any(cut.across(node) for each in set(kernels) for node in each.graph.nodes)
         combines |= any(cut.filling(x) for each in set(kernels) for x in each.graph.stores)

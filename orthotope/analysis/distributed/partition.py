@@ -71,7 +71,7 @@ class _Rewriter:
         self._numbers: dict[str, Static] = {}
 
     def commands(self, kernel: Kernel) -> Iterator[Command]:
-        if kernel.graph.window:  # which every rank has whole
+        if kernel.graph.coarse:  # which every rank has whole
             yield Repeat(kernel)
             return
         depth: dict[Node, int] = {}

@@ -53,14 +53,14 @@ class Drafter:
         if context.math != "strict":
             reducing = _reducing_axes(context.grid, self.gpu, context.schedule.solver)
             context = replace(context, reducing=tuple(reducing))
-        if not kernel.graph.window:
+        if not kernel.graph.coarse:
             return self._best(passes.start(kernel), context)
-        # Over MPI, a window may be larger than the subdomain's spare arrays.
+        # Over MPI, a coarse grid may be larger than the subdomain's spare arrays.
         draft = self._best(passes.start(kernel), context, may_split=not context.grid.has_halos)
         return draft._replace(configs={x: self._resizable(y) for x, y in draft.configs.items()})
 
     def _resizable(self, config: LaunchConfig) -> LaunchConfig:
-        """Only the device knows a window's size, so the blocks that fill it take tiles in turn."""
+        """Only the device knows the grid's size, so the blocks that fill it take tiles in turn."""
         most = self.gpu.processors * max(self.gpu.threads // config.size, 1)
         return config._replace(most=most, thread_tile=config.thread_tile._replace(vectors=False))
 

@@ -94,7 +94,7 @@ def cell_count(stage: Stage, extents: Sequence[int]) -> int:
 
 
 def most_work(plan: Plan, routine: Routine, overhead: int = 1000) -> int:
-    """The operations in one call, at most or as usual. Each step of a loop costs `overhead` besides."""
+    """The operations in one call, at most or as usual. A loop's step costs `overhead` besides."""
     stages = [stage for _, stage in plan.stages_of(routine)]
     work = overhead + sum(
         operations(stage) * cell_count(stage, plan.grid.extents) for stage in stages

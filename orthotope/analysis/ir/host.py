@@ -50,14 +50,14 @@ class Combine(NamedTuple):
     static: Static
     across: frozenset[int]
     combine: str | None  # None: all but one rank hold zeros
-    count: Static | None = None  # of the entries of a table, if not all
+    length: Static | None = None  # of the start of a table, if that is all
 
 
 class Clear(NamedTuple):
     """Sets the first entries of a table to zero, for each rank to store its own there."""
 
     static: Static
-    count: Static
+    length: Static
 
 
 def repeats(routine: Routine) -> tuple[Repeat, ...]:

@@ -48,8 +48,8 @@ def with_layouts(
     asked = given_layouts(program, layout)
     given = given_layouts(program, dict(schedule.layout)) | asked
     order = schedule.order or loop_order(given, grid.ndim)
-    windows = filter(None, (kernel.graph.window for kernel in program.kernels))
-    given |= {array: IndexMap.of(array.axes) for window in windows for array in window.tables}
+    coarse_grids = filter(None, (kernel.graph.coarse for kernel in program.kernels))
+    given |= {array: IndexMap.of(array.axes) for coarse in coarse_grids for array in coarse.tables}
     chosen = frozenset(static for static in program.all_statics if static not in asked)
     free = {
         static: IndexMap.of([axis for axis in order if axis in static.axes])

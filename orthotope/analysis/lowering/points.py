@@ -1,4 +1,4 @@
-"""Turns the work on tables and at points into expressions. Every index is made safe here."""
+"""Turns the work on tables and at points into expressions. Users' indices are made safe here."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Points:
         sizes, zero = self.grid.tables[table], self._number(0)
         inside = [
             index
-            if index.expr.op == Iota(size)
+            if index.expr.op == Iota(size) or table.is_scratch
             else self.exprs.clamped(index, zero, self._number(size - 1), self._nameless)
             for index, size in zip(indices, sizes, strict=True)
         ]

@@ -310,7 +310,7 @@ def _overrides(
             f"override cannot be {override!r}.", "pass a dict from statics' names to boundaries."
         )
     arrays = {static.name: static for static in program.statics if static.axes}
-    found = {}
+    found: dict[tuple[Static, int | None], Boundary] = {}
     # A component's own rules beat those of its whole static, in whichever order they were given.
     for key in sorted(override, key=lambda key: isinstance(key, tuple)):
         name, *component = key if isinstance(key, tuple) and len(key) == 2 else (key,)

@@ -57,7 +57,7 @@ class Block:
 
     def inverse(self) -> Block:
         """Where it has none, the unknowns that it leaves open are zero."""
-        found = {}
+        found: dict[Key, Entry] = {}
         for group in groups(self.entries):
             rows = _inverse([[self[i, j] for j in group] for i in group])
             found |= {(i, j): rows[m][n] for m, i in enumerate(group) for n, j in enumerate(group)}

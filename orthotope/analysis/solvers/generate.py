@@ -36,7 +36,7 @@ def without_solvers(program: Program, grid: Grid) -> tuple[Program, Grid]:
     new = program.with_kernels(written_out)
     new = replace(new, hidden=(*program.hidden, *added), with_solvers=program, notes=tuple(notes))
     rules = tuple(CLAMPED if isinstance(each, Sides) else each for each in grid.boundary)
-    overrides = {(static, None): rules for static in added if static.axes}
+    overrides = {(x, part): rules for x in added if x.axes for part in x.parts}
     return new, replace(cells.grid, overrides={**grid.overrides, **overrides})
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from ...builder.functions import where
+from ...builder.functions import maximum, sqrt, where
 from ...builder.ir.graph import Store
 from ...builder.ir.program import Routine
 from ...builder.values import Value
@@ -16,6 +16,7 @@ from .workshop import Variable, Workshop, each_gets
 
 _DIVERGED = 1e24  # a square of the residual
 _LOST = 1e-10  # the cosine below which BiCGStab's shadow says nothing of the residual
+_LEAST_COSINE = 0.7
 _USUAL = 10  # iterations
 
 
@@ -23,11 +24,20 @@ def _ratio(top: Any, bottom: Any) -> Any:
     return where(bottom != 0, top / bottom, 0)
 
 
+def _damping(product: Any, square: Any, of_residual: Any) -> Any:
+    """The step that leaves the least residual, but never a very short one.
+
+    That would cost BiCGStab its precision (Sleijpen and van der Vorst, 1995).
+    """
+    size = maximum(abs(product), _LEAST_COSINE * sqrt(square * of_residual))
+    return where(square > 0, where(product < 0, -size, size) / square, 0)
+
+
 class Krylov:
     def __init__(self, shop: Workshop, system: System, iterations: Variable) -> None:
         self._shop, self._system, self._iterations = shop, system, iterations
         self._dot, self.correction = shop.jacobian.dot, shop.arrays("correction")
-        self._direction = shop.arrays("direction")
+        self._direction, self._square = shop.arrays("direction"), shop.scalar("square")
         self._goal, self._rho, self._alpha, self._beta = map(
             shop.scalar, ("goal", "rho", "alpha", "beta")
         )
@@ -40,6 +50,7 @@ class Krylov:
         return [
             *self._leaving(residual),
             self._goal.gets(goal),
+            self._square.gets(square),
             self._is_first.gets(True),
             self.has_met.gets(square <= goal),
             self._has_ended.gets(square <= goal),
@@ -70,6 +81,7 @@ class Krylov:
         return [
             *each_gets(self.correction, self._moved(self.correction, size, direction)),
             *self._leaving(left),
+            self._square.gets(square),
             self.has_met.gets(square <= self._goal),
             self._has_ended.gets(~goes_on),
         ]
@@ -99,13 +111,13 @@ class Krylov:
         ]
 
     def _stabilised(self) -> list[Routine]:
-        """Products lose their means, as the residual has, so that a singular system has a solution."""
+        """Products lose their means, as the residual has, so that a singular system can be met."""
         shop, system, dot, direction = self._shop, self._system, self._dot, self._direction
         residual, work, rho, alpha = system.residual, system.work, self._rho, self._alpha
         shadow, product = shop.arrays("shadow"), shop.arrays("product")
         earlier, means = shop.arrays("earlier"), shop.scalars("mean")
         omega, shadow_square = shop.scalar("omega"), shop.scalar("shadow_square")
-        square, is_second = dot(residual, residual), shop.scalar("is_second", bool)
+        square, is_second = self._square, shop.scalar("is_second", bool)
 
         ahead = self._moved(residual, self._beta, self._moved(direction, -omega, earlier))
         turned = self._at_first(residual, ahead)
@@ -130,7 +142,11 @@ class Krylov:
                 "multiply",
                 *each_gets([*product, *means], [*products, *found]),
                 alpha.gets(where(is_second, alpha, _ratio(rho, dot(shadow, products)))),
-                omega.gets(_ratio(dot(residual, products), dot(products, products) - in_means)),
+                omega.gets(
+                    _damping(
+                        dot(residual, products), dot(products, products) - in_means, self._square
+                    )
+                ),
             ),
         )
 

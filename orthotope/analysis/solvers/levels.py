@@ -1,7 +1,7 @@
 """The grids of a multigrid hierarchy. Each keeps every other plane of the last, along one axis.
 
 Which axis is decided in the run: the one along which cells are most strongly coupled. All but the
-finest grid are windows, which lie one after another in tables.
+finest grid lie one after another in tables.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import numpy as np
 
 from ...builder import geometry
 from ...builder.functions import cast, maximum, minimum, where
-from ...builder.ir.graph import Comb, Lattice, Store, Window
+from ...builder.ir.graph import CoarseGrid, Comb, Lattice, Store
 from ...builder.ir.program import Kernel
 from ...builder.tables import indexed
 from ...builder.values import Value
@@ -31,7 +31,7 @@ class Levels:
         self._shop, self._axes, grid = shop, shop.axes, shop.cells.grid
         self._margins = grid.margins
         sizes = _largest_levels([grid.extents[axis] for axis in self._axes])
-        self.most = len(sizes)
+        self.most = 64 * len(self._axes)  # whatever the size, so that another needs no other code
         for axis in self._axes:
             shop.cells.limits(axis)
         tables = {x.static: shop.table(x.static, sum(sizes[1:]) + 1) for x in arrays}
@@ -50,7 +50,7 @@ class Levels:
             shop.scalar("is_bottom", bool),
         )
         extents = {axis: extent.static for axis, extent in self._extents.items()}
-        self.window = Window(extents, self._start.static, tables)
+        self.coarse = CoarseGrid(extents, self._start.static, tables)
         self.top = shop.kernel("to_top", *self._at(0, dict.fromkeys(self._axes, 0), None))
         self.down, self.up = self._down(), self._up()
 
@@ -63,7 +63,7 @@ class Levels:
         return [self._strengths[axis].gets(cast(x, int)) for axis, x in octaves.items()]
 
     def _priority(self, axis: int, halvings: Any) -> Any:
-        """Each halving leaves a quarter. In a tie the outer axis is first, so that rows stay long."""
+        """Each halving leaves a quarter. The outer axis wins a tie, so that rows stay long."""
         return (self._strengths[axis] - 2 * halvings) * len(self._margins) - axis
 
     def _sizes(self, halvings: Mapping[int, Any]) -> dict[int, Any]:

@@ -16,7 +16,7 @@ from ...builder.functions import maximum
 from ...builder.ir.dtypes import FLOAT32
 from ...builder.ir.graph import Store
 from ...builder.ir.program import Kernel, Routine
-from ..derivatives.entries import any_of, choice, times
+from ..derivatives.entries import any_of, choice
 from .blocks import Block, total
 from .levels import Levels
 from .star import Star, beside
@@ -71,8 +71,8 @@ class Multigrid:
 
     def _on_both(self, name: str, stores: Sequence[Store]) -> tuple[Kernel, Kernel]:
         """The same work for the finest level, and for all others."""
-        coarse = self._shop.kernel(f"{name}_coarse", *stores, window=self.levels.window)
-        return self._shop.kernel(name, *stores), coarse
+        fine = self._shop.kernel(name, *stores)
+        return fine, self._shop.on_coarse(fine, self.levels.coarse)
 
     # Along the axis that is halved
 
@@ -113,7 +113,11 @@ class Multigrid:
             across = self._across(own, axis) if star.is_symmetric else self._gathered(own)
             found = through.only(is_next_odd, own).only(levels.axis == axis, across)
             weights[axis, step] = found.only(levels.next_extent(axis) > 1)
-        return levels.pass_down(star.paired(self._gathered(star.excess), weights))
+        # A cell on its own is solved on this level, and must not hold down others on the next.
+        is_joined = any_of(
+            [x != 0 for each in star.weights.values() for x in each.entries.values()]
+        )
+        return levels.pass_down(star.paired(self._gathered(star.excess.only(is_joined)), weights))
 
     def _across(self, weight: Block, axis: int) -> Block:
         """Each end of a face has its share. The larger does best where regions meet at a corner."""
@@ -145,7 +149,7 @@ class Multigrid:
         return self.levels.pass_down(zip(self.given, coarse, strict=True))
 
     def _corrected(self) -> list[Store]:
-        """The black cells are about to be replaced. They count only where two meet round an axis."""
+        """The black cells are about to be replaced. They count only if two meet round an axis."""
 
         def relaxed(x: Block) -> Block:
             return x + self._inverse @ (self._given - self._star.product(x))

@@ -14,6 +14,7 @@ import numpy as np
 from ...builder.functions import cast, maximum, minimum, sqrt, where
 from ...builder.ir.graph import Store
 from ...builder.ir.program import Kernel, Routine
+from ...builder.values import elementwise
 from ..derivatives.entries import plus
 from .krylov import Krylov
 from .rounding import magnitudes
@@ -198,10 +199,12 @@ class Newton:
 
     def _is_compatible(self) -> Any:
         in_mean = 8 * self._noise * sqrt(reduce(maximum, self._system.shares))
-        return self._stubborn <= maximum(self._target, np.fmax(self._noise_at_zero, 0) + in_mean)
+        return self._stubborn <= maximum(
+            self._target, elementwise("fmax", self._noise_at_zero, 0) + in_mean
+        )
 
     def _judge(self, tries: int) -> Kernel:
-        """A residual that is only rounding can hide an error. Then the corrections must be small."""
+        """A residual that is only rounding can hide an error. Then corrections must be small."""
         trial, step, change = self._trial, self._step, self._change
         is_noise = (trial <= self._noise) & (self._noise < math.inf)
         is_better = is_noise | (trial <= (1 - _DECREASE * step) * self._norm)
@@ -209,6 +212,9 @@ class Newton:
         is_small |= self._is_noise & (self._rounds > 1) & (change >= self._last_change / 2)
         is_settled = is_noise & self._krylov.has_met & is_small
         is_met, is_compatible = trial <= self._target, self._is_compatible()
+        if self._solver.is_derived:  # whose residual may be mostly stubborn
+            is_better |= self._krylov.has_met & (trial < math.inf)
+            is_met |= is_better & self._krylov.has_met & (self._rounds > 1)
         has_ended = is_met | (is_settled & (is_compatible | (self._rounds > 1)))
         has_ended |= self._iterations >= self._solver.steps
         is_last = step <= 2.0 ** (1 - tries)

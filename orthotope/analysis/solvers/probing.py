@@ -44,7 +44,7 @@ class Probe:
         def is_active(offset: Offset) -> Array:
             inside = (self._cells.T + offset >= 0) & (self._cells.T + offset < _SIZE)
             is_used = np.any([self.at(x, offset) != 0 for x in row.weights.values()], axis=0)
-            return is_used & inside[:, sorted(self._grid.axes("filled"))].all(axis=1)
+            return np.asarray(is_used & inside[:, sorted(self._grid.axes("filled"))].all(axis=1))
 
         for (_, offset), weight in row.weights.items():
             back = self.at(row.weights.get((0, tuple(-n for n in offset)), 0), offset)
@@ -59,7 +59,7 @@ class Probe:
     def at(self, entry: Entry, offset: Offset = ()) -> Array:
         if not isinstance(entry, Value):
             return np.full(_CELLS, entry)
-        root = entry._node, None, offset or self._zero
+        root: _Read = entry._node, None, offset or self._zero
         with np.errstate(all="ignore"):
             for read in operands_first([root], lambda x: () if x in self._found else _operands(x)):
                 if read not in self._found:

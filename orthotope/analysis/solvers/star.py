@@ -103,7 +103,8 @@ class Star:
     ) -> tuple[Block, dict[Side, Block]]:
         """With one sign for all that a field takes from itself, so that smoothing converges.
 
-        Central differences get the diffusion that makes them upwind ones.
+        Central differences get the diffusion that makes them upwind ones. A complex wave equation
+        keeps its signs, and gets as much damping as it needs instead: it is a shifted Laplacian.
         """
         own, found = dict(excess.entries), {side: dict(x.entries) for side, x in weights.items()}
         for i in range(len(self._shop.jacobian.fields)):
@@ -111,12 +112,30 @@ class Star:
             sign = choice(
                 any_of([pull < 0, all_of([pull == 0, mass < 0])]), np.float32(-1), np.float32(1)
             )
-            own[i, i] = abs(mass) if is_zero(mass) else sign * abs(mass)
+            if (partner := self._partner(i)) is not None:
+                turn = (
+                    excess[max(i, partner), min(i, partner)]
+                    - excess[min(i, partner), max(i, partner)]
+                )
+                damping = maximum(-sign * mass, 0) * (1 if i > partner else -1)
+                own[i, partner] = plus(excess[i, partner], choice(turn < 0, -damping, damping))
+            elif not is_zero(mass):
+                own[i, i] = sign * abs(mass)
             for axis, step in self.sides:
                 extra = 0 if self.is_symmetric else _waves(weights[axis, -1], weights[axis, 1], i)
                 if not is_zero(size := plus(times(sign, weights[axis, step][i, i]), extra)):
                     found[axis, step][i, i] = sign * maximum(size, 0)
         return Block(own), {side: Block(entries) for side, entries in found.items()}
+
+    def _partner(self, number: int) -> int | None:
+        """The other part of a complex field, if the two act on each other."""
+        static, part = (fields := self._shop.jacobian.fields)[number]
+        others = (
+            k
+            for k, (x, its) in enumerate(fields)
+            if k != number and its == part and x.whole and x.whole is static.whole
+        )
+        return next((k for k in others if (number, k) in self.excess.entries), None)
 
     def _has_neighbour(self, axis: int, step: int) -> Any:
         cells = self._shop.cells

@@ -56,10 +56,9 @@ class System:
         )
         return [where(test, x * scale, 0) for test, x in pairs]
 
-    def agreement(self) -> Value:
+    def agreement(self) -> Any:
         """The product of that with what the cycle was given."""
-        found: Value = self._shop.jacobian.dot(self.multigrid.given, self.multigrid.found)
-        return found * self._scale
+        return self._shop.jacobian.dot(self.multigrid.given, self.multigrid.found) * self._scale
 
     def solved_alone(self, residual: Sequence[Value]) -> list[Any]:
         """The correction in the active cells that take no part."""
@@ -108,7 +107,7 @@ class System:
         )
 
     def _seldom(self, name: str, *stores: Store) -> Kernel:
-        """A kernel that gets no second loop for the cells away from walls, and so compiles sooner."""
+        """A kernel with no second loop for the cells away from walls, which compiles sooner."""
 
         def plain(_: Node, node: Node) -> Node:
             if isinstance(node.op, ops.Index | ops.Size):

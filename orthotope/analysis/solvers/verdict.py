@@ -10,6 +10,7 @@ import numpy as np
 from ...builder.functions import cast, require
 from ...builder.ir.failures import PER_DECADE, SIZE, Failure
 from ...builder.ir.program import Kernel
+from ...builder.values import elementwise
 from ...errors import ConvergenceError
 from .workshop import Variable, Workshop
 
@@ -31,13 +32,13 @@ def verdict(shop: Workshop, outcome: Outcome) -> Kernel:
         (
             norm < math.inf,
             f"the residual of {name} is not finite, even at the start.",
-            "look for a NaN or a division by zero in what it reads, and start the unknown where the "
-            "residual is defined. Mask land with om.where, since 0 times NaN is NaN.",
+            "look for a NaN or a division by zero in what it reads, and start the unknown where "
+            "the residual is defined. Mask land with om.where, since 0 times NaN is NaN.",
         ),
         (
             is_compatible,
-            f"{name} has no solution{' near its start' * (not is_linear)}: no change to the unknown "
-            f"affects its residual in some cells, or on average. {reached}",
+            f"{name} has no solution{' near its start' * (not is_linear)}: no change to the "
+            f"unknown affects its residual in some cells, or on average. {reached}",
             "where no wall fixes the unknown, the sources must add up to zero, and on land they "
             "must vanish. If they miss that only by rounding, pass an atol"
             + f"; or {elsewhere}" * (not is_linear)
@@ -58,7 +59,10 @@ def verdict(shop: Workshop, outcome: Outcome) -> Kernel:
             + ".",
         ),
     ]
-    sizes = [cast(np.rint(np.log10(np.fmin(x, 1e300)) * PER_DECADE), int) for x in (norm, target)]
+    sizes = [
+        cast(np.rint(np.log10(elementwise("fmin", x, 1e300)) * PER_DECADE), int)
+        for x in (norm, target)
+    ]
     value, is_earlier = norm, is_solved
     for holds, cause, fix in cases:
         failure = Failure(ConvergenceError, cause, fix, solver.at)

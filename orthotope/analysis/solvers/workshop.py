@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ...builder import nodes
 from ...builder.functions import buffered, cast
 from ...builder.ir import program
 from ...builder.ir.dtypes import Type, as_dtype
-from ...builder.ir.graph import Graph, Store, Window
+from ...builder.ir.graph import CoarseGrid, Graph, Store
 from ...builder.ir.program import Kernel, Loop, Routine, Solver
 from ...builder.ir.statics import Static
 from ...builder.values import Value, as_operand, nodes_of
 from ..derivatives.cells import Cells
 from ..derivatives.jacobian import Jacobian
-from ..derivatives.shapes import load
+from ..derivatives.shapes import load, shared
 
 
 class Variable(Value):
@@ -82,9 +83,13 @@ class Workshop:
         )
         return self.statics[-1]
 
-    def kernel(self, name: str, *stores: Store, window: Window | None = None) -> Kernel:
-        graph = Graph(self.cells.grid.ndim, stores, is_total=True, window=window)
+    def kernel(self, name: str, *stores: Store) -> Kernel:
+        graph = shared(Graph(self.cells.grid.ndim, stores, is_total=True))
         return Kernel(self.solver.owner, self._name(name), self.solver.at, graph)
+
+    def on_coarse(self, kernel: Kernel, coarse: CoarseGrid) -> Kernel:
+        name = self.cells.unused(f"{kernel.name}_coarse")
+        return replace(kernel, name=name, graph=replace(kernel.graph, coarse=coarse))
 
     def sequence(self, name: str, *calls: Routine) -> program.Sequence:
         return program.Sequence(self.solver.owner, self._name(name), self.solver.at, calls)
@@ -96,12 +101,11 @@ class Workshop:
         *calls: Routine,
         steps: int,
         usual: int = 1,
-        first: bool = True,
     ) -> Loop:
-        """Makes the calls for as long as the flag is false. Unless it tests `first`, at least once."""
+        """Makes the calls for as long as the flag is false."""
         body = calls[0] if len(calls) == 1 else self.sequence(f"{name}_once", *calls)
         owner, at = self.solver.owner, self.solver.at
-        return Loop(owner, self._name(name), at, (body,), steps, flag.static, None, first, usual)
+        return Loop(owner, self._name(name), at, (body,), steps, flag.static, None, True, usual)
 
     def unless(self, name: str, flag: Variable, *calls: Routine) -> Loop:
         return self.until(name, flag, *calls, steps=1)

@@ -321,7 +321,7 @@ class Store:
     scatters: bool = False
     adds: bool = False  # to what is there, in order
     # Or the cells of a `Lattice` go there, which `index` spells. They fill as many of the first
-    # entries as this scalar says, or in a window any others.
+    # entries as this scalar says, or on a coarse grid any others.
     fills: Static | None = None
 
     @property
@@ -344,7 +344,7 @@ class Comb(NamedTuple, Generic[T]):
 
 
 class Lattice(NamedTuple, Generic[T]):
-    """Cells of the grid, and the entries of a table to which they go. All its numbers are scalars."""
+    """Cells of the grid, and the entries of a table that they go to, in terms of scalars."""
 
     start: T  # the entry of the first cell
     combs: tuple[Comb[T], ...]  # for every axis
@@ -427,7 +427,7 @@ class Named(NamedTuple):
     is_complex: bool = False
 
 
-class Window(NamedTuple):
+class CoarseGrid(NamedTuple):
     """A smaller grid, whose size is known only in a run. Its arrays are stretches of tables."""
 
     extents: Mapping[int, Static]  # a scalar for each axis of those arrays
@@ -443,7 +443,7 @@ class Graph:
     named: Mapping[str, Named] = field(default_factory=dict)
     # Whether all cells count as valid. Past the margins of an open axis, a load is any number.
     is_total: bool = False
-    window: Window | None = None  # which it runs on, in place of the grid
+    coarse: CoarseGrid | None = None  # which it runs on, in place of the grid
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
@@ -479,7 +479,7 @@ class Graph:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """With each node after its operands, pickling need not recurse through the graph."""
-        fields = self.ndim, self.stores, self.named, self.is_total, self.window
+        fields = self.ndim, self.stores, self.named, self.is_total, self.coarse
         return _unpickled, (self.all_nodes, *fields)
 
     def verify(self) -> None:

@@ -51,6 +51,7 @@ class Solver(Kernel):
     steps: int
     is_strict: bool  # whether it fails if rounding keeps it from that tolerance
     is_step: bool = False  # in time: then a small change must be as exact as a large one
+    is_derived: bool = False  # for a derivative: then it passes over what it has no effect on
 
     @property
     def equations(self) -> Graph:

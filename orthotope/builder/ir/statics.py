@@ -132,6 +132,7 @@ class Static:
     whole: Static | None = None  # the complex static of which it is a part
     is_taped: bool = False  # whether each call has other memory for it, a slot of a tape
     is_scratch: bool = False  # whether it is a solver's, and holds no part of the state
+    is_report: bool = False  # whether it tells how a solve went, which rounding can change
     like: Static | None = None  # the array whose boundary rules it shares
 
     @cached_property

@@ -14,7 +14,7 @@ from ...analysis.ir.plan import KernelPlan
 from ...analysis.ir.stages import Stage
 from ...analysis.report.explain import summary
 from ...builder.ir.dtypes import BOOL
-from ...builder.ir.graph import Window
+from ...builder.ir.graph import CoarseGrid
 from ...builder.ir.program import Kernel, Routine, failures_in
 from ...builder.ir.statics import Static
 from ..common.addressing import BATCH, HAS_FAILED, RECORD, STATE, cells
@@ -51,16 +51,16 @@ class Routines:
         parameters = [("State&", STATE), ("Pipeline&", _PIPELINE)]
         if not isinstance(routine, Kernel):
             body = [line for each in repeats(routine) for line in self._repeat(each)]
-        elif window := routine.graph.window:
+        elif coarse := routine.graph.coarse:
             parameters[0] = "State&", _WHOLE
-            body = [*self._enter(window), *self._kernel(routine)]
+            body = [*self._enter(coarse), *self._kernel(routine)]
         else:
             body = list(self._kernel(routine))
         comment = f"{type(routine).__name__} {routine.name!r} ({routine.at})."
         self.functions.append(cxx.Function(comment, "void", self.names[routine], parameters, body))
 
-    def _enter(self, window: Window) -> Iterator[cxx.Statement]:
-        """Makes a state that has the window's extents and arrays."""
+    def _enter(self, coarse: CoarseGrid) -> Iterator[cxx.Statement]:
+        """Makes a state that has the coarse grid's extents and arrays."""
         grid = self.plan.grid
 
         def named(static: Static) -> cxx.Expr:
@@ -68,12 +68,12 @@ class Routines:
 
         yield _pipeline("finish")
         yield cxx.Let("State", STATE, _WHOLE)
-        for axis, length in window.extents.items():
+        for axis, length in coarse.extents.items():
             place = cxx.Subscript(cxx.Member(STATE, "extent"), grid.numbers.index(axis))
             yield cxx.Assign(place, named(length))
-        for array, table in window.tables.items():
-            start = cxx.Infix("+", cxx.Member(named(table), "data"), named(window.start))
-            shape = (named(window.extents[axis]) for axis in array.axes)
+        for array, table in coarse.tables.items():
+            start = cxx.Infix("+", cxx.Member(named(table), "data"), named(coarse.start))
+            shape = (named(coarse.extents[axis]) for axis in array.axes)
             yield cxx.Assign(named(array), cxx.call("om::dense", start, *shape))
 
     def _kernel(self, routine: Kernel) -> Iterator[cxx.Statement]:
@@ -137,7 +137,7 @@ class Routines:
         if stage.entries:
             rides = cxx.Constant(stage in self.plan.riding, BOOL)
             return [_pipeline("sample", description, STATE, rides)]
-        is_alone = routine.graph.window or any(output.failure for output in stage.outputs)
+        is_alone = routine.graph.coarse or any(output.failure for output in stage.outputs)
         submit = _pipeline("run_alone" if is_alone else "submit", description, STATE)
         return self._with_totals(name, stage, kernel, submit) if stage.scalar_totals else [submit]
 
@@ -163,7 +163,7 @@ class Routines:
         return name
 
     def _define_phase(self, name: str, stage: Stage, routine: Kernel) -> str:
-        """A kernel in a window shares it with one that makes the same stores on the grid."""
+        """A kernel on a coarse grid shares it with one that makes the same stores on the grid."""
         work = Workspace(stage, self.plan.loops[stage], self.plan.kernels[routine], self.names)
         body = lower_stage(work)
         twins = self._bodies.setdefault(routine.graph.stores, {})

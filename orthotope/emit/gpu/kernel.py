@@ -41,7 +41,7 @@ class GpuArrays:
         aliased: set[Buffer],
         stretches: Mapping[Buffer, tuple[Buffer, cxx.Expr]],
     ) -> None:
-        """`stretches` has the table and the start of each array that lies in a window."""
+        """`stretches` has the table and the start of each array that lies on a coarse grid."""
         homes = (kernel.home(buffer) for buffer in (*stage.reads, *stage.writes) if buffer.rank)
         places = {array: stretches.get(array, (array, 0)) for array in homes}
         written = {places[kernel.home(buffer)][0] for buffer in stage.writes if buffer.rank}

@@ -52,7 +52,7 @@ class CudaModule:
         has_flags = any(scalar.type.dtype == BOOL for scalar in plan.scalars)
         self._may_stop = has_flags or bool(plan.program.failures)
         self._functions: list[str] = []
-        self._windows = {planned: each.graph.window for each, planned in plan.kernels.items()}
+        self._coarse = {planned: each.graph.coarse for each, planned in plan.kernels.items()}
         self.kernels = {
             stage: self.define(
                 f"{self.names[kernel]}stage{number}", stage, kernel, plan.configs.get(stage)
@@ -83,12 +83,12 @@ class CudaModule:
         self, name: str, stage: Stage, kernel: KernelPlan, config: LaunchConfig | None
     ) -> DeviceKernel:
         grid, stretches, extents = self.plan.grid, {}, {}
-        if window := self._windows.get(kernel):
+        if coarse := self._coarse.get(kernel):
             grid = replace(grid, resizable=True)
-            extents = {grid.numbers.index(a): self._scalar(x) for a, x in window.extents.items()}
+            extents = {grid.numbers.index(a): self._scalar(x) for a, x in coarse.extents.items()}
             stretches = {
-                Buffer.on(grid, array): (Buffer.on(grid, table), self._scalar(window.start))
-                for array, table in window.tables.items()
+                Buffer.on(grid, array): (Buffer.on(grid, table), self._scalar(coarse.start))
+                for array, table in coarse.tables.items()
             }
         arrays = GpuArrays(stage, kernel, self.names, self.plan.aliased, stretches)
         if config:

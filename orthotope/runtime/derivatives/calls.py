@@ -43,12 +43,13 @@ class Derivatives:
         memory: int | None,
     ) -> Pullback:
         _begin(sim, routine, f"differentiate {steps} step(s) by {[x.name for x in wrt]}")
+        program, routine = _as_written(sim, routine)
         key = routine, frozenset(wrt), None if of is None else frozenset(of)
         sweeps = self._idle.pop(key, None)
         for other in [*self._idle.values()]:
             other.release()
         if sim._state.most(sweeps is None):  # ranks drop their pullbacks at different times
-            adjoint = adjoint_program(sim._program, sim._grid, routine, wrt, of)
+            adjoint = adjoint_program(program, sim._grid, routine, wrt, of)
             sweeps = Sweeps(adjoint, self._build(*adjoint.derived[:2]))
         assert sweeps
         pullback, self._latest = Pullback(sweeps, sim._program, wrt, of), weakref.ref(sweeps)
@@ -61,8 +62,9 @@ class Derivatives:
     ) -> Callable[[Static], Any]:
         """It gives the way to read each last tangent."""
         _begin(sim, routine, f"move the tangents {[x.name for x in tangents]} by {steps} step(s)")
+        program, routine = _as_written(sim, routine)
         if (key := (routine, frozenset(tangents))) not in self._tangents:
-            found = tangent_program(sim._program, sim._grid, routine, tangents)
+            found = tangent_program(program, sim._grid, routine, tangents)
             self._tangents[key] = found, self._build(found.program, found.grid)
         (_, _, duals), derived = self._tangents[key]
         self._latest = weakref.ref(derived)
@@ -83,6 +85,11 @@ def _begin(sim: Simulation, routine: Routine, call: str) -> None:
     sim._state.agree(f"{call} through {routine.name!r}")
     for static in stored_by(routine):
         sim._state.check_writable(static)
+
+
+def _as_written(sim: Simulation, routine: Routine) -> tuple[Program, Routine]:
+    """A solver is differentiated as a whole, and not through its iterations."""
+    return sim._program.with_solvers or sim._program, sim._program.as_written(routine)
 
 
 def _rest(owner: weakref.ref[Derivatives], key: Hashable, sweeps: Sweeps) -> None:

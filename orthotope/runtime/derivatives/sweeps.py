@@ -149,7 +149,9 @@ class Sweeps:
                 self.sim.run(routine, len(slots))
             else:
                 run = partial(self.sim.run, routine)
-                self._engine.run_on_tape(self._tapes[whole], slots, run, self.sim._state.is_alone)
+                is_whole = self.sim._routine(routine) not in self._engine.long
+                at_once = is_whole and self.sim._state.is_alone
+                self._engine.run_on_tape(self._tapes[whole], slots, run, at_once)
 
     def explain(self) -> str:
         calls, (block, checkpoints) = len(self._trace), self._budget

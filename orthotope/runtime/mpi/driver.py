@@ -141,7 +141,7 @@ class Ranks:
 
     def _combine(self, command: Combine) -> None:
         """Every rank adds the same numbers in the same order."""
-        stored, group = self._entries(command.static, command.count), self._groups[command.across]
+        stored, group = self._entries(command.static, command.length), self._groups[command.across]
         whole = ours = self._engine.to_host(stored)
         if command.combine is None:
             group.Allreduce(MPI.IN_PLACE, as_bytes(ours), MPI.BOR)

@@ -45,6 +45,11 @@ def test_derivatives_equal_one_process(ranks, backend, count, unoptimised):
     assert int(output(ranks, "derivatives", backend, 2, count).split()[0]) >= count / 2
 
 
+@pytest.mark.parametrize(("ranks", "backend"), [(3, "numpy"), (2, "cpp")])
+def test_solvers_take_the_iterations_of_one_process(ranks, backend, unoptimised):
+    assert output(ranks, "solvers", backend) == "ok\n"
+
+
 @pytest.mark.parametrize(
     ("ranks", "case"),
     [(4, "parts"), (4, "examples"), (3, "interrupted"), (3, "stops"), (8, "counted_messages")],

@@ -17,7 +17,7 @@ from ....analysis.semantics.bounds import required_regions, valid_regions
 from ....analysis.semantics.grid import Grid
 from ....builder.ir import graph as ops
 from ....builder.ir.boundaries import Clamp, Dirichlet, Fixed, Mirror, Neumann, Sides, amount_of
-from ....builder.ir.graph import Graph, Lattice, Node, Store, Window
+from ....builder.ir.graph import CoarseGrid, Graph, Lattice, Node, Store
 from ....builder.ir.operations import OPERATIONS, Array, convert, evaluate, identity
 from ....builder.ir.program import Kernel, Program, Routine, kernels_run
 from ....builder.ir.statics import Static
@@ -101,7 +101,7 @@ class Interpreter:
 
     def __init__(self, graph: Graph, grid: Grid) -> None:
         self.graph, self.grid = graph, grid
-        self._in_window: dict[tuple[int, ...], Interpreter] = {}  # by its shape
+        self._on_coarse: dict[tuple[int, ...], Interpreter] = {}  # by its shape
         self.filled = grid.axes("filled")
         self.ended = self.filled | grid.axes("open")
         self.needed = required_regions(graph, self.filled, grid.axes("open"))
@@ -115,8 +115,8 @@ class Interpreter:
             limits.check(padding, limits.PADDING, what, 'use backend="cpp".', node.origin.at)
 
     def call(self, state: Arrays) -> Arrays:
-        if self.graph.window:
-            return self._call_in(self.graph.window, state)
+        if self.graph.coarse:
+            return self._call_in(self.graph.coarse, state)
         values: dict[Node, Array] = {}
         uses = self.uses.copy()
         with np.errstate(all="ignore"):
@@ -135,16 +135,16 @@ class Interpreter:
                 self._commit(store, values, self._spread(store.static, written[store.static]))
         return state | written
 
-    def _call_in(self, window: Window, state: Arrays) -> Arrays:
-        sizes = {axis: int(state[extent]) for axis, extent in window.extents.items()}
+    def _call_in(self, coarse: CoarseGrid, state: Arrays) -> Arrays:
+        sizes = {axis: int(state[extent]) for axis, extent in coarse.extents.items()}
         shape = tuple(sizes.get(a, 1) - sum(margin) for a, margin in enumerate(self.grid.margins))
-        if shape not in self._in_window:
-            graph, grid = replace(self.graph, window=None), replace(self.grid, shape=shape)
-            self._in_window[shape] = Interpreter(graph, grid)
-        stretch = slice(start := int(state[window.start]), start + math.prod(sizes.values()))
-        arrays = {x: state[y][stretch].reshape(*sizes.values()) for x, y in window.tables.items()}
-        after = self._in_window[shape].call(state | arrays)
-        for array, table in window.tables.items():
+        if shape not in self._on_coarse:
+            graph, grid = replace(self.graph, coarse=None), replace(self.grid, shape=shape)
+            self._on_coarse[shape] = Interpreter(graph, grid)
+        stretch = slice(start := int(state[coarse.start]), start + math.prod(sizes.values()))
+        arrays = {x: state[y][stretch].reshape(*sizes.values()) for x, y in coarse.tables.items()}
+        after = self._on_coarse[shape].call(state | arrays)
+        for array, table in coarse.tables.items():
             if after[array] is not arrays[array]:
                 after[table] = after[table].copy()
                 after[table][stretch] = after[array].ravel()

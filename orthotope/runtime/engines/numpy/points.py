@@ -32,8 +32,8 @@ def gather(value: Array, positions: Mapping[int, Array], grid: Grid) -> Array:
 
 def fill(table: Array, value: Array, lattice: Lattice[int]) -> None:
     cells = value[tuple(slice(x.first, x.stop, 1 << x.shift) for x in lattice.combs)]
-    numbers = zip(np.indices(cells.shape, sparse=True), lattice.combs, strict=True)
-    table[lattice.start + sum(number * comb.stride for number, comb in numbers)] = cells
+    along = (np.arange(n) * comb.stride for n, comb in zip(cells.shape, lattice.combs, strict=True))
+    table[lattice.start + sum(np.ix_(*along))] = cells
 
 
 def scatter(
