@@ -76,19 +76,19 @@ class Contender:
         if not self._pipe.poll(deadline and max(deadline - time.monotonic(), 0)):
             self._process.kill()
             raise ContenderError("it was not ready in time")
-        return str(self._answer())
+        return str(self.answer())
 
     def rate(self) -> float:
         """Millions of cells a second."""
         time.sleep(0.1)  # lets the last contender's threads stop spinning
         self._pipe.send("time")
-        return float(self._answer())
+        return float(self.answer())
 
     def close(self) -> None:
         self._pipe.close()
         self._process.join()
 
-    def _answer(self) -> str | float:
+    def answer(self) -> str | float:
         try:
             return self._pipe.recv()
         except EOFError:

@@ -5,6 +5,7 @@ Each contender has its own process, and they take turns. NumPy checks every one'
 
 import argparse
 import sys
+from contextlib import suppress
 from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -39,31 +40,36 @@ def serve(pipe: Connection, problem: Problem, name: str) -> None:
             trials.append((solved, error, entry))
         solved, error, entry = min(trials, key=lambda trial: trial[0])
         pipe.send(f"{solved.iterations:11}{error:10.0e}  {entry.label}")
-        try:
+        pipe.send(solved.seconds)
+        with suppress(EOFError):
             while pipe.recv():
-                pipe.send((solved if solved.seconds > SLOW else entry.solve()).seconds)
-        except EOFError:
-            return
+                pipe.send(entry.solve().seconds)
 
 
 def race(key: str, problem: Problem, peers: list[str], rounds: int) -> list[str]:
     """Prints the times, and returns what has failed."""
-    contenders, notes, failures = {}, {}, []
+    contenders, times, notes, failures = {}, {}, {}, []
     for name in [OURS, *(peer for peer in peers if peer != "transform" or not problem.jumps)]:
         print(f"{key}: preparing {name}", file=sys.stderr)
         try:
             notes[name] = (contender := Contender(serve, problem, name)).tuning()
-            contenders[name] = contender
+            first = float(contender.answer())
         except ContenderError as error:
             failures.append(f"{key}, {name}: {error}")
-    times = {name: list[float]() for name in contenders}
+            continue
+        times[name] = [first] * rounds * (first > SLOW)
+        if times[name]:  # PyAMG would keep 15 GB from the others
+            contender.close()
+        else:
+            contenders[name] = contender
     for _ in range(rounds):
         for name, contender in contenders.items():
             times[name].append(contender.rate())
+    for contender in contenders.values():
+        contender.close()
     print(f"\n{key}, {'×'.join(map(str, problem.shape))} cells")
     print(f"  {'':10}  seconds  fastest  slowest  ratio iterations  residual")
     for name, each in times.items():
-        contenders[name].close()
         numbers = "".join(f"{x:9.3f}" for x in (median(each), min(each), max(each)))
         ratio = median(np.divide(each, times.get(OURS, np.nan)))
         print(f"  {name:10}{numbers}{ratio:7.2f}{notes[name]}", flush=True)
