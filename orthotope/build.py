@@ -21,7 +21,6 @@ from .emit.export.bindings import binding_files
 from .emit.export.interface import describe
 from .errors import OutOfMemoryError, WrongValueError, warn
 from .knowledge.history import Case
-from .runtime.debug.checked import CheckedEngine
 from .runtime.engines.allocation import check_room, no_room
 from .runtime.engines.base import Engine
 from .runtime.engines.numpy.interpreter import NumPyEngine
@@ -54,21 +53,20 @@ def simulate(program: Program, grid: Grid, options: Options, check: bool = False
     except MemoryError as error:
         if isinstance(error, OutOfMemoryError):
             raise
-        raise no_room(grid, _bytes(program, grid), str(error)) from None
+        raise no_room(grid, state_bytes(program, grid), str(error)) from None
     for static in (static for static in program.hidden if static.entries):
         engine.assign(engine.storage(static), np.array(static.entries))
     derive = partial(simulate, options=options.for_derivatives(grid, engine))
-    engine = CheckedEngine(program, grid, engine) if check else engine
-    return Simulation(program, grid, engine, again, derive)
+    return Simulation(program, grid, engine, again, derive, check)
 
 
 def _start(program: Program, grid: Grid, options: Options) -> tuple[Grid, Engine]:
     if (name := _usable(options.backend)) == "numpy":
-        check_room(grid, _bytes(program, grid))
+        check_room(grid, state_bytes(program, grid))
         grid = with_layouts(program, grid, options.layout, options.schedule or Schedule(), ())
         return grid, NumPyEngine(program, grid)
     backend = BACKENDS[name]
-    check_room(grid, _bytes(program, grid) * backend.is_on_host)
+    check_room(grid, state_bytes(program, grid) * backend.is_on_host)
     target = backend.target(options.target, options.threads, runs_here=True)
     schedule = (
         options.schedule or Case(program, grid, name, options.math, target, options.layout).tuned()
@@ -103,14 +101,14 @@ def _request(
     return Request(backend.plan, program, grid, target, schedule, math, aliases)
 
 
-def _bytes(program: Program, grid: Grid) -> int:
+def state_bytes(program: Program, grid: Grid) -> int:
     statics = program.all_statics
     return sum(math.prod(grid.allocation(each)) * each.dtype.itemsize for each in statics)
 
 
 def _check_size(program: Program, grid: Grid) -> None:
     if _most_cells(program, grid) > limits.CELLS:
-        raise no_room(grid, _bytes(program, grid), "no address space is that large")
+        raise no_room(grid, state_bytes(program, grid), "no address space is that large")
 
 
 def _most_cells(program: Program, grid: Grid) -> int:

@@ -20,27 +20,31 @@ from .analysis.distributed.subdomains import Subdomain
 from .analysis.schedule import Schedule, Schedules
 from .analysis.semantics.grid import Grid
 from .analysis.solvers.generate import without_solvers
-from .build import Options, simulate
+from .build import Options, simulate, state_bytes
 from .builder.ir.program import Program, Routine
 from .builder.ir.statics import Static
-from .errors import WrongValueError
+from .runtime.binding import Bindings
+from .runtime.engines.allocation import check_room
 from .runtime.engines.layout_views import IndirectView
 from .runtime.mpi import job
-from .runtime.mpi.communicator import Communicator, as_bytes
+from .runtime.mpi.communicator import Communicator
 from .runtime.mpi.driver import Ranks
 from .runtime.mpi.state import SharedState
-from .runtime.pacing import Between
 from .simulation import Simulation
 
 
 class Distributed(Simulation):
-    def __init__(self, program: Program, grid: Grid, options: Options, comm: Any) -> None:
-        communicator, again = (
-            Communicator.of(comm),
-            partial(Distributed, program, grid, options, comm),
+    def __init__(
+        self, program: Program, grid: Grid, options: Options, comm: Any, check: bool = False
+    ) -> None:
+        communicator = Communicator.of(comm)
+        again = partial(Distributed, program, grid, options, comm, check)
+        communicator.agree(
+            f"build {program.owner.name!r} on {grid.shape} cells" + ", checked" * check
         )
-        communicator.agree(f"build {program.owner.name!r} on {grid.shape} cells")
         program, grid = without_solvers(program, grid)
+        if check:
+            communicator.lead(partial(check_room, grid, state_bytes(program, grid)))
         counts = tuple(comm.dims) if isinstance(comm, MPI.Cartcomm) else None
         cut = decompose(program, grid, comm.size, counts)
         deep = halos(program, cut, options.schedule or Schedule())
@@ -61,13 +65,16 @@ class Distributed(Simulation):
         self._local = simulate(local.program, local.grid, options)
         derived = options.for_derivatives(self._local._grid, self._local._engine)
         derive = partial(Distributed, options=derived, comm=comm)
-        super().__init__(program, grid, self._local._engine, again, derive)
-        self._bindings = self._local._bindings
+        super().__init__(program, grid, self._local._engine, again, derive, check)
         self._communicator, self._subdomain = communicator, subdomain
+        held = partial(self._own, margins=True)
+        self._bindings = Bindings(program, self._local._grid, self._engine, held)
+        self._local._bindings = self._bindings
         self._state = SharedState(
             program, self._engine, self._bindings, self._lock, communicator, subdomain
         )
         self._ranks = Ranks(communicator, subdomain, deep, local, self._engine)
+        self._drive, self._batch = self._ranks.run, self._ranks.batch
 
     @property
     def part(self) -> tuple[slice, ...]:
@@ -81,26 +88,19 @@ class Distributed(Simulation):
         self._agree(routine, 1, None)
         return self._run_in_batches(routine, 1, None, None)
 
-    def _run_in_batches(
-        self, routine: Routine, steps: int | None, flag: Static | None, between: Between | None
-    ) -> int:
-        return self._ranks.run(routine, steps, flag, between)
-
     def read(self, name: str | Static, margins: bool = False) -> Any:
         if not (static := self._static(name)).axes:
             return super().read(static)
         self._communicator.agree(f"read {static.name!r}" + " with margins" * bool(margins))
-        cut, comm = self._subdomain.cut, self._communicator.comm
+        cut, team = self._subdomain.cut, self._communicator
         whole = np.empty(self._grid.shape_of(static, margins), static.dtype)
         counts = (cut.busy(axis) if axis in static.axes else 1 for axis in range(self._grid.ndim))
         for place in np.ndindex(*counts):
             piece, owner = Piece(static, self._within(place, static, margins)), cut.rank(place)
-            if owner == comm.rank:
-                data = self._engine.to_host(self._cells(static, margins))
-            else:
-                data = np.empty(piece.shape, static.dtype)
-            comm.Bcast(as_bytes(data), owner)
-            whole[self._index(piece, margins)] = data
+            data = (
+                self._engine.to_host(self._cells(static, margins)) if owner == team.rank else None
+            )
+            whole[self._index(piece, margins)] = team.broadcast(data, owner)
         whole.flags.writeable = False
         return whole
 
@@ -135,21 +135,13 @@ class Distributed(Simulation):
     def _unfold(self, static: Static, stored: IndirectView) -> None:
         self._local._unfold(static, stored)
 
-    def profile(self, kernel: str | Routine) -> str:
-        raise WrongValueError(
-            "stages cannot be timed with comm=.", "profile one process, on the size of a share."
-        )
-
-    def bind(self, name: str | Static, array: Any) -> None:
-        raise WrongValueError(
-            "a rank's storage has halos, so no array can be bound with comm=.",
-            "copy into sim.view(name), which is this rank's part.",
-        )
-
     def _within_storage(self, storage: Any, static: Static, margins: bool) -> Any:
-        """This rank's own."""
+        return storage[self._own(static, margins)] if static.axes else storage
+
+    def _own(self, static: Static, margins: bool) -> tuple[Any, ...]:
+        """Where the storage has this rank's own entries."""
         own = self._within(self._subdomain.place, static, margins)
-        return storage[self._subdomain.index(Piece(static, own))] if static.axes else storage
+        return self._subdomain.index(Piece(static, own))
 
     def _within(
         self, place: Coordinates, static: Static | None, margins: bool

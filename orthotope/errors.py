@@ -167,13 +167,20 @@ def warn(cause: str, fix: str, at: Location | None = None) -> None:
     warnings.warn_explicit(_message(cause, fix, at), OrthotopeWarning, at.file, at.line)
 
 
+_EXTRAS = {"matplotlib": "plot", "mpi4py": "mpi", "islpy": "isl", "hypothesis": "testing"}
+_EXTRAS |= {name: name for name in ("jax", "sympy", "torch", "xarray", "zarr")}
+
+
 @contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
+def needs_extra() -> Iterator[None]:
     """Around the imports of packages that only an extra installs."""
     try:
         yield
     except ModuleNotFoundError as error:
+        if (package := str(error.name).partition(".")[0]) not in _EXTRAS:
+            raise
+        extra = _EXTRAS[package]
         raise MissingExtraError(
-            f"this needs the package {error.name}, which is not installed.",
-            f"install Orthotope with its extra [{extra}].",
+            f"this needs {package}, which comes with Orthotope's extra [{extra}].",
+            f"run `pip install {package}`, or `pip install '.[{extra}]'` in Orthotope's folder.",
         ) from None

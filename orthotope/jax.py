@@ -17,7 +17,7 @@ from .runtime.intake.ranges import check_range
 from .runtime.toolchain.device import foreign_stream, import_cupy
 from .simulation import Simulation
 
-with needs_extra("jax"):
+with needs_extra():
     import jax
     from jax import numpy as jnp
     from jax.experimental.buffer_callback import buffer_callback

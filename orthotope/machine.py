@@ -350,11 +350,9 @@ class Machine:
         options = self._options(program, backend, math, schedule, threads, layout, target)
         if comm is None:
             return simulate(program, grid, options, check)
-        if check:
-            raise WrongValueError("check=True needs the whole grid.", "check without comm=.")
         from .distributed import Distributed
 
-        return Distributed(program, grid, options, comm)
+        return Distributed(program, grid, options, comm, bool(check))
 
     def export(
         self,

@@ -18,11 +18,12 @@ from .arguments import byte_count, whole_number
 from .builder.ir.dtypes import is_float, is_inexact
 from .builder.ir.program import Program, Routine, stored_by
 from .builder.ir.statics import Static, as_flag
-from .errors import WrongTypeError, WrongValueError
+from .errors import WrongTypeError, WrongValueError, needs_extra
 from .plotting.subject import Subject
 from .runtime import intake
 from .runtime.binding import Bindings
 from .runtime.debug.blow_up import Watch
+from .runtime.debug.checked import Rehearsal
 from .runtime.debug.peek import peek
 from .runtime.debug.profile import profile
 from .runtime.derivatives.calls import (
@@ -35,7 +36,7 @@ from .runtime.derivatives.calls import (
 from .runtime.engines.base import Engine
 from .runtime.engines.layout_views import IndirectView, TiledView
 from .runtime.files import datasets, reading, writing
-from .runtime.pacing import Between, run_in_batches
+from .runtime.pacing import Between, Driver, run_in_batches
 from .runtime.state import History, State
 from .runtime.threads import FairLock
 
@@ -50,14 +51,17 @@ class Simulation:
         engine: Engine,
         again: Callable[[], Simulation],
         derive: Callable[[Program, Grid], Simulation],
+        check: bool,
     ) -> None:
         """`again` builds another like it, and `derive` one for a derivative."""
         self._again, self._lock, self._derivatives = again, FairLock(), Derivatives(derive)
         self._program, self._grid, self._engine = program, grid, engine
         self._static, self._routine = program.static, program.routine
-        self._bindings = Bindings(program, grid, engine)
+        self._bindings = Bindings(program, grid, engine, partial(grid.index_of, margins=True))
         self._state = State(program, grid, engine, self._bindings, self._lock)
-        self._routines = program.shown
+        self._routines, self._batch = program.shown, engine.batch
+        self._drive: Driver = run_in_batches
+        self._rehearsal = Rehearsal(program, grid) if check else None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -127,7 +131,8 @@ class Simulation:
     def _run(self, routine: Routine, steps: int | None, until: object, progress: bool) -> int:
         flag = None if until is None else self._flag(until, routine, endless=steps is None)
         self._agree(routine, steps, flag)
-        with self._bindings.running(routine), _bar(routine, steps, progress) as bar:
+        is_shown = progress and not self._state.team.rank
+        with self._bindings.running(routine), _bar(routine, steps, is_shown) as bar:
             pause = partial(self._pause, routine, bar)
             if steps is None:
                 return self._run_watched(routine, flag, pause)
@@ -136,10 +141,7 @@ class Simulation:
     def _run_watched(self, routine: Routine, flag: Static | None, pause: Between) -> int:
         """After a blow-up, a run with no count of steps would never end."""
         assert flag
-        watch, done = (
-            Watch(self._program.as_written(routine), self._live, total=self._state.total),
-            0,
-        )
+        watch, done = self._watch(routine, 0), 0
 
         def between(more: int, is_last: bool) -> None:
             (watch.check if is_last else watch.glance)(done + more)
@@ -149,9 +151,12 @@ class Simulation:
             done += self._run_in_batches(routine, watch.settles_at, flag, between)
         return done
 
+    def _watch(self, routine: Routine, step: int) -> Watch:
+        return Watch(self._program.as_written(routine), self._live, step, self._state.team.total)
+
     def _agree(self, routine: Routine, steps: int | None, flag: Static | None) -> None:
         until = f" until {flag.name!r}" if flag else ""
-        self._state.agree(f"run {routine.name!r} for {steps} step(s){until}")
+        self._state.team.agree(f"run {routine.name!r} for {steps} step(s){until}")
 
     def _live(self, static: Static) -> Any:
         """Its interior in the midst of a run, when a bound array may not be up to date."""
@@ -169,14 +174,19 @@ class Simulation:
             self._bindings.copy_in()
 
     def _call(self, routine: Routine) -> int:
-        if routine in self._engine.long:
+        if self._rehearsal or routine in self._engine.long:
             return self._run_in_batches(routine, 1, None, None)
         return self._engine.run(routine, 1, None)
 
     def _run_in_batches(
         self, routine: Routine, steps: int | None, flag: Static | None, between: Between | None
     ) -> int:
-        return run_in_batches(self._engine, routine, steps, flag, between)
+        before = partial(self._rehearse, self._rehearsal, routine) if self._rehearsal else None
+        return self._drive(self._engine, routine, steps, flag, between, before)
+
+    def _rehearse(self, rehearsal: Rehearsal, routine: Routine) -> None:
+        self._bindings.copy_out(routine)
+        rehearsal.check(self._state, routine)
 
     def vjp(
         self,
@@ -318,28 +328,28 @@ class Simulation:
     def peek(self, kernel: str | Routine, name: str) -> Any:
         """The interior of a value from `b.name`, as the kernel's next call would compute it."""
         with self._lock:
-            return peek(self._program, self._grid, self._routine(kernel), name, self._allocation)
-
-    def _allocation(self, static: Static) -> Any:
-        """A copy, with zeros in any spare cells."""
-        if static in self._program.hidden:
-            return self._engine.to_host(self._engine.storage(static))
-        whole = np.zeros(self._grid.allocation(static), static.dtype)
-        data = self.read(static.whole or static, margins=True)
-        part = (data.real, data.imag)[static.whole.planes.index(static)] if static.whole else data
-        whole[self._grid.index_of(static, margins=True)] = part
-        return whole
+            state, routine = self._state, self._routine(kernel)
+            state.team.agree(f"peek at {name!r} in {routine.name!r}")
+            return peek(
+                self._program,
+                self._grid,
+                routine,
+                name,
+                lambda x: state.team.broadcast(state.allocation(x)),
+            )
 
     def profile(self, kernel: str | Routine) -> str:
         """The calls, time and bandwidth of each stage. It runs them, and puts the state back."""
         with self._lock, self._bindings.running(routine := self._routine(kernel)):
-            return profile(self._engine.unchecked, routine)
+            self._state.team.agree(f"profile {routine.name!r}")
+            return profile(self._engine, routine, self._drive, self._state.team)
 
     def plot(
         self, name: Any, path: Any = None, *, at: Any = None, ax: Any = None, **style: Any
     ) -> Any:
         """A matplotlib figure of a static or `(name, component)`: a line, an image or a slice."""
-        from .plotting import fields
+        with needs_extra():
+            from .plotting import fields
 
         return fields.plot(self._subject, name, path, at, ax, style)
 
@@ -356,13 +366,15 @@ class Simulation:
         **style: Any,
     ) -> Any:
         """Films a static as `plot` shows it, with `steps` calls of a kernel between frames."""
-        from .plotting import fields
+        with needs_extra():
+            from .plotting import fields
 
         return fields.animate(self._subject, kernel, name, path, frames, steps, at, fps, style)
 
     def draw(self, kernel: str | Routine, path: Any = None) -> Any:
         """A matplotlib figure of a kernel's dataflow graph, with its stages."""
-        from .plotting import draw_kernel
+        with needs_extra():
+            from .plotting import draw_kernel
 
         return draw_kernel.draw(self._subject, kernel, path)
 
@@ -412,7 +424,7 @@ class Simulation:
 
     @property
     def _subject(self) -> Subject:
-        plan, lead = self._engine.plan, self._state.lead
+        plan, lead = self._engine.plan, self._state.team.lead
         return Subject(self._program, self._grid, self.backend, plan, self.read, self.run, lead)
 
     def _flag(self, until: object, routine: Routine, endless: bool) -> Static:

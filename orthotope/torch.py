@@ -17,7 +17,7 @@ from .runtime.derivatives.pure import PureRun, moved
 from .runtime.toolchain.device import foreign_stream, import_cupy
 from .simulation import Simulation
 
-with needs_extra("torch"):
+with needs_extra():
     import torch
 
 __all__ = ["function"]

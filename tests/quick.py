@@ -1,4 +1,4 @@
-"""Which tests get the marker `quick`, besides those that ask for it. See docs/testing.md."""
+"""Which tests get the marker `quick`, besides those that ask for it."""
 
 # The tests whose ids start like this, less their cases on the compiled back ends.
 CHEAP = (

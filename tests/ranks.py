@@ -1,15 +1,18 @@
 """What each rank runs under mpiexec: `python ranks.py CASE ARGUMENTS`. See runtime/mpi/."""
 
+import errno
 import itertools
 import math
 import os
+import re
 import signal
 import sys
 import threading
+import time
 import tracemalloc
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partialmethod
+from functools import partial, partialmethod
 from importlib import import_module
 from pathlib import Path
 
@@ -147,12 +150,129 @@ def parts():
     assert np.array_equal(sim.view("u"), expected[sim.part])
     with pytest.raises(ValueError, match=r"has shape \(9, 7\)"):
         sim["u"] = sim.view("u")[:5]
-    with pytest.raises(ValueError, match="bound with comm"):
+    with pytest.raises(ValueError, match="this rank's part"):
         sim.bind("u", start)
     with pytest.raises(ValueError, match="1 dimension"):
         heat((9, 7), WORLD.Create_cart([4]))
-    with pytest.raises(ValueError, match="whole grid"):
-        heat((9, 7), WORLD, check=True)
+    print("ok\n" * (WORLD.rank == 0), end="")
+
+
+def bound():
+    """Each rank binds its part, which has the margins at the grid's own ends."""
+    m = om.Machine("Bound", ndim=2)
+    u, z, row = m.array("u"), m.array("z", "complex128", components=2), m.array("row", axes=(1,))
+
+    @m.kernel
+    def step(b):
+        b.store(u, b.load(u)[1, 0] + b.load(u)[-1, 1] * b.load(row))
+        b.store(z, 1j * b.load(z)[-1, 0])
+
+    shape, walls = (11, 4), ["open", "cyclic"]
+    single = m.build(shape, walls, backend="numpy")
+    for backend, check in [("numpy", True), ("cpp", False)]:
+        sim = m.build(shape, walls, backend=backend, comm=WORLD, math="strict", check=check)
+        randomize(single, 0)
+        first, last = sim.part[0].start, sim.part[0].stop
+        rows = slice(first + (first > 0), last + 1 + (last == 11))
+        wholes = {name: single.read(name, margins=True) for name in sim}
+        parts = {
+            name: (x if name == "row" else x[..., rows, :]).copy() for name, x in wholes.items()
+        }
+        for name, part in parts.items():
+            sim.bind(name, part)
+        for steps in (1, 3):
+            for each in (single, sim):
+                each.run("step", steps)
+            for name in "uz":
+                assert np.array_equal(parts[name], single.read(name, margins=True)[..., rows, :])
+                assert np.array_equal(sim[name], single[name])
+                assert np.shares_memory(sim.view(name), parts[name])
+            parts["row"] *= 2
+            single["row"] = 2 * single["row"]
+        sim["u"] = 5
+        sim.bind("u", None)
+        assert (parts["u"][1:-1] == 5).all() and (sim["u"] == 5).all()
+    print("ok\n" * (WORLD.rank == 0), end="")
+
+
+def checked():
+    """Every rank gets the message of one process, and keeps the state from before that call."""
+    m = om.Machine("Drain", ndim=2)
+    h, total = m.array("h"), m.scalar("total")
+
+    @m.kernel
+    def step(b):
+        b.store(h, b.load(h)[0, 1] - om.sqrt(b.load(h)[1, 0]) / 2)
+        b.store(total, om.reduce(b.load(h), "sum"))
+
+    outcomes = []
+    for comm in (None, WORLD):
+        sim = m.build((30, 4), "cyclic", backend="numpy", comm=comm, check=True)
+        sim["h"] = np.where(np.arange(30)[:, None] == 25, 2, 9)
+        with pytest.raises(FloatingPointError, match=r"in step 3 .* cell \(24, 0\)") as caught:
+            sim.run("step", 100)
+        outcomes.append((str(caught.value), sim["h"].tolist()))
+    assert outcomes[0] == outcomes[1]
+    problem = Problem(poisson, (9, 6), om.Dirichlet(0))
+    (sim := problem.build("numpy", comm=WORLD, check=True)).run("solve")
+    assert problem.error(sim) <= 1e-8
+    print("ok\n" * (WORLD.rank == 0), end="")
+
+
+def profiled():
+    """A rank that is late shows as the other's waiting."""
+    m = om.Machine("Scaled", ndim=2)
+    u = m.array("u")
+    m.kernel(lambda b: b.store(u, b.load(u)[1, 0] / om.reduce(b.load(u), "max")), name="step")
+    m.loop("thrice", "step", 3)
+    sim = m.build((64, 32), "cyclic", backend="cpp", comm=WORLD)
+    sim["u"] = start = np.random.default_rng(0).random(sim.shape)
+    assert len(re.findall(r"stage \d+: .* in 3 call", sim.profile("thrice"))) == 2
+    if WORLD.rank:
+        timed = sim._engine.time_stages
+        sim._engine.time_stages = lambda kernel: time.sleep(0.05) or timed(kernel)
+    waiting = re.search(rf"waiting, on rank {WORLD.rank} of 2: (.*) ms", sim.profile("step"))
+    assert WORLD.rank or float(waiting[1]) > 40
+    assert np.array_equal(sim["u"], start)
+    print("ok\n" * (WORLD.rank == 0), end="")
+
+
+def long_messages():
+    """Here 64 bytes stand for the most that one message may hold."""
+    from orthotope.runtime.mpi import communicator
+
+    def short(call):
+        def checked(self, *arguments):
+            assert all(len(x) <= 64 for x in arguments[:2] if isinstance(x, MPI.buffer))
+            assert getattr(arguments[0], "nbytes", 0) <= 64
+            return call(self, *arguments)
+
+        return checked
+
+    calls = {x: short(getattr(MPI.Intracomm, x)) for x in ("Bcast", "Send", "Isend", "Allgather")}
+    limited, communicator._MESSAGE_BYTES = type("Limited", (MPI.Intracomm,), calls), 64
+    communicator.Communicator.of(WORLD).comm = limited(WORLD.Dup())
+    m = om.Machine("Columns", ndim=2)
+    u, sums = m.array("u"), m.array("sums", axes=(1,))
+    m.kernel(lambda b: b.store(sums, om.reduce(b.load(u)[1, 0], "sum", axis=0)), name="step")
+    sim = m.build((6, 21), "cyclic", backend="numpy", comm=WORLD.Create_cart([2, 1]), check=True)
+    sim["u"] = start = np.arange(6 * 21.0).reshape(6, 21)
+    sim.run("step")
+    assert np.array_equal(sim["u"], start) and np.array_equal(sim["sums"], start.sum(axis=0))
+    print("ok\n" * (WORLD.rank == 0), end="")
+
+
+def huge_share():
+    """Each of two is past 2 GiB. It takes 15 GB in all."""
+    (m := om.Machine("Huge", ndim=1)).array("u", "uint8")
+    sim = m.build(2**32 + 2**20, "cyclic", backend="numpy", comm=WORLD)
+    sim.view("u")[[0, -1]] = WORLD.rank + 1
+    assert np.flatnonzero(sim["u"]).tolist() == [
+        0,
+        2**31 + 2**19 - 1,
+        2**31 + 2**19,
+        sim.shape[0] - 1,
+    ]
     print("ok\n" * (WORLD.rank == 0), end="")
 
 
@@ -213,11 +333,11 @@ def overlap(backend):
     print("ok\n" * (WORLD.rank == 0), end="")
 
 
-def files(folder):
+def files(folder, suffix):
     """A checkpoint goes from each number of ranks to the next. No rank holds a whole array."""
     from orthotope.runtime.files import schema
 
-    schema._BLOCK_BYTES, path = 16000, Path(folder, "state.nc")
+    schema._BLOCK_BYTES, path = 16000, Path(folder, f"state{suffix}")
     m = om.Machine("Mixed", ndim=2)
     q, row = m.array("q", components=2), m.array("row", "bool", axes=(1,))
     m.scalar("time"), m.table("table", (3, 2), "int16")
@@ -238,19 +358,85 @@ def files(folder):
             sim.save(path)
             assert tracemalloc.get_traced_memory()[1] < single["q"].nbytes / 2
             tracemalloc.stop()
-            sim.series(Path(folder, "series.nc"), "q", resume=True).append(number)
+            sim.series(Path(folder, f"series{suffix}"), "q", resume=True).append(number)
             with pytest.raises(FileNotFoundError, match="absent"):
-                sim.restore(Path(folder, "absent.nc"))
+                sim.restore(Path(folder, f"absent{suffix}"))
             with pytest.raises(OSError, match="cannot be written"):
-                sim.save(Path(folder, "absent", "state.nc"))
+                sim.save(Path(folder, "absent", path.name))
         single.run("step")
     WORLD.Barrier()
     if WORLD.rank == 0:
         import xarray
 
-        with xarray.open_dataset(Path(folder, "series.nc")) as series:
+        with xarray.open_dataset(Path(folder, f"series{suffix}")) as series:
             assert np.array_equal(series["q"][3], single["q"])
         print("ok")
+
+
+def before_each_chunk(action):
+    """Calls it with the key of each chunk of a Zarr store that this rank is about to write."""
+    from orthotope.runtime.files.zarr_stores import Folder
+
+    store = Folder.set
+
+    async def watched(folder, key, value):
+        if key.startswith("u/c/"):
+            action(key)
+        await store(folder, key, value)
+
+    Folder.set = watched
+
+
+def side_by_side(folder):
+    """Only the edges of chunks pass between ranks. One rank's full disk is an error on all."""
+    from orthotope.runtime.files import schema
+    from orthotope.runtime.mpi.communicator import Communicator
+
+    schema._BLOCK_BYTES, path, keys, sent = 8000, Path(folder, "state.zarr"), [], []
+    send, Communicator.send = Communicator.send, lambda x, *y: (sent.append(y[0].size), send(x, *y))
+    before_each_chunk(keys.append)
+    start = np.random.default_rng(0).random((203, 101))
+    sim = heat(start.shape, WORLD.Create_cart([2, 2]))
+    sim["u"] = start
+    sim.save(path)
+    counts, everyone = WORLD.allgather(len(keys)), WORLD.allreduce(keys)
+    assert len(set(everyone)) == len(everyone) and min(counts) > 0.8 * max(counts) > 1
+    other = heat(start.shape, WORLD.Create_cart([1, 4]))
+    other.restore(path)
+    assert WORLD.allreduce(sum(sent)) < start.size / 8
+    assert np.array_equal(other["u"], start)
+
+    def fail(_):
+        raise OSError(errno.ENOSPC, "")
+
+    if WORLD.rank == 2:
+        before_each_chunk(fail)
+    sim["u"] = 0
+    with pytest.raises(OSError, match="the disk is full"):
+        sim.save(path)
+    sim.restore(path)
+    assert np.array_equal(sim["u"], start) and os.listdir(folder) == ["state.zarr"]
+    print("ok\n" * (WORLD.rank == 0), end="")
+
+
+def killed(path, victim, how):
+    from orthotope.runtime.files import schema
+
+    schema._BLOCK_BYTES, sim, chunks = 1600, heat((90, 40), WORLD), itertools.count()
+    write = partial(sim.save, path) if how == "save" else sim.series(path, "u").append
+    sim["u"] = 1
+    write()
+    sim["u"] = 2
+    if WORLD.rank == int(victim):
+        before_each_chunk(lambda _: next(chunks) == 3 and os.kill(os.getpid(), signal.SIGKILL))
+    write()
+
+
+def recovered(path):
+    (sim := heat((90, 40), WORLD)).restore(path)
+    assert (sim["u"] == 1).all()
+    sim.save(path)
+    print("ok\n" * (WORLD.rank == 0), end="")
 
 
 def interrupted():

@@ -1,4 +1,4 @@
-"""Draws the pictures of docs/boundaries.md beside this file. Orthotope supplies every number."""
+"""Draws the pictures of docs/reference/boundaries.md. Orthotope supplies every number."""
 
 import itertools
 from pathlib import Path

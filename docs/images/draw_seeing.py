@@ -1,4 +1,4 @@
-"""Draws the pictures of docs/seeing.md, and the README's, beside this file."""
+"""Draws the pictures of docs/guides/plots.md, and the README's, beside this file."""
 
 import contextlib
 import re
@@ -17,7 +17,7 @@ sys.path.insert(0, str(HERE.parent.parent / "examples"))
 
 def draw_manual() -> None:
     """Runs the page itself, so that its pictures show its code and name its lines."""
-    page = HERE.parent / "seeing.md"
+    page = HERE.parent / "guides/plots.md"
     text, names = page.read_text(encoding="utf-8"), {}
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for block in re.finditer(r"```python\n(.*?)```", text, re.DOTALL):

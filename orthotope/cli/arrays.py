@@ -1,49 +1,145 @@
-"""Reads arrays from .npy and NetCDF files. Nothing is unpickled."""
+"""Reads an array from a file, in the format that its name tells. Nothing is unpickled."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import BadFileError
+from ..errors import BadFileError, OrthotopeError, WrongValueError, needs_extra
 from ..runtime.engines.layout_views import joined
+from ..runtime.files.formats import is_zarr, zarr_format
+from ..runtime.files.owners import standing
 from ..runtime.intake import Labelled, labelled
 from .spelling import name_among
+from .text_grids import read_text
+
+_TEXTS = (".csv", ".tsv", ".txt")
 
 
-def read_npy(path: Path) -> Labelled:
+def read_array(
+    path: Path, variable: str | None, usual: str, shape: tuple[int | None, ...]
+) -> Labelled:
+    """Without a `variable`: the one with the usual name, or else the only one.
+
+    The `shape` that is wanted tells labels from data in a text.
+    """
+    suffix = path.suffix.lower()
+    if suffix in (".npy", ".rle", *_TEXTS) and variable is not None:
+        raise WrongValueError(f"{path} has no variables.", f"leave out ':{variable}'.")
+    if suffix in _TEXTS:
+        return Labelled(read_text(path, shape))
+    if suffix == ".npy":
+        return _read_npy(path)
+    reader = _read_npz if suffix == ".npz" else _read_zarr if is_zarr(path) else _read_netcdf
+    return reader(_Choice(path, variable, usual))
+
+
+class _Choice(NamedTuple):
+    path: Path
+    variable: str | None
+    usual: str
+
+    def among(
+        self, names: Collection[str], coordinates: Collection[str], read: Callable[[str], Labelled]
+    ) -> Labelled:
+        name, data = self.variable or self.usual, [x for x in names if x not in coordinates]
+        parts = [f"{name}_{part}" for part in ("real", "imag")]
+        if name not in names and all(each in names for each in parts):
+            return _complex(*map(read, parts))
+        if self.variable is None and name not in names and len(data) == 1:
+            return read(data[0])
+        try:
+            name = name_among(name, names, "variable")
+        except KeyError:
+            raise BadFileError(
+                f"{self.path} has no variable {name!r}.",
+                f"write {self.path}:NAME, with one of {', '.join(data or names)}.",
+            ) from None
+        return read(name)
+
+
+@contextmanager
+def _reading(path: Path, form: str, fix: str) -> Iterator[None]:
     try:
+        yield
+    except (OrthotopeError, MemoryError):
+        raise
+    except Exception as error:  # no library has one class of error
+        cause = getattr(error, "strerror", None) or error
+        raise BadFileError(f"{path} cannot be read as {form} ({cause}).", fix) from None
+
+
+def _read_npy(path: Path) -> Labelled:
+    with _reading(path, "a .npy file of numbers", "write it with numpy.save, from such an array."):
         # A map tests the length before anything is allocated, and cannot hold objects.
         return Labelled(np.asarray(np.lib.format.open_memmap(path, mode="r")))
-    except Exception as error:  # the header's parser has no one class of error
-        raise BadFileError(
-            f"{path} cannot be read as a .npy file of numbers ({error}).",
-            "write it with numpy.save, from an array of numbers.",
-        ) from None
 
 
-def read_netcdf(path: Path, variable: str | None, usual: str) -> Labelled:
-    """Without a `variable`: the one with the usual name, or else the only one."""
+def _read_npz(choice: _Choice) -> Labelled:
+    with (
+        _reading(choice.path, "a .npz file of numbers", "write it with numpy.savez."),
+        open(choice.path, "rb") as stream,
+        np.lib.npyio.NpzFile(stream) as file,
+    ):
+        return choice.among(file.files, (), lambda name: Labelled(np.asarray(file[name])))
+
+
+def _read_netcdf(choice: _Choice) -> Labelled:
     import netCDF4
 
-    try:
-        with netCDF4.Dataset(path.absolute()) as file:
-            _check_length(file, path)
-            parts = [file.variables.get(f"{variable or usual}_{x}") for x in ("real", "imag")]
-            if None not in parts and (variable or usual) not in file.variables:
-                return _complex(*map(labelled, parts))
-            return labelled(file.variables[_variable(file, variable, usual, path)])
-    except BadFileError:
-        raise
-    except (AttributeError, OSError, RuntimeError, TypeError, ValueError) as error:
-        raise BadFileError(
-            f"{path} cannot be read as NetCDF ({getattr(error, 'strerror', None) or error}).",
-            "name a whole NetCDF file, or one that ends in .npy or .rle.",
-        ) from None
+    fix = "name a whole NetCDF file, or one that ends in .npy, .npz, .csv, .txt, .zarr or .rle."
+    with _reading(choice.path, "NetCDF", fix), netCDF4.Dataset(choice.path.absolute()) as file:
+        _check_length(file, choice.path)
+        listed = (str(getattr(x, "coordinates", "")) for x in (file, *file.variables.values()))
+        coordinates = {*file.dimensions, *" ".join(listed).split()}
+        return choice.among(file.variables, coordinates, lambda name: labelled(file[name]))
+
+
+def _read_zarr(choice: _Choice) -> Labelled:
+    """xarray decodes a store whose dimensions have names. Any other holds plain arrays."""
+    with needs_extra():
+        import xarray
+        import zarr
+
+    with _reading(choice.path, "Zarr", "name a whole store, from Orthotope, xarray or zarr."):
+        root = zarr.open(folder := standing(choice.path).absolute(), mode="r")
+        if isinstance(root, zarr.Array):
+            return Labelled(np.asarray(root[...]))
+        arrays = dict(root.arrays())
+        if not all(map(_has_dimensions, arrays.values())):
+            return choice.among(arrays, (), lambda name: Labelled(np.asarray(arrays[name][...])))
+        is_ours = "orthotope_format" in root.attrs and root.metadata.zarr_format == 3
+        store = zarr_format().Folder(folder, read_only=True) if is_ours else folder
+        is_listed = root.metadata.consolidated_metadata is not None
+        raw = xarray.open_zarr(store, consolidated=is_listed, decode_cf=False, chunks=None)
+        decoded = xarray.decode_cf(raw, decode_times=False, decode_timedelta=False)
+        return choice.among(arrays, decoded.coords, lambda x: _masked(raw[x], decoded[x]))
+
+
+def _has_dimensions(array: Any) -> bool:
+    names = getattr(array.metadata, "dimension_names", None)
+    return bool(names or not array.ndim or "_ARRAY_DIMENSIONS" in array.attrs)
+
+
+def _masked(raw: Any, decoded: Any) -> Labelled:
+    """By the rules of NetCDF. xarray would turn integers into floats, and heed no range."""
+    notes, numbers = raw.attrs, raw.values
+    is_plain = not {"scale_factor", "add_offset", "_Unsigned", "dtype"} & notes.keys()
+    mask = np.zeros(raw.shape, bool)
+    for fill in (
+        x for name in ("_FillValue", "missing_value") for x in np.ravel(notes.get(name, ()))
+    ):
+        mask |= np.isnan(numbers) if np.isnan(fill) else numbers == fill.astype(raw.dtype)
+    low, high = notes.get("valid_range", (notes.get("valid_min"), notes.get("valid_max")))
+    mask |= (low is not None and numbers < low) | (high is not None and numbers > high)
+    found = labelled(raw if is_plain else decoded)
+    return replace(found, values=np.ma.array(found.values, mask=mask), is_as_written=True)
 
 
 def _complex(real: Labelled, imag: Labelled) -> Labelled:
@@ -51,21 +147,6 @@ def _complex(real: Labelled, imag: Labelled) -> Labelled:
         raise ValueError(f"{real.name} and {imag.name} have different dimensions")
     mask = np.ma.getmaskarray(real.values) | np.ma.getmaskarray(imag.values)
     return replace(real, values=np.ma.array(joined(real.values, imag.values), mask=mask))
-
-
-def _variable(file: Any, name: str | None, usual: str, path: Path) -> str:
-    listed = (str(getattr(each, "coordinates", "")) for each in (file, *file.variables.values()))
-    coordinates = {*file.dimensions, *" ".join(listed).split()}
-    data: list[str] = [each for each in file.variables if each not in coordinates]
-    if name is None and usual not in file.variables and len(data) == 1:
-        return data[0]
-    try:
-        return name_among(name or usual, file.variables, "variable")
-    except KeyError:
-        raise BadFileError(
-            f"{path} has no variable {name or usual!r}.",
-            f"write {path}:NAME, with one of {', '.join(data or file.variables)}.",
-        ) from None
 
 
 def _check_length(file: Any, path: Path) -> None:

@@ -8,9 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..builder.ir.statics import Owner
-from ..errors import WrongValueError
-from .arrays import read_netcdf, read_npy
+from ..errors import BadFileError, WrongValueError
+from .arrays import read_array
 from .spelling import by_axis
 
 
@@ -33,11 +35,12 @@ def _positions(text: str, axis: str) -> Any:
     first, _, second = text.partition(":")
     with suppress(ValueError):
         return float(first), float(second)
-    if not (path := Path(first).expanduser()).is_file():
+    if not (path := Path(first).expanduser()).exists() or not first:
         raise WrongValueError(
             f"{text!r} in --domain is neither two walls nor a file.",
-            "write it as in 0:1,0:2 or y=0:1,x=0:2, or name a .npy or NetCDF file of the faces.",
+            "write it as in 0:1,0:2 or y=0:1,x=0:2, or name a file of the faces, as for --set.",
         )
-    if path.suffix.lower() == ".npy":
-        return read_npy(path).values
-    return read_netcdf(path, second or None, f"{axis}_face").values
+    faces = read_array(path, second or None, f"{axis}_face", (None,)).values
+    if np.ma.is_masked(faces):
+        raise BadFileError(f"{text} has missing values.", "give the position of every face.")
+    return np.asarray(faces)

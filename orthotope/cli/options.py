@@ -63,8 +63,8 @@ Values = Annotated[
     option(
         "--set",
         "NAME=VALUE",
-        "A starting value: a number, true, false, FILE.npy, FILE.nc, FILE.nc:VARIABLE or "
-        "FILE.rle. Repeatable.",
+        "A starting value: a number, true, false, or FILE[:VARIABLE] in .npy, .npz, .csv, .txt, "
+        ".zarr, NetCDF or .rle. Repeatable.",
         RUNNING,
     ),
 ]

@@ -8,9 +8,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ..builder.ir.program import Routine, stored_by
-from ..errors import FileError, FileInTheWayError
+from ..errors import FileError, FileInTheWayError, needs_extra
 from ..runtime.dimensions import TIME
 from ..runtime.files.atomic import has_data, numbered, writing_errors
+from ..runtime.files.formats import is_zarr, zarr_format
 from ..runtime.files.owners import owning
 from ..simulation import Simulation
 from . import spelling
@@ -28,8 +29,11 @@ def check_destinations(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
                 "give each output a file of its own.",
             )
         taken.add(real)
+        if is_zarr(path):
+            zarr_format()  # which names the extra, if that is missing
         folder = os.path.dirname(real)
-        if os.path.isdir(real) or not os.path.isdir(folder) or not os.access(folder, os.W_OK):
+        is_in_the_way = os.path.isdir(real) and not is_zarr(path)
+        if is_in_the_way or not os.path.isdir(folder) or not os.access(folder, os.W_OK):
             raise FileError(
                 f"{path} cannot be written.",
                 "name a file in a folder that exists, and that you may write to.",
@@ -48,7 +52,8 @@ def reserved(outputs: Iterable[Path]) -> Iterator[None]:
 
 class Picture:
     def __init__(self, problem: Problem, text: str) -> None:
-        from ..plotting.figures import checked_path
+        with needs_extra():
+            from ..plotting.figures import checked_path
 
         name, path = spelling.pair(text, "--picture", "u=u.png")
         self._part, self.path = Part.parse(name, problem.arrays, "array"), checked_path(path)
@@ -74,7 +79,7 @@ class Snapshots:
         self._has_clock = any(x.name == TIME and x.is_scalar for x in stored_by(routine))
         if resume:
             self._series._rehearse(None if self._has_clock else resumed_step)
-        elif has_data(path) and not overwrite:
+        elif has_data(path) and not (overwrite or sim._state.team.rank):
             say(f"The old {path} will be kept as {numbered(path.resolve()).name}.")
 
     def append(self, step: int) -> None:

@@ -7,13 +7,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..runtime.progress import Bar, time_left
+from ..runtime.team import Team
+from .job import launcher_has_terminal
 from .stepping import Stepper
 
 _LOG_SECONDS = 30
 
 
 @contextmanager
-def showing_progress(stepper: Stepper, cells: int) -> Iterator[Callable[[], None]]:
+def showing_progress(stepper: Stepper, cells: int, team: Team) -> Iterator[Callable[[], None]]:
+    if team.rank:
+        yield lambda: None
+        return
     first, began = stepper.step, time.monotonic()
 
     def standing() -> str:
@@ -26,5 +31,6 @@ def showing_progress(stepper: Stepper, cells: int) -> Iterator[Callable[[], None
             text += f", {time_left(made, total - stepper.step, began)}"
         return text
 
-    with Bar(standing(), stepper.total, first, _LOG_SECONDS) as bar:
+    is_watched = not team.is_alone and launcher_has_terminal()
+    with Bar(standing(), stepper.total, first, _LOG_SECONDS, is_watched) as bar:
         yield lambda: bar.update(stepper.step, standing())

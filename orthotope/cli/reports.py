@@ -28,13 +28,17 @@ def reported(command: Callable[..., None]) -> Callable[..., None]:
             warnings.showwarning = _show_warning
             try:
                 return command(**options)
-            except OrthotopeError as error:
-                say(f"Error: {_placed(str(error), *error.at)}")
-            except MemoryError as error:
-                say(f"Error: the memory has run out. {error}\nFix: use a smaller --shape.")
+            except (OrthotopeError, MemoryError) as error:
+                say(told(error))
         raise typer.Exit(1)
 
     return reporting
+
+
+def told(error: OrthotopeError | MemoryError) -> str:
+    if isinstance(error, OrthotopeError):
+        return f"Error: {_placed(str(error), *error.at)}"
+    return f"Error: the memory has run out. {error}\nFix: use a smaller --shape."
 
 
 def _show_warning(
@@ -43,8 +47,8 @@ def _show_warning(
     say(f"Warning: {_placed(str(message), filename, lineno)}")
 
 
-def _placed(message: str, file: str, line: int) -> str:
+def _placed(text: str, file: str, line: int) -> str:
     """A fault in the options has no line of the user's, only one of the libraries that call us."""
     callers = Path(typer.__file__).parent.parent, sysconfig.get_path("stdlib")
     is_users = not any(Path(file).is_relative_to(folder) for folder in callers)
-    return message if is_users else message.removeprefix(f"{file}:{line}: ")
+    return text if is_users else text.removeprefix(f"{file}:{line}: ")

@@ -9,9 +9,9 @@ import typer
 from ..builder.ir.program import Routine, stored_by
 from ..builder.ir.statics import Static, as_flag
 from ..errors import FileInTheWayError, WrongValueError
-from ..runtime.debug.blow_up import Watch
 from . import options, spelling
 from .checkpoint import Checkpoint
+from .job import joined
 from .options import BUILDING, RUNNING, WRITING, Texts, option
 from .outputs import Picture, Snapshots, check_destinations, reserved
 from .problem import Problem
@@ -27,7 +27,9 @@ Steps = Annotated[str | None, option("--steps", "N", "The steps in all: 1000, 1e
 Until = Annotated[
     str | None, option("--until", "SCALAR", "Stop when a step leaves this bool true.", RUNNING)
 ]
-Series = Annotated[Path | None, option("--series", "FILE", "A NetCDF file of snapshots.", WRITING)]
+Series = Annotated[
+    Path | None, option("--series", "FILE", "Snapshots, in NetCDF or .zarr.", WRITING)
+]
 Record = Annotated[
     Texts, option("--record", "NAME", "What a snapshot holds, if not all. Repeatable.", WRITING)
 ]
@@ -59,6 +61,9 @@ Overwrite = Annotated[
 AllowNan = Annotated[
     bool, option("--allow-nan", "", "Go on even if the state stops being finite.", RUNNING)
 ]
+NoMpi = Annotated[
+    bool, option("--no-mpi", "", "Run alone, even if mpiexec or srun has started others.", RUNNING)
+]
 
 
 def run(
@@ -80,6 +85,7 @@ def run(
     steps: Steps = None,
     until: Until = None,
     allow_nan: AllowNan = False,
+    no_mpi: NoMpi = False,
     series: Series = None,
     record: Record = None,
     picture: Pictures = None,
@@ -90,7 +96,8 @@ def run(
     accept_edits: AcceptEdits = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Run a machine, and print its final scalars."""
+    """Run a machine, and print its final scalars. Under mpiexec, the ranks share the grid."""
+    team, comm = context.with_resource(joined(not no_mpi))
     total, period = spelling.count(steps, "--steps", 0), spelling.count(every, "--every", 1)
     saving_period = spelling.count(checkpoint_every, "--checkpoint-every", 1) or period
     _needs("a run", True, "--steps or --until", steps or until)
@@ -107,31 +114,33 @@ def run(
     recorded = spelling.names_among(record or (), problem.statics, "static")
     pictures = [Picture(problem, text) for text in picture or ()]
     outputs = [path for path in (checkpoint, series, *(x.path for x in pictures)) if path]
-    check_destinations(outputs, [file, *start.files])
-    context.with_resource(reserved(outputs))
+    team.lead(lambda: check_destinations(outputs, [file, *start.files]))
+    team.lead(lambda: context.with_resource(reserved(outputs)))
     saved = Checkpoint(checkpoint, problem, start, routine) if checkpoint else None
-    earlier = saved.earlier_step(resume, overwrite, accept_edits) if saved else None
+    earlier = team.shared(
+        team.lead(lambda: saved.earlier_step(resume, overwrite, accept_edits) if saved else None)
+    )
     if resume:
-        _check_resumable(earlier, total, None if overwrite else series)
+        team.lead(lambda: _check_resumable(earlier, total, None if overwrite else series))
 
     sim = problem.machine.build(
-        **problem.grid, backend=backend, math=math, threads=threads, check=check
+        **problem.grid, backend=backend, math=math, threads=threads, comm=comm, check=check
     )
     if saved and earlier is not None:
         sim.restore(saved.path)
-        say(f"Resuming from step {earlier}.")
+        team.lead(lambda: say(f"Resuming from step {earlier}."))
     else:
         start.apply(sim)
     snapshots = Snapshots(sim, series, recorded, routine, earlier, overwrite) if series else None
     stepper = Stepper(sim, routine, earlier or 0, total, flag)
-    watch = None if allow_nan else Watch(sim._routine(routine), stepper.read, stepper.step)
+    watch = None if allow_nan else sim._watch(sim._routine(routine), stepper.step)
 
     def is_due(period: int | None) -> bool:
         return stepper.finished or (stepper.step % period if period else stepper.step) == 0
 
-    with noting_signals() as heard, showing_progress(stepper, prod(sim.shape)) as update:
+    with noting_signals() as heard, showing_progress(stepper, prod(sim.shape), team) as update:
         while True:
-            stopping = bool(heard)
+            stopping = team.most(heard[0] if heard else 0)
             if watch:  # before anything is written
                 is_seen = stopping or is_due(period) or is_due(saving_period)
                 (watch.check if is_seen else watch.glance)(stepper.step)
@@ -151,10 +160,10 @@ def run(
 
     if not stepper.finished:
         advice = "Add --resume to go on." if saved else "Without --checkpoint, the state is lost."
-        say(f"Interrupted after step {stepper.step}. {advice}")
-        raise typer.Exit(128 + heard[0])
+        team.lead(lambda: say(f"Interrupted after step {stepper.step}. {advice}"))
+        raise typer.Exit(128 + stopping)
     for name, static in problem.statics.items():
-        if static.is_scalar:
+        if static.is_scalar and not team.rank:
             print(f"{name} = {str(sim[name]).lower()}")
 
 

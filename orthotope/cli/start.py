@@ -16,10 +16,11 @@ from ..builder.ir.operations import Array
 from ..builder.ir.statics import Static
 from ..errors import BadFileError, MissingFileError, WrongValueError
 from ..runtime import intake
+from ..runtime.files.owners import standing
 from ..runtime.intake import Labelled
 from ..simulation import Simulation
 from . import spelling
-from .arrays import read_netcdf, read_npy
+from .arrays import read_array
 from .problem import Problem
 from .rle import read_rle
 from .spelling import Part
@@ -66,6 +67,21 @@ class Start:
 
 
 def _assign(sim: Simulation, part: Part, text: str) -> None:
+    """Where ranks share the grid, only the leader reads the file."""
+    (static, component), state = part, sim._state
+    if component is None and (number := _number(part, text)) is not None:
+        sim.write(static, number)
+        return
+    data, margins = state.team.lead(lambda: _value(sim, part, text)) or (None, False)
+    block = state.block(static, state.team.shared(margins))
+    if component is not None:
+        block = (slice(component, component + 1), *block[1:])
+    with np.errstate(over="ignore"):
+        state.scatter(static, block, data)
+
+
+def _value(sim: Simulation, part: Part, text: str) -> tuple[Array, bool]:
+    """The numbers, and whether they include the margins."""
     static, component = part
     target = static if component is None else replace(static, name=str(part), components=None)
 
@@ -73,23 +89,18 @@ def _assign(sim: Simulation, part: Part, text: str) -> None:
         return intake.assignable(x, target, sim._grid, margins, sim._engine)
 
     if (number := _number(part, text)) is not None:
-        data, margins = checked(number), False
-    else:
-        source, shapes = Source.parse(text), [sim._grid.shape_of(target, m) for m in (False, True)]
-        found = _read(part, source, text, shapes[0])
-        filler = _filler(found, part, source, text)
-        cells, margins = _fitted(found, target, shapes, text)
-        if filler is None:
-            data = checked(_lowered(cells, target, text), margins)
-        else:  # filled in the static's type, since the file's may not hold the number
-            cells, holes = _emptied(cells)
-            data = checked(_lowered(cells, target, text), margins).astype(target.dtype, copy=False)
-            data[holes] = checked(filler)
-    if component is not None:
-        vector = sim.read(static, margins).copy()
-        vector[component] = data
-        data = vector
-    sim.write(static, data, margins)
+        return checked(number), False
+    source, shapes = Source.parse(text), [sim._grid.shape_of(target, m) for m in (False, True)]
+    found = _read(part, source, text, shapes[0])
+    filler = _filler(found, part, source, text)
+    cells, margins = _fitted(found, target, shapes, text)
+    if filler is None:
+        return checked(_lowered(cells, target, text), margins), margins
+    cells, holes = _emptied(cells)
+    # Filled in the static's type, since the file's may not hold the number.
+    data = checked(_lowered(cells, target, text), margins).astype(target.dtype, copy=False)
+    data[holes] = checked(filler)
+    return data, margins
 
 
 def _number(part: Part, text: str) -> Number | complex | None:
@@ -125,19 +136,16 @@ def _unfit(part: Part, text: str) -> WrongValueError:
 def _read(part: Part, source: Source, text: str, shape: tuple[int, ...]) -> Labelled:
     """Each format gives its numbers, with whatever names and mask it has."""
     path, variable, _ = source
-    if not path.is_file():
+    if not standing(path).exists():
         if part.static.is_scalar and not path.suffix[1:].isalpha():
             raise _unfit(part, text)
         raise MissingFileError(
             f"there is no file {path}, from which to set {str(part)!r}.",
-            "give a number, or a .npy, NetCDF or .rle file.",
+            "give a number, or a .npy, .npz, .csv, .txt, .zarr, NetCDF or .rle file.",
         )
-    suffix = path.suffix.lower()
-    if suffix not in (".npy", ".rle"):
-        return read_netcdf(path, variable, part.static.name)
-    if variable is not None:
-        raise WrongValueError(f"{path} has no variables.", f"leave out ':{variable}'.")
-    return read_npy(path) if suffix == ".npy" else Labelled(_centred(read_rle(path), shape, path))
+    if path.suffix.lower() == ".rle" and variable is None:
+        return Labelled(_centred(read_rle(path), shape, path))
+    return read_array(path, variable, part.static.name, shape)
 
 
 def _centred(pattern: Array, shape: tuple[int, ...], path: Path) -> Array:

@@ -6,11 +6,9 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from ..builder.ir.program import Routine
 from ..builder.ir.statics import Static
-from ..runtime.debug.checked import CheckedEngine
 from ..simulation import Simulation
 
 _BATCH_SECONDS = 0.2
@@ -18,11 +16,14 @@ _BATCH_SECONDS = 0.2
 
 @contextmanager
 def noting_signals() -> Iterator[list[int]]:
-    """Ctrl-C and SIGTERM only join the list. An exception would lose the count of steps."""
+    """They only join the list: an exception would lose the count of steps.
+
+    Open MPI follows SIGTERM with a kill within seconds, but only passes SIGUSR1 on.
+    """
     heard: list[int] = []
     previous = {
         number: signal.signal(number, lambda number, _: heard.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
     }
     try:
         yield heard
@@ -37,19 +38,16 @@ class Stepper:
     ) -> None:
         self._sim, self._routine, self._until = sim, routine, until
         self.step, self.total, self.seconds = step, total, 0.0
-        self._unit, self._units = sim._engine.batch(routine), 1
-        if isinstance(sim._engine, CheckedEngine):  # whose messages name the step
-            sim._engine._calls[routine] = step
+        own = sim._routine(routine)
+        self._unit, self._units = sim._batch(own), 1
+        if sim._rehearsal:  # whose messages name the step
+            sim._rehearsal.calls[own] = step
 
     @property
     def finished(self) -> bool:
         if self.step == self.total:
             return True
         return self.step > 0 and self._until is not None and bool(self._sim[self._until])
-
-    def read(self, static: Static) -> Any:
-        """The interior, where it lies."""
-        return self._sim._live(static)
 
     def advance(self, periods: list[int]) -> None:
         """One batch, which stops at the total and at each multiple of a period."""
@@ -61,7 +59,7 @@ class Stepper:
         began = time.perf_counter()
         self.step += self._sim.run(self._routine, steps, until=self._until)
         self._sim._engine.wait()
-        seconds = time.perf_counter() - began
+        seconds = max(self._sim._state.team.each(time.perf_counter() - began))
         self.seconds += seconds
         if seconds > _BATCH_SECONDS:
             self._units = max(self._units // 2, 1)

@@ -9,7 +9,7 @@ from typing import Any
 from ..builder.ir.graph import Const
 from ..builder.ir.program import Routine, kernel_calls, loaded_by, stored_by
 from ..builder.ir.statics import Static
-from ..errors import UnknownNameError, WrongTypeError, WrongValueError
+from ..errors import UnknownNameError, WrongTypeError, WrongValueError, needs_extra
 from .stencils import Stencil
 
 
@@ -28,7 +28,8 @@ def discretize(
     or to (first, width) with the first cell's centre. The result lies where the array `on` does,
     by default in the cells.
     """
-    from .equations import Discretization
+    with needs_extra():
+        from .equations import Discretization
 
     return Discretization(fields, spacing, accuracy, on).result(expression)
 
@@ -39,7 +40,8 @@ def stencil_of(kernel: Routine, target: Any = None, source: Any = None) -> Stenc
     Either may be left out where there is only one, and may be (array, component). Scalars and
     other arrays in its weights become SymPy symbols.
     """
-    from .linear import after_call, checked_routine
+    with needs_extra():
+        from .linear import after_call, checked_routine
 
     kernel = checked_routine(kernel)
     loaded = loaded_by(kernel)
@@ -60,9 +62,10 @@ def stability_limit(
 
     `values` gives the other scalars and coefficients, where their `initial` will not do.
     """
-    from .growth import Growth
-    from .linear import after_call, checked_routine
-    from .stability import NOISE, limit
+    with needs_extra():
+        from .growth import Growth
+        from .linear import after_call, checked_routine
+        from .stability import NOISE, limit
 
     kernel = checked_routine(kernel)
     loaded = loaded_by(kernel)

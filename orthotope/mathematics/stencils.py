@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache
+from importlib.util import find_spec
 from types import MappingProxyType
 from typing import Any
 
@@ -19,7 +20,7 @@ from ..arguments import axis_number, whole_number, whole_numbers
 from ..builder.box import Point
 from ..builder.functions import shift
 from ..builder.values import Operand, as_operand, nodes_of
-from ..errors import WrongTypeError, WrongValueError
+from ..errors import WrongTypeError, WrongValueError, needs_extra
 from ..limits import OPERATIONS, check
 from . import limits
 from .sums import signed_sum, widened
@@ -198,26 +199,31 @@ class Stencil:
 
     def symbol(self, *wavenumbers: Any) -> Any:
         """The factor by which it multiplies exp(i k·x), in SymPy. By default k is k0, k1, ..."""
-        from .expansions import fourier_symbol
+        with needs_extra():
+            from .expansions import fourier_symbol
 
         return fourier_symbol(self, wavenumbers)
 
     def accuracy(self, about: Any = None) -> float:
         """The order to which it gives the first derivatives that it does not cancel, at a point."""
-        from .expansions import accuracy
+        with needs_extra():
+            from .expansions import accuracy
 
         return accuracy(self, about)
 
     def leading_error(self, about: Any = None) -> Any:
         """The first term by which it differs from those, for a function u and a spacing h."""
-        from .expansions import leading_error
+        with needs_extra():
+            from .expansions import leading_error
 
         return leading_error(self, about)
 
     def __repr__(self) -> str:
         return f"Stencil({self._terms or f'{{}}, ndim={self._ndim}'})"
 
-    def _repr_latex_(self) -> str:
+    def _repr_latex_(self) -> str | None:
+        if not find_spec("sympy"):
+            return None
         from .expansions import latex
 
         return latex(self)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from weakref import WeakSet
@@ -21,8 +21,11 @@ from .engines.layout_views import IndirectView
 class Bindings:
     """An array that the kernels cannot use as it lies is copied in before a run, and out after."""
 
-    def __init__(self, program: Program, grid: Grid, engine: Engine) -> None:
-        self._grid, self._engine = grid, engine
+    def __init__(
+        self, program: Program, grid: Grid, engine: Engine, own: Callable[[Static], tuple[Any, ...]]
+    ) -> None:
+        """`own` indexes what a caller's array holds of the storage: no halo, and no spare cell."""
+        self._grid, self._engine, self._index = grid, engine, own
         self._statics = [static for static in program.statics if not static.is_scalar]
         self._written = stored_by(*program.kernels)
         self.arrays: dict[Static, Any] = {}
@@ -37,12 +40,12 @@ class Bindings:
             if static in self._given:
                 self._unbind(static)
             return
-        bound = intake.bindable(given, static, self._grid, self._engine, static in self._written)
+        shape = self._own(static).shape
+        bound = intake.bindable(given, static, shape, self._engine, static in self._written)
         array = bound.array
         for other in (each for each in self._statics if each is not static):
-            if any(
-                _overlap(array, each) for each in (self.storage(other), self._engine.storage(other))
-            ):
+            own = self._engine.storage(other)
+            if _overlap(array, own) or _overlap(array, self.arrays.get(other, own)):
                 raise WrongValueError(
                     f"the array for {static.name!r} overlaps the storage of {other.name!r}.",
                     "give each static its own memory; bind(name, None) lets go of an array.",
@@ -58,7 +61,7 @@ class Bindings:
         self.arrays[static], self._given[static] = array, bound
         self._leases.pop(static, None)
         self._engine.pin(static, False)
-        is_whole = array.shape == self._grid.allocation(static)  # or it lacks the spare cells
+        is_whole = shape == self._grid.allocation(static)
         is_used = self._engine.borrow(static, array if is_whole else None)
         (self._copied.discard if is_used else self._copied.add)(static)
 
@@ -83,19 +86,23 @@ class Bindings:
     def _unbind(self, static: Static) -> None:
         if static in self.arrays:
             self._engine.borrow(static, None)
-            self.assign(self._own(static), self.storage(static))
+            self._follow_owners()
+            self.assign(self._own(static), self.arrays[static])
             del self.arrays[static]
             self._copied.discard(static)
             self._given.pop(static, None)
 
     def storage(self, static: Static) -> Any:
+        """What holds the static now. It is indexed as the engine's own storage is."""
         self._follow_owners()
-        return self.arrays[static] if static in self.arrays else self._engine.storage(static)
+        if static not in self.arrays:
+            return self._engine.storage(static)
+        starts = [span.start for span in self._index(static)[1:]]
+        return _Offset(self.arrays[static], starts) if any(starts) else self.arrays[static]
 
     def _own(self, static: Static) -> Any:
-        """The engine's storage, without any spare cells."""
-        stored = self._engine.storage(static)
-        return stored[self._grid.index_of(static, True)] if self._grid.widened else stored
+        stored, grid = self._engine.storage(static), self._grid
+        return stored[self._index(static)] if grid.widened or grid.has_halos else stored
 
     def check_writable(self, static: Static) -> None:
         given = self._given.get(static)
@@ -147,6 +154,18 @@ class Bindings:
             yield
         finally:
             self.copy_out(routine)
+
+
+class _Offset:
+    """An array whose last dimensions are indexed from these starts, and not from 0."""
+
+    def __init__(self, array: Any, starts: list[int]) -> None:
+        self._array, self._starts = array, starts
+
+    def __getitem__(self, index: tuple[Any, ...]) -> Any:
+        first = len(index) - len(self._starts)
+        pairs = zip(index[first:], self._starts, strict=True)
+        return self._array[*index[:first], *(slice(x.start - k, x.stop - k) for x, k in pairs)]
 
 
 class _Lease:

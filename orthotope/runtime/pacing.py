@@ -13,6 +13,8 @@ from .engines.base import Engine, call_in_parts
 _BATCH_SECONDS = 0.1  # how long Ctrl-C and the progress bar may have to wait
 
 Between = Callable[[int, bool], None]  # hears after a batch: the calls so far, and if they are all
+Before = Callable[[], None]  # comes before each call, and so keeps batches to one
+Driver = Callable[[Engine, Routine, int | None, Static | None, Between | None, Before | None], int]
 
 
 def run_in_batches(
@@ -21,10 +23,13 @@ def run_in_batches(
     steps: int | None,
     flag: Static | None,
     between: Between | None = None,
+    before: Before | None = None,
 ) -> int:
     limit = sys.maxsize if steps is None else steps
     done, batch = 0, (least := engine.batch(routine))
     while done < limit:
+        if before:
+            before()
         start = time.perf_counter()
         if routine in engine.long:
             call_in_parts(
@@ -32,7 +37,7 @@ def run_in_batches(
             )
             calls = 1
         else:
-            calls = engine.run(routine, min(batch, limit - done), flag)
+            calls = engine.run(routine, 1 if before else min(batch, limit - done), flag)
         done += calls
         is_met = flag is not None and bool(engine.storage(flag))
         if between:

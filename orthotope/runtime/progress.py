@@ -17,15 +17,22 @@ class Bar:
     """Shown during a `with` block, which leaves only the last text behind."""
 
     def __init__(
-        self, text: str, total: float | None, done: float = 0, log_seconds: float = 10
+        self,
+        text: str,
+        total: float | None,
+        done: float = 0,
+        log_seconds: float = 10,
+        is_watched: bool = False,
     ) -> None:
+        """`is_watched` says that a terminal lies at the far end of a pipe."""
         from rich.console import Console  # slow to import
         from rich.progress import BarColumn, Progress, TextColumn
 
         # In a notebook Rich would need ipywidgets, so the line is redrawn there as plain text.
         self._in_notebook = Console().is_jupyter
         plain = Console(force_jupyter=False, force_terminal=False, color_system=None)
-        self._console = plain if self._in_notebook else Console(stderr=True)
+        usual = Console(stderr=True, force_terminal=is_watched or None)
+        self._console = plain if self._in_notebook else usual
         self._rich = Progress(
             BarColumn(bar_width=20),
             TextColumn("{task.description}", markup=False),

@@ -15,10 +15,9 @@ from ..builder.ir import boundaries as rules
 from ..builder.ir.dtypes import DTYPES, as_dtype, kind
 from ..builder.ir.statics import Static
 from ..builder.tracing import boundary_for
-from ..errors import UnknownNameError, WrongValueError
+from ..errors import UnknownNameError, WrongValueError, needs_extra
 from ..machine import Machine
 from .choices import Choices
-from .errors import MissingPackageError
 from .generator import FEATURES, Frame, draw_program
 from .program import Program
 from .settings import AXIS_KINDS, draw_boundary, draw_kinds, draw_ndim, draw_schedule, draw_shape
@@ -156,13 +155,8 @@ def _composite() -> Any:
 
 
 def _hypothesis() -> ModuleType:
-    try:
+    with needs_extra():
         from hypothesis import strategies
-    except ImportError:
-        raise MissingPackageError(
-            "the strategies of orthotope.testing need Hypothesis, which is not installed.",
-            "run `pip install hypothesis`, or install Orthotope with the extra `testing`.",
-        ) from None
     return strategies
 
 

@@ -1,9 +1,12 @@
 """The files that `--set` reads: NetCDF's decoding and names, missing cells, and Golly's RLE."""
 
+from pathlib import Path
+
 import netCDF4
 import numpy as np
 import pytest
 import xarray
+import zarr
 from numpy.testing import assert_array_equal
 from typer.testing import CliRunner
 
@@ -265,3 +268,64 @@ def test_integers_that_would_wrap_round_as_they_are_unpacked_are_refused(tmp_pat
         with pytest.raises(ValueError, match="wrap round"):
             sim["u"] = file["large"]
     assert sim["u"].tolist() == [0, 4000]
+
+
+def test_npz_gives_the_array_of_that_name_or_the_only_one(given):
+    np.savez("one.npz", SQUARE)
+    np.savez_compressed("many.npz", u=SQUARE, other=SQUARE.T, objects=np.array([{}]))
+    for value, expected in (
+        ("one.npz", SQUARE),
+        ("many.npz", SQUARE),
+        ("many.npz:other", SQUARE.T),
+    ):
+        assert_array_equal(given(f"u={value}"), expected)
+    refused("single=many.npz", "no variable 'single'", "u, other, objects")
+    refused("u=many.npz:objects", "cannot be read as a .npz file")
+    Path("cut.npz").write_bytes(Path("many.npz").read_bytes()[:99])
+    refused("u=cut.npz", "cannot be read as a .npz file")
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("version", [2, 3])
+def test_zarr_is_read_by_the_rules_of_netcdf(given, version):
+    large = np.array([[2**53 + 1, -9], [3, 4]])
+    data = xarray.Dataset(
+        {
+            "u": (("axis1", "axis0"), SQUARE.T),
+            "packed": (("y", "x"), SQUARE / 4 + 10),
+            "land": (("y", "x"), np.where(SQUARE == 2, np.nan, SQUARE)),
+            "large": (("y", "x"), large, {"_FillValue": -9}),
+            "ranged": (("y", "x"), SQUARE, {"valid_max": 3}),
+        }
+    )
+    packing = {"dtype": "int16", "scale_factor": 0.25, "add_offset": 10, "_FillValue": -1}
+    data.to_zarr("in.zarr", zarr_format=version, encoding={"packed": packing})
+    assert_array_equal(given("u=in.zarr"), SQUARE)
+    assert_array_equal(given("u=in.zarr/:packed"), SQUARE / 4 + 10)
+    assert_array_equal(given("u=in.zarr:land,missing=0"), [[1, 0], [3, 4]])
+    assert_array_equal(given("n=in.zarr:large,missing=0"), [[2**53 + 1, 0], [3, 4]])
+    for name in ("land", "large", "ranged"):
+        refused(f"u=in.zarr:{name}", "1 missing value")
+    zarr.save_array("array.zarr", SQUARE, zarr_format=version)
+    zarr.save_group("group.zarr", a=SQUARE, zarr_format=version)
+    for value in ("array.zarr", "group.zarr"):
+        assert_array_equal(given(f"u={value}"), SQUARE)
+
+
+def test_our_own_store_must_have_all_its_chunks(given):
+    np.save("q.npy", q := np.arange(8).reshape(2, 2, 2))
+    assert run("q=q.npy", "state.zarr").exit_code == 0
+    assert_array_equal(given("q=state.zarr"), q)
+    assert not given("cells=state.zarr").any()
+    Path("state.zarr/q/c/0/0/0").unlink()
+    refused("q=state.zarr", "lacks the chunk")
+    Path("empty.zarr").mkdir()
+    refused("q=empty.zarr", "cannot be read as Zarr")
+
+
+def test_a_grid_comes_from_text(given):
+    Path("u.csv").write_text("1,\n3,4\n")
+    refused("u=u.csv", "1 missing value")
+    assert_array_equal(given("u=u.csv,missing=2"), SQUARE)
+    refused("u=u.csv,missing=2", "has the shape (2, 2)", shape="3x2")
+    refused("q=u.csv", "can hold two dimensions")

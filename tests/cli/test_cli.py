@@ -429,7 +429,7 @@ def test_the_doctor_outlives_what_is_missing_crashes_or_hangs(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:.*the time ran out")
 def test_the_manual_runs(unoptimised):
-    page = (ROOT / "docs/command-line.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/guides/command-line.md").read_text(encoding="utf-8")
     Path("heat.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     script = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).replace("\\\n", "")
     script = re.sub(r"--seconds \d+", "--seconds 1", script)

@@ -1,4 +1,4 @@
-"""docs/reference.md lists the public names as the code has them, and every link leads somewhere."""
+"""The reference lists the public names as the code has them, and every link leads somewhere."""
 
 import ast
 import inspect
@@ -15,7 +15,7 @@ from orthotope.analysis import dependence as dep
 from orthotope.plotting.movies import Movie
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-REFERENCE = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+REFERENCE = (ROOT / "docs/reference/api.md").read_text(encoding="utf-8")
 
 MODULES = {"om": om, "testing": testing, "dep": dep}
 EXPORTED = [getattr(module, name) for module in MODULES.values() for name in module.__all__]

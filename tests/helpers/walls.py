@@ -14,7 +14,7 @@ RULES = {
 
 
 def entry(line, i, rules, on_faces):
-    """What a load finds at any index, from the tables in docs/boundaries.md."""
+    """What a load finds at any index, from the tables in docs/reference/boundaries.md."""
     last = len(line) - 1
     for end, k in enumerate([i, last - i]):
         rule, (*factors, c) = rules[end], getattr(rules[end], "amounts", [None])

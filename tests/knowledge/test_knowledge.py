@@ -409,7 +409,7 @@ def test_the_fastest_schedule_on_each_machine():
 
 
 def test_the_manual_lists_the_whole_vocabulary():
-    manual = (ROOT / "docs/knowledge.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/reference/knowledge.md").read_text(encoding="utf-8")
     rows = om.Knowledge().query(
         "SELECT DISTINCT ?t { ?t a ?k FILTER STRSTARTS(STR(?t), STR(om:)) }"
     )

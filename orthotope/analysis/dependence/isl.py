@@ -5,19 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from ...errors import BackendError
+from ...errors import needs_extra
 from .elimination import Point, Row
 
 
 def sample(rows: Sequence[Row], width: int) -> Point | Literal["no"]:
     """An integer point at which no row is negative."""
-    try:
+    with needs_extra():
         import islpy  # slow to import, and stencils do not need it
-    except ImportError as error:
-        raise BackendError(
-            "this dependence can only be decided by islpy, which cannot be imported.",
-            "run `pip install islpy`, or pass exact=False to accept the answer 'maybe'.",
-        ) from error
     names = [f"x{n}" for n in range(1, width)]
     bounds = [
         "".join(f"{a}*{name} + " for a, name in zip(row[1:], names, strict=True) if a)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib.util import find_spec
 from typing import Any, TypeAlias
 
 from ...errors import Location, OrthotopeError, UnknownNameError, WrongTypeError
@@ -25,7 +26,9 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<kernel {self.name!r} from {self.at}>"
 
-    def _repr_latex_(self) -> str:
+    def _repr_latex_(self) -> str | None:
+        if not find_spec("sympy"):
+            return None
         from .latex import latex
 
         return latex(self.graph)

@@ -1,4 +1,4 @@
-"""The names that a library's user types. docs/export.md states the rule."""
+"""The names that a library's user types. docs/reference/export.md states the rule."""
 
 from __future__ import annotations
 

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...analysis.ir.plan import Plan
 from ...analysis.semantics.grid import Grid
 from ...builder.ir.graph import Node
 from ...builder.ir.operations import Array
 from ...builder.ir.program import Program, Routine
 from ...builder.ir.statics import Static
 from ...errors import NotFiniteError, OrthotopeError, OutOfRangeError
-from ..engines.base import Engine
 from ..engines.numpy.interpreter import Arrays, Interpreter, make_call
+from ..state import State
 from .nan_origin import Fault, Tracer
 
 _UNCHANGED = "The state is as it was before this call."
@@ -66,68 +66,26 @@ def _story(fault: Fault) -> str:
     return f"{story}, and that reaches {fault.static.name!r}"
 
 
-class CheckedEngine(Engine):
-    def __init__(self, program: Program, grid: Grid, engine: Engine) -> None:
-        self._engine, self._statics = engine, program.all_statics
+class Rehearsal:
+    """Where ranks share the grid, the leader rehearses all of it, so the message is the same."""
+
+    def __init__(self, program: Program, grid: Grid) -> None:
         written = (program.with_solvers or program).named  # a solver may try what is not finite
         self._inspectors = {
             x: (_Inspector if x.name in written else Interpreter)(x.graph, grid)
             for x in program.kernels
         }
-        self.name, self.source, self.xp = engine.name, engine.source, engine.xp
-        self.steps_at_once = engine.steps_at_once
-        self._calls: Counter[Routine] = Counter()
+        self.calls: Counter[Routine] = Counter()
 
-    @property
-    def plan(self) -> Plan | None:
-        return self._engine.plan
+    def check(self, state: State, routine: Routine) -> None:
+        """Raises if the next call would go wrong."""
+        arrays = {static: state.allocation(static) for static in state.program.all_statics}
+        state.team.lead(partial(self._rehearse, routine, arrays))
+        self.calls[routine] += 1
 
-    def run(self, routine: Routine, steps: int, until: Static | None) -> int:
-        for done in range(steps):
-            state = {static: self.to_host(self.storage(static)) for static in self._statics}
-            try:
-                make_call(routine, self._inspectors, state)
-            except OrthotopeError as error:
-                step = f"in step {self._calls[routine] + 1} of {routine.name!r}"
-                raise type(error)(
-                    f"{step}, {error.cause} {_UNCHANGED}", error.fix, error.at
-                ) from None
-            self._engine.run(routine, 1, None)
-            self._calls[routine] += 1
-            if until is not None and self.storage(until):
-                return done + 1
-        return steps
-
-    def plane(self, static: Static) -> Any:
-        return self._engine.plane(static)
-
-    @property
-    def unchecked(self) -> Engine:
-        return self._engine
-
-    def explain(self) -> str:
-        return self._engine.explain()
-
-    def to_host(self, stored: Any) -> Array:
-        return self._engine.to_host(stored)
-
-    def adopt(self, data: Any) -> Any:
-        return self._engine.adopt(data)
-
-    def assign(self, target: Any, data: Any) -> None:
-        self._engine.assign(target, data)
-
-    def borrow(self, static: Static, array: Any) -> bool:
-        return self._engine.borrow(static, array)
-
-    def pin(self, static: Static, is_pinned: bool) -> None:
-        self._engine.pin(static, is_pinned)
-
-    def spares(self) -> list[Any]:
-        return self._engine.spares()
-
-    def settle(self) -> None:
-        self._engine.settle()
-
-    def wait(self) -> None:
-        self._engine.wait()
+    def _rehearse(self, routine: Routine, arrays: Any) -> None:
+        try:
+            make_call(routine, self._inspectors, arrays)
+        except OrthotopeError as error:
+            cause = f"in step {self.calls[routine] + 1} of {routine.name!r}, {error.cause}"
+            raise type(error)(f"{cause} {_UNCHANGED}", error.fix, error.at) from None

@@ -48,7 +48,7 @@ class Derivatives:
         sweeps = self._idle.pop(key, None)
         for other in [*self._idle.values()]:
             other.release()
-        if sim._state.most(sweeps is None):  # ranks drop their pullbacks at different times
+        if sim._state.team.most(sweeps is None):  # ranks drop their pullbacks at different times
             adjoint = adjoint_program(program, sim._grid, routine, wrt, of)
             sweeps = Sweeps(adjoint, self._build(*adjoint.derived[:2]))
         assert sweeps
@@ -82,7 +82,7 @@ class Derivatives:
 
 
 def _begin(sim: Simulation, routine: Routine, call: str) -> None:
-    sim._state.agree(f"{call} through {routine.name!r}")
+    sim._state.team.agree(f"{call} through {routine.name!r}")
     for static in stored_by(routine):
         sim._state.check_writable(static)
 

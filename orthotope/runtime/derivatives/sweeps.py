@@ -29,7 +29,7 @@ class Sweeps:
 
     def __init__(self, adjoint: Adjoint, sim: Simulation) -> None:
         self.adjoint, self.sim, self._engine = adjoint, sim, sim._engine
-        most = sim._state.most
+        most = sim._state.team.most
         self._slots = {
             whole: most(sum(self._engine.tape(x, 1).strides[0] for x in unit.taped))
             for whole, unit in adjoint.units.items()
@@ -99,7 +99,8 @@ class Sweeps:
     def _allocate(self, source: Simulation, memory: int | None) -> None:
         if memory is None:
             free = self._engine.free_memory() + self.nbytes
-            memory = -source._state.most(-int(free // (2 * source._state.sharers)))
+            team = source._state.team  # all of whose ranks may share this memory
+            memory = min(team.each(int(free // (2 * team.size))))
         calls = Counter[Routine]()
         for unit, count in self._trace.stretches(0, len(self._trace)):
             calls[unit] += count
@@ -150,7 +151,7 @@ class Sweeps:
             else:
                 run = partial(self.sim.run, routine)
                 is_whole = self.sim._routine(routine) not in self._engine.long
-                at_once = is_whole and self.sim._state.is_alone
+                at_once = is_whole and self.sim._state.team.is_alone
                 self._engine.run_on_tape(self._tapes[whole], slots, run, at_once)
 
     def explain(self) -> str:

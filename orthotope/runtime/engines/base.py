@@ -94,10 +94,6 @@ class Engine(ABC):
     @abstractmethod
     def explain(self) -> str: ...
 
-    @property
-    def unchecked(self) -> Engine:
-        return self
-
     def batch(self, routine: Routine) -> int:
         """A number of calls that ends soon, and that loses no speed by running on its own."""
         return 1

@@ -69,6 +69,10 @@ class ComplexView(IndirectView):
     planes: tuple[Any, ...]  # the real and the imaginary
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.planes[0].shape)
+
+    @property
     def dtype(self) -> Any:
         return np.result_type(self.planes[0].dtype, np.complex64)
 

@@ -7,11 +7,11 @@ import itertools
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from ...errors import FileError, WrongTypeError
-from .owners import draft_of, owning
+from .owners import aside_of, draft_of, owning, remove
 
 
 def as_path(path: object) -> Path:
@@ -22,11 +22,11 @@ def as_path(path: object) -> Path:
 
 
 @contextmanager
-def owned(path: Path) -> Iterator[None]:
+def owned(path: Path, is_folder: bool = False) -> Iterator[None]:
     """No other process or thread writes `path` during the block."""
     with writing_errors(path):
         target = Path(os.path.realpath(path))
-        if target.exists() and not target.is_file():
+        if target.exists() and not (target.is_dir() if is_folder else target.is_file()):
             raise OSError(errno.EINVAL, "it is a folder or a device")
         if target.exists() and not os.access(target, os.W_OK):
             raise OSError(errno.EACCES, "it is read-only")
@@ -35,29 +35,47 @@ def owned(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path, keeps: Callable[[Path], bool] = lambda _: False) -> Iterator[Path]:
-    """An empty file beside `path`, which takes its place if all goes well.
+def replacing(
+    path: Path, keeps: Callable[[Path], bool] = lambda _: False, is_folder: bool = False
+) -> Iterator[Path]:
+    """An empty file or folder beside `path`, which takes its place if all goes well.
 
-    An old file for which `keeps` is true then gets a numbered name.
+    An old one for which `keeps` is true then gets a numbered name.
     """
-    with owned(path):
+    with owned(path, is_folder):
         new = draft_of(target := Path(os.path.realpath(path)))
         try:
-            with open(new, "xb") as file:
-                if target.exists():
-                    shutil.copymode(target, new)
-                yield new
-                os.fsync(file.fileno())
+            new.mkdir() if is_folder else new.touch(exist_ok=False)
+            if target.exists():
+                shutil.copymode(target, new)
+            yield new
+            _sync(new)
             if has_data(target) and keeps(target):
                 target.rename(numbered(target))
-            new.replace(target)
+            _exchange(new, target) if target.is_dir() else new.replace(target)
         finally:
-            with suppress(OSError):
-                new.unlink()
+            remove(new)
+
+
+def _exchange(new: Path, target: Path) -> None:
+    """No call does that for folders on every file system. See `standing` for a kill in between."""
+    target.rename(aside := aside_of(target))
+    try:
+        new.rename(target)
+    finally:
+        aside.rename(new if target.exists() else target)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def has_data(path: Path) -> bool:
-    return path.exists() and path.stat().st_size > 0
+    return any(path.iterdir()) if path.is_dir() else path.exists() and path.stat().st_size > 0
 
 
 def numbered(path: Path) -> Path:

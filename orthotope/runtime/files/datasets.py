@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from ...builder.ir.statics import Static
+from ...errors import needs_extra
 from ..dimensions import TIME
 from ..state import State
 from .schema import Schema
 
 
 def to_xarray(state: State, read: Callable[[Static], Any]) -> Any:
-    import xarray
+    with needs_extra():
+        import xarray
 
     schema = Schema(state.program, state.grid, state.program.statics, "snapshot")
     coordinates: dict[str, Any] = {

@@ -17,15 +17,15 @@ import numpy as np
 
 from ...errors import BadFileError, FileInTheWayError
 from ..dimensions import TIME
-from ..state import Digests, History, State
-from .schema import Schema, Variable, attributes, has_time, stored_variables
+from ..state import Block, Digests, History, State
+from .schema import Schema, Variable, attributes, index, stored_variables
 
 ID, _LENGTHS, _RUN, _PARENT = "id", "series_lengths", "run", "parent_run"
 _UNKNOWN = "unknown"  # stands for the run of a checkpoint that names none, and for its series
 
 
 def checkpoint_notes(history: History) -> dict[str, str]:
-    return {_RUN: history.run, _LENGTHS: json.dumps(history.lengths)}
+    return {ID: uuid.uuid4().hex, _RUN: history.run, _LENGTHS: json.dumps(history.lengths)}
 
 
 def series_notes(history: History) -> dict[str, str]:
@@ -44,36 +44,40 @@ def series_id(file: Any, path: Path) -> str:
 
 
 def digests(state: State, variables: Iterable[Variable] | None = None) -> Digests:
-    """Of each static's interior, for the leader."""
+    """Of each static's interior. They are sums over blocks, so each rank hashes its own."""
     if variables is None:
         variables = Schema(state.program, state.grid, state.program.statics, "series").variables
-    found = {}
+    own = {}
     for each in variables:
-        blocks = (state.gather(each.static, block) for _, block in each.blocks())
-        found[each.key] = _digest(each.of(data) for data in blocks if data is not None)
-    return found
+        dealt = state.deal(each.static, each.tiling(each.chunk(state.counts)))
+        own[each.key] = sum(_digest(block, each.of(data)) for block, data in dealt)
+    parts = state.team.each(own)
+    return {key: sum(part[key] for part in parts) for key in own}
 
 
-def stored_digests(file: Any, variables: Iterable[Variable], number: int) -> Digests:
+def stored_digests(file: Any, state: State, variables: Iterable[Variable], number: int) -> Digests:
     """Likewise, of one snapshot."""
-    found, stored = {}, stored_variables(file)
+    found, everything = {}, stored_variables(file)
     for each in variables:
-        record = (number,) * has_time(stored[each.key], file)
-        found[each.key] = _digest(stored[each.key][(*record, *x)] for x, _ in each.blocks())
+        stored = everything[each.key]
+        found[each.key] = sum(
+            _digest(block, stored[index(stored, file, number, each.place(block))])
+            for block in each.blocks(state.counts)
+        )
     return found
 
 
-def _digest(blocks: Iterable[Any]) -> bytes:
-    digest = hashlib.sha256()
-    for block in blocks:
-        digest.update(block.tobytes())
-    return digest.digest()
+def _digest(block: Block, data: Any) -> int:
+    digest = hashlib.sha256(repr(block).encode())
+    digest.update(data.tobytes())
+    return int.from_bytes(digest.digest())
 
 
 def kept(
-    file: Any, path: Path, schema: Schema, history: History, time: float | None, has_run: bool
+    file: Any, path: Path, schema: Schema, state: State, time: float | None, has_run: bool
 ) -> int:
     """How many snapshots of an old series come before the present state."""
+    history = state.history
     times, notes, id = file[TIME][:], attributes(file), series_id(file, path)
     if time is not None and (times < time).all():
         return len(times)
@@ -102,7 +106,7 @@ def kept(
 
     length = min(length, len(times))
     if earlier is None:
-        return _by_contents(file, schema, history, length, has_run) if is_restored else length
+        return _by_contents(file, schema, state, length, has_run) if is_restored else length
     if earlier < length and times[length - 1] != time:
         raise FileInTheWayError(
             f"a snapshot at the time {time} would drop {length - earlier} of those in {path} "
@@ -112,14 +116,15 @@ def kept(
     return earlier
 
 
-def _by_contents(file: Any, schema: Schema, history: History, length: int, has_run: bool) -> int:
+def _by_contents(file: Any, schema: Schema, state: State, length: int, has_run: bool) -> int:
     """The checkpoint's own state may have been appended just before the save, or just after.
 
     That snapshot stays, unless it is about to be made again.
     """
 
     def is_the_checkpoint(number: int) -> bool:
-        return stored_digests(file, schema.variables, number).items() <= history.digests.items()
+        held = stored_digests(file, state, schema.variables, number)
+        return held.items() <= state.history.digests.items()
 
     near = range(max(length - 2, 0), min(length + 2, len(file[TIME])))
     same = list(filter(is_the_checkpoint, near))

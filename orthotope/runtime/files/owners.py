@@ -10,6 +10,7 @@ import errno
 import fcntl
 import glob
 import os
+import shutil
 import threading
 import time
 import uuid
@@ -52,6 +53,7 @@ def owning(path: Path) -> Iterator[AbstractContextManager[object]]:
         if (lock := _process.locks.get(name)) is None:
             lock = _process.locks[name] = _Lock(_insist(name, path))
             _tidy_up(name)
+            _put_back(Path(os.path.realpath(path)))
         lock.users += 1
     try:
         yield lock.turn
@@ -65,6 +67,28 @@ def owning(path: Path) -> Iterator[AbstractContextManager[object]]:
 def draft_of(target: Path) -> Path:
     """A new hidden name. If the owner is killed, the next to write in the folder removes it."""
     return _lock_of(target).with_suffix(f".{uuid.uuid4().hex}.part")
+
+
+def aside_of(target: Path) -> Path:
+    """Where an old folder waits for the moment in which a new one takes its name."""
+    return _lock_of(target).with_suffix(".old")
+
+
+def standing(path: Path) -> Path:
+    """The path, or the old folder if its owner was killed in that moment."""
+    aside = aside_of(Path(os.path.realpath(path)))
+    return aside if not path.exists() and aside.exists() else path
+
+
+def _put_back(target: Path) -> None:
+    with suppress(OSError):
+        remove(aside_of(target)) if target.exists() else aside_of(target).rename(target)
+
+
+def remove(path: Path) -> None:
+    """If it is there, and if we can."""
+    with suppress(OSError):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def _lock_of(target: Path) -> Path:
@@ -118,5 +142,4 @@ def _tidy_up(ours: Path) -> None:
 
 def _remove_drafts(lock: Path) -> None:
     for draft in lock.parent.glob(f"{glob.escape(lock.stem)}.{'[0-9a-f]' * 32}.part"):
-        with suppress(OSError):
-            draft.unlink()
+        remove(draft)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,13 +12,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...builder.ir.statics import default_name
-from ...errors import BadFileError, FileError, MissingFileError, OrthotopeError
+from ...errors import BadFileError, FileError
 from ..dimensions import grid_dimensions
 from ..engines.layout_views import joined
 from ..interrupts import interrupts_deferred
 from ..state import Block, History, State
 from . import history
 from .atomic import as_path
+from .formats import damage, is_zarr, opened
 from .schema import (
     CHECKSUM,
     FORMAT,
@@ -32,8 +32,6 @@ from .schema import (
 )
 
 Found: TypeAlias = dict[tuple[str, str | None], Any]  # by `Variable.key`
-_HDF5 = b"\x89HDF\r\n\x1a\n"
-_HEADER = 96  # bytes, which tell the length of the whole
 _KINDS = {"checkpoint": "a checkpoint", "series": "a series of snapshots"}
 _BY_HAND = (
     'To take single arrays from it, assign them, as in sim["u"] = xarray.open_dataset(path)["u"].'
@@ -41,49 +39,62 @@ _BY_HAND = (
 
 
 def restore(state: State, path: object) -> None:
-    source = as_path(path)
-    state.agree("restore")
+    source, team = as_path(path), state.team
+    team.agree("restore")
     schema = Schema(state.program, state.grid, state.program.statics, "checkpoint")
     for static in state.program.statics:
         state.check_writable(static)
+    statics = [list(parts) for _, parts in itertools.groupby(schema.variables, lambda x: x.static)]
+    load = _load_own if team.shared(is_zarr(source)) else _load_through_leader
     with ExitStack() as stack:
-        file = state.lead(lambda: stack.enter_context(opened(source)))
-        found = state.lead(partial(_verified, file, schema, source)) or {}
-        past = state.lead(partial(_history, file, source)) or history.restored({})
+        file = team.lead(lambda: stack.enter_context(opened(source)))
+        found = team.lead(partial(check, file, schema, source))
+        past = team.shared(team.lead(partial(_history, file, source)))
+        load(state, statics, found, source, is_trial=True)  # reading a chunk tests its checksum
         with interrupts_deferred():
-            for static, group in itertools.groupby(schema.variables, lambda x: x.static):
-                parts = list(group)
-                for place, block in parts[0].blocks():
-                    data = state.lead(partial(_read, found, parts, place, source))
-                    state.scatter(static, block, data)
+            load(state, statics, found, source, is_trial=False)
             state.history, past.digests = past, history.digests(state)
+        if load is _load_own:
+            team.lead(partial(_check_not_replaced, file, source))
+
+
+def _load_through_leader(
+    state: State, statics: list[list[Variable]], found: Any, path: Path, is_trial: bool
+) -> None:
+    for parts in statics:
+        for block in parts[0].blocks():
+            data = state.team.lead(partial(_read, found, parts, block, path))
+            if not is_trial:
+                state.scatter(parts[0].static, block, data)
+
+
+def _load_own(
+    state: State, statics: list[list[Variable]], found: Any, path: Path, is_trial: bool
+) -> None:
+    def load(found: Found) -> None:
+        for parts in statics:
+            static, tiling = parts[0].static, parts[0].tiling(found[parts[0].key].chunks)
+            for block in itertools.product(*state.own(static, tiling)):
+                data = _read(found, parts, block, path)
+                if not is_trial:
+                    state.put(static, block, data)
+
+    state.team.together(partial(load, state.team.shared(found)))
+
+
+def _check_not_replaced(store: Any, path: Path) -> None:
+    """An open file outlasts its name, but the files of a folder are opened one by one."""
+    if notes(path).get(history.ID) != store.attrs.get(history.ID):
+        raise FileError(
+            f"another process replaced {path} while it was read, so the state may be a mixture.",
+            "restore it again.",
+        )
 
 
 def notes(path: Path) -> dict[str, Any]:
     """A file's attributes."""
     with opened(path) as file, damage(path):
         return attributes(file)
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[Any]:
-    import h5netcdf
-
-    with ExitStack() as stack:
-        try:
-            stream = stack.enter_context(open(path, "rb"))
-            start = stream.read(len(_HDF5))
-        except OSError as error:
-            kind = MissingFileError if isinstance(error, FileNotFoundError) else FileError
-            raise kind(f"{path} cannot be read: {error.strerror}.", "check the path.") from None
-        if not _HDF5.startswith(start):
-            raise BadFileError(
-                f"{path} is not a NetCDF-4 file, so Orthotope did not write it.",
-                "name a file from sim.save.",
-            )
-        with damage(path, is_cut=stream.seek(0, 2) < _HEADER):
-            file = stack.enter_context(h5netcdf.File(stream, "r"))
-        yield file
 
 
 def check(file: Any, schema: Schema, path: Path) -> Found:
@@ -172,22 +183,13 @@ def _mismatch(path: Path, difference: str) -> BadFileError:
     )
 
 
-def _verified(file: Any, schema: Schema, path: Path) -> Found:
-    """Reading a chunk tests its checksum."""
-    found = check(file, schema, path)
-    for each in schema.variables:
-        for place, _ in each.blocks():
-            _checked(found[each.key], each, place, path)
-    return found
-
-
 def _history(file: Any, path: Path) -> History:
     with damage(path):
         return history.restored(attributes(file))
 
 
-def _read(found: Found, parts: list[Variable], place: Block, path: Path) -> Any:
-    data = [_checked(found[each.key], each, place, path) for each in parts]
+def _read(found: Found, parts: list[Variable], block: Block, path: Path) -> Any:
+    data = [_checked(found[each.key], each, each.place(block), path) for each in parts]
     return joined(*data) if parts[0].part else data[0].astype(parts[0].static.dtype, copy=False)
 
 
@@ -197,17 +199,3 @@ def _checked(stored: Any, variable: Variable, place: Block, path: Path) -> Any:
         if not place and stored.attrs.get(CHECKSUM, checksum(data)) != checksum(data):
             raise ValueError(f"{variable.static.name!r} does not have its checksum")
         return data
-
-
-@contextmanager
-def damage(path: Path, is_cut: bool = False) -> Iterator[None]:
-    try:
-        with interrupts_deferred():
-            yield
-    except (OrthotopeError, MemoryError):
-        raise
-    except Exception as error:  # HDF5 has no one class for what it cannot make sense of
-        cause = "has been cut short" if is_cut or "truncated" in str(error) else "is damaged"
-        raise BadFileError(
-            f"{path} {cause} ({error}).", "copy it again from its source, or use an earlier one."
-        ) from None

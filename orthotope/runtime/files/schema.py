@@ -5,24 +5,39 @@ from __future__ import annotations
 import itertools
 import json
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...analysis.boxes import even_piece
 from ...analysis.semantics.coefficients import evolving
 from ...analysis.semantics.grid import Grid
-from ...builder.ir.dtypes import BOOL, DType
+from ...builder.ir.dtypes import BOOL, FLOAT64, DType
+from ...builder.ir.operations import Array
 from ...builder.ir.program import Program
 from ...builder.ir.statics import Static
 from ..dimensions import TIME, Names, coordinate, grid_dimensions, legal
-from ..state import Block
+from ..state import Block, Tiling
 
 FORMAT = 2
 CHECKSUM = "crc32"
 _BLOCK_BYTES = 2**22
+_TIMES = {"standard_name": TIME, "axis": "T"}
+_DATES = {"calendar": "standard", "units_metadata": "leap_seconds: none"}
+
+
+class Declaration(NamedTuple):
+    """A variable of a new file, in any format. Along `time` it has no entry yet."""
+
+    name: str
+    dimensions: tuple[str, ...]
+    shape: tuple[int, ...]
+    dtype: DType
+    attributes: Mapping[str, Any]
+    chunk: tuple[int, ...] | None = None  # that of a static
+    data: Array | None = None  # those of a coordinate
 
 
 @dataclass(frozen=True)
@@ -70,22 +85,28 @@ class Variable:
             found["components"] = json.dumps(static.components.names)
         return found | ({"dtype": "bool"} if static.dtype == BOOL else {})
 
-    @property
-    def chunk(self) -> tuple[int, ...]:
+    def chunk(self, counts: Sequence[int] = ()) -> tuple[int, ...]:
+        """With the `counts` of ranks along the grid's axes, it is no larger than a share."""
+        ranks = [counts[axis] for axis in self.static.axes if counts]
         room, sizes = _BLOCK_BYTES // self.dtype.itemsize, []
-        for size in reversed(self.shape):
-            sizes.append(even_piece(size, max(room, 1)))
-            room //= size
+        for size, count in itertools.zip_longest(self.shape[::-1], ranks[::-1], fillvalue=1):
+            sizes.append(even_piece(share := -(-size // count), max(room, 1)))
+            room //= share
         return tuple(reversed(sizes))
 
-    def blocks(self) -> Iterator[tuple[Block, Block]]:
-        """Each chunk: where it lies in the variable, and in the allocation."""
-        along = (
-            [(slice(k, min(k + n, len(cells))), cells[k : k + n]) for k in range(0, len(cells), n)]
-            for cells, n in zip(self.cells, self.chunk, strict=True)
-        )
-        for pairs in itertools.product(*along):
-            yield tuple(x for x, _ in pairs), tuple(slice(x.start, x.stop) for _, x in pairs)
+    def tiling(self, chunk: Sequence[int]) -> Tiling:
+        return [
+            [slice(k, min(k + size, cells.stop)) for k in cells[::size]]
+            for cells, size in zip(self.cells, chunk, strict=True)
+        ]
+
+    def blocks(self, counts: Sequence[int] = ()) -> Iterator[Block]:
+        return itertools.product(*self.tiling(self.chunk(counts)))
+
+    def place(self, block: Block) -> Block:
+        """Where the variable has a block of the allocation."""
+        pairs = zip(block, self.cells, strict=True)
+        return tuple(slice(x.start - cells.start, x.stop - cells.start) for x, cells in pairs)
 
     def of(self, data: Any) -> Any:
         """Its own numbers, of the static's."""
@@ -138,6 +159,27 @@ class Schema:
             replace(x, has_time=x.has_time or x.static.name in names) for x in self.variables
         ]
 
+    def declarations(self, counts: Sequence[int] = ()) -> Iterator[Declaration]:
+        """Data come last, so that NetCDF's headers lie together, and one write can change them."""
+        if self.kind == "series":
+            notes = _TIMES | (_DATES if self.has_dates else {}) | self.clock
+            yield Declaration(TIME, (TIME,), (0,), FLOAT64, notes)
+        for each in self.variables:
+            outer = each.has_time
+            dimensions, shape = (TIME,) * outer + each.dimensions, (0,) * outer + each.shape
+            chunk = (1,) * outer + each.chunk(counts)
+            yield Declaration(each.name, dimensions, shape, each.dtype, each.attributes, chunk)
+        for name, along in self.coordinates.items():
+            if (
+                not isinstance(along.entries, range) or along.entries.start
+            ):  # or readers count alike
+                yield _coordinate(name, along.values, along.attributes)
+        for each in self.variables:
+            # xarray keeps a coordinate, and reorders it with the data. More readers know numbers.
+            if (names := each.attributes.get("components")) and each.part != "imag":
+                notes = {"long_name": f"component of {each.static.name}", "components": names}
+                yield _coordinate(each.dimensions[0], np.arange(each.shape[0]), notes)
+
     def _variables(self, static: Static) -> Iterator[Variable]:
         is_split = len(static.planes) > 1 and self.kind != "snapshot"
         for part in ("real", "imag") if is_split else [None]:
@@ -153,6 +195,10 @@ class Schema:
         dimensions += [self._dimensions[axis, axis in static.faces] for axis in static.axes]
         cells = grid.cells_of(static, margins=self.kind == "checkpoint").values()
         return replace(variable, dimensions=tuple(dimensions), cells=(*map(range, own), *cells))
+
+
+def _coordinate(name: str, data: Array, notes: Mapping[str, Any]) -> Declaration:
+    return Declaration(name, (name,), data.shape, data.dtype, notes, data=data)
 
 
 def attributes(holder: Any) -> dict[str, Any]:
@@ -175,7 +221,12 @@ def stored_variables(file: Any) -> dict[tuple[str, str | None], Any]:
 
 
 def has_time(stored: Any, file: Any) -> bool:
-    return TIME in stored.dimensions and file.dimensions[TIME].isunlimited() is True
+    return TIME in stored.dimensions and file.attrs["orthotope_kind"] == "series"
+
+
+def index(stored: Any, file: Any, snapshot: int, place: Block) -> tuple[Any, ...]:
+    """What has no time is the same in every snapshot."""
+    return (snapshot, *place) if has_time(stored, file) else place
 
 
 def checksum(number: Any) -> int:

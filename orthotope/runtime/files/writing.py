@@ -19,9 +19,10 @@ from ...errors import FileError, FileInTheWayError, WrongTypeError
 from ..dimensions import TIME
 from ..state import Digests, State
 from . import atomic, history, reading
+from .formats import damage, is_zarr, new_file, old_file, opened
 from .owners import owning
-from .schema import Schema, attributes, has_time, stored_variables
-from .writer import Writer, new_file, old_file, write
+from .schema import Schema, attributes, has_time, index, stored_variables
+from .writer import Writer, write
 
 
 def save(
@@ -29,16 +30,14 @@ def save(
 ) -> None:
     """`notes` become attributes of the file."""
     target = atomic.as_path(path)
-    state.agree("save")
+    state.team.agree("save")
     schema = Schema(state.program, state.grid, state.program.statics, "checkpoint")
     notes = {**(notes or {}), **history.checkpoint_notes(state.history)}
-    write(
-        state,
-        schema,
-        partial(
-            new_file, target, schema, notes, lambda old: not (overwrite or _is_checkpoint(old))
-        ),
-    )
+
+    def keeps(old: Path) -> bool:
+        return not (overwrite or _is_checkpoint(old))
+
+    write(state, schema, partial(new_file, target, schema, state.counts, notes, keeps))
 
 
 def _is_checkpoint(path: Path) -> bool:
@@ -67,6 +66,7 @@ class Series:
         self._constant = [each for each in self._schema.variables if not each.has_time]
         self._resume, self._overwrite = resume, overwrite
         self._left: tuple[str, int] | None = None  # the file's id and length, for the leader
+        self._held: Digests = {}  # of what the file then held once
         self._started = False
 
     def append(self, time: float | None = None) -> None:
@@ -74,14 +74,14 @@ class Series:
         if time is not None and not (isinstance(time, Real) and math.isfinite(time)):
             raise WrongTypeError(f"a snapshot's time cannot be {time!r}.", "pass a finite number.")
         with self._state.lock:
-            self._state.agree("append to a series")
+            self._state.team.agree("append to a series")
             constant = history.digests(self._state, self._constant)
             write(self._state, self._schema, partial(self._record, *self._moment(time), constant))
             self._started = True
 
     def _rehearse(self, time: float | None) -> None:
         """Raises now any refusal that `append` would."""
-        self._state.lead(partial(self._place, *self._moment(time)))
+        self._state.team.lead(partial(self._place, *self._moment(time)))
 
     def _moment(self, time: float | None) -> tuple[float | None, bool]:
         """The time, and whether the state has changed since any restore."""
@@ -97,14 +97,14 @@ class Series:
         if not self._left and not (self._resume and atomic.has_data(self._path)):
             return None
         past = self._state.history
-        with reading.opened(self._path) as file, reading.damage(self._path):
+        with opened(self._path) as file, damage(self._path):
             id = history.series_id(file, self._path)
             if not self._left or id == self._left[0]:
                 reading.check(file, self._schema, self._path)
                 length = len(file[TIME])
                 if not self._left:
                     # A file that would be emptied is kept instead, as by a new series.
-                    kept = history.kept(file, self._path, self._schema, past, time, has_run)
+                    kept = history.kept(file, self._path, self._schema, self._state, time, has_run)
                     return (id, length, kept) if kept else None
                 if length in (self._left[1], past.lengths.get(id)):
                     return id, length, length
@@ -117,49 +117,52 @@ class Series:
     @contextmanager
     def _record(self, time: float | None, has_run: bool, constant: Digests) -> Iterator[Writer]:
         path, past = self._path, self._state.history
-        with atomic.owned(path):
+        with atomic.owned(path, is_folder=is_zarr(path)):
             notes = history.series_notes(past)
             id, length, number = (place := self._place(time, has_run)) or (notes[history.ID], 0, 0)
             if number < length:  # apart, so that no snapshot is changed while it can be seen
                 with old_file(path, shrinks=True) as writer:
                     writer.file.resize_dimension(TIME, number)
-            if place and (changed := self._changed(constant)):
+            if place and (changed := self._changed(constant, length)):
                 self._rewrite(changed)
-            new = partial(new_file, path, self._schema, notes, lambda _: not self._overwrite)
-            with old_file(path) if place else new() as writer:
+            new = partial(new_file, path, self._schema, self._state.counts, notes)
+            with old_file(path) if place else new(lambda _: not self._overwrite) as writer:
                 writer.file.resize_dimension(TIME, number + 1)
                 writer.file[TIME][number] = number if time is None else time
-                writer.record = (number,)
+                writer.snapshot = number
                 yield writer
             if not self._left:
                 (owner := ExitStack()).enter_context(owning(path))
                 weakref.finalize(self, owner.close)
             self._left, past.lengths[id] = (id, number + 1), number + 1
             past.appended.add(id)
+            self._held = constant
 
-    def _changed(self, constant: Digests) -> set[str]:
+    def _changed(self, constant: Digests, length: int) -> set[str]:
         """The statics that the file holds once, and that have other numbers now."""
-        with reading.opened(self._path) as file, reading.damage(self._path):
+        with opened(self._path) as file, damage(self._path):
             stored = stored_variables(file)
             once = [x for x in self._schema.variables if not has_time(stored[x.key], file)]
-            held = history.stored_digests(file, once, 0)
-        return {key[0] for key, digest in held.items() if constant.get(key) != digest}
+            is_as_left = self._left and self._left[1] == length
+            held = self._held if is_as_left else history.stored_digests(file, self._state, once, 0)
+        return {x.static.name for x in once if constant.get(x.key) != held[x.key]}
 
     def _rewrite(self, changed: set[str]) -> None:
         """Gives them a value in each snapshot. A variable cannot gain a dimension in place."""
         schema = copy(self._schema)
-        with reading.opened(self._path) as old:
+        with opened(self._path) as old:
             stored = stored_variables(old)
             schema.record(changed | {key[0] for key, x in stored.items() if has_time(x, old)})
-            with new_file(self._path, schema, attributes(old), lambda _: False) as writer:
+            counts, notes = self._state.counts, attributes(old)
+            with new_file(self._path, schema, counts, notes, lambda _: False) as writer:
                 writer.file.resize_dimension(TIME, length := len(old[TIME]))
                 writer.file[TIME][:] = old[TIME][:]
                 for each in schema.variables:
                     source = stored[each.key]
                     for number in range(length if each.has_time else 1):
-                        writer.record, record = (number,), (number,) * has_time(source, old)
-                        for place, _ in each.blocks():
-                            writer.put(each, place, source[(*record, *place)])
+                        writer.snapshot = number
+                        for place in map(each.place, each.blocks(counts * writer.is_for_all)):
+                            writer.put(each, place, source[index(source, old, number, place)])
 
     def __repr__(self) -> str:
         names = list(dict.fromkeys(each.static.name for each in self._schema.variables))

@@ -1,4 +1,4 @@
-"""The one way by which outside data enters a simulation. docs/data.md gives the rules."""
+"""The one way by which outside data enters a simulation. docs/reference/data.md gives the rules."""
 
 from .labels import Labelled, labelled
 from .memory import Bound, bindable

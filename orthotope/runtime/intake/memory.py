@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...analysis.semantics.grid import Grid
 from ...builder.ir.statics import Static
 from ...errors import WrongTypeError, WrongValueError
 from ..engines.base import Engine
@@ -29,13 +28,15 @@ class Bound(NamedTuple):
     tensor: Any = None  # another library's own object, if that library may queue work on it
 
 
-def bindable(given: Any, static: Static, grid: Grid, engine: Engine, is_stored: bool) -> Bound:
+def bindable(
+    given: Any, static: Static, shape: tuple[int, ...], engine: Engine, is_stored: bool
+) -> Bound:
     """The memory of `given`."""
     data = (
         replace(labelled(given.load()), values=given.data) if is_xarray(given) else Labelled(given)
     )
     viewed = replace(data, values=_viewed(data.values, static, engine))
-    array, shape = arranged(viewed, static, copy=False), grid.shape_of(static, margins=True)
+    array = arranged(viewed, static, copy=False)
     if array.dtype != static.dtype:
         raise WrongTypeError(
             f"{array.dtype} memory cannot hold the {static.dtype} {static.name!r}.",
@@ -44,7 +45,8 @@ def bindable(given: Any, static: Static, grid: Grid, engine: Engine, is_stored: 
     if array.shape != shape:
         raise WrongValueError(
             f"{static.name!r} needs an array of shape {shape}, not {array.shape}.",
-            "include the margins of open axes, and put components first.",
+            "include the margins of open axes, and put components first. With comm=, bind this "
+            "rank's part.",
         )
     slowest_first = sorted(range(array.ndim), key=lambda k: -array.strides[k])
     if not array.transpose(slowest_first).flags.c_contiguous:

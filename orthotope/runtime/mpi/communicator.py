@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 import atexit
-import json
 import os
 import sys
 import time
 import zlib
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
-from ... import errors
 from ...builder.ir.operations import Array
+from ...errors import OrthotopeError, WrongValueError
+from ..team import T, Team
 
-T = TypeVar("T")
 _LEAVING, _NOTE_BYTES = "exit", 200
 _PATIENCE = 60  # seconds
+_MESSAGE_BYTES = 2**30  # before version 4, MPI counts in 32 bits
 _TEAMS: dict[tuple[int, ...], Communicator] = {}
 
 
-class Communicator:
+class Communicator(Team):
     """It has communicators of its own, so that no message meets the user's."""
+
+    is_alone = False
 
     def __init__(self, comm: Any) -> None:
         self.comm, self._notes, self._process = comm.Dup(), comm.Dup(), os.getpid()
@@ -49,7 +51,7 @@ class Communicator:
             print(waiting, "Does every rank make this call?", file=sys.stderr, flush=True)
             MPI.Request.Waitall(requests)
         if theirs != _note(call):
-            raise errors.WrongValueError(
+            raise WrongValueError(
                 f"the ranks are out of step: rank {self.rank} has come to {call}, and rank "
                 f"{(self.rank - 1) % self.size} to {theirs[8:].decode(errors='replace').rstrip()}.",
                 "make this call on every rank, with the same arguments; test the rank afterwards.",
@@ -60,25 +62,49 @@ class Communicator:
         heard = self._notes.Irecv(theirs, (self.rank - 1) % self.size)
         return theirs, [heard, self._notes.Isend(_note(call), (self.rank + 1) % self.size)]
 
-    def lead(self, action: Callable[[], T]) -> T | None:
-        """The first rank acts for all. If it is refused, all get its error."""
-        result, refusal = None, []
-        if self.rank == 0:
-            try:
-                result = action()
-            except errors.OrthotopeError as error:
-                refusal = [type(error).__name__, error.cause, error.fix]
-        if refusal := self.shared(refusal):
-            name, cause, fix = refusal
-            raise getattr(errors, name, errors.OrthotopeError)(cause, fix)
+    def meet(self, seconds: float) -> bool:
+        """Whether all come to this call in time. If not, the job must end."""
+        return _done_within(seconds, [self._notes.Ibarrier()])
+
+    def each(self, value: T) -> list[T]:
+        return list(self.comm.allgather(value))
+
+    def shared(self, value: T | None) -> T:
+        found: T = self.comm.bcast(value)
+        return found
+
+    def broadcast(self, array: Any, owner: int = 0) -> Any:
+        form = self.comm.bcast((array.shape, array.dtype) if self.rank == owner else None, owner)
+        array = np.asarray(array, order="C") if self.rank == owner else np.empty(*form)
+        for message in messages_of(array):
+            self.comm.Bcast(message, owner)
+        return array
+
+    def send(self, array: Array, rank: int) -> None:
+        for message in messages_of(np.asarray(array, order="C")):
+            self.comm.Send(message, rank)
+
+    def receive(self, array: Array, rank: int) -> Array:
+        for message in messages_of(array):
+            self.comm.Recv(message, rank)
+        return array
+
+    def together(self, action: Callable[[], T]) -> T:
+        refusal: Any = None
+        try:
+            result = action()
+        except OrthotopeError as error:
+            refusal = type(error), error.cause, error.fix, error.at
+        first = np.array([self.rank if refusal else self.size])
+        self.comm.Allreduce(MPI.IN_PLACE, first, MPI.MIN)
+        if first[0] < self.size:
+            kind, *parts = self.comm.bcast(refusal, int(first[0]))
+            raise kind(*parts)
         return result
 
-    def shared(self, value: Any) -> Any:
-        """The first rank's value, which JSON must be able to hold."""
-        text = bytearray(json.dumps(value).encode())
-        self.comm.Bcast(size := np.array([len(text)]))
-        self.comm.Bcast(text := text if self.rank == 0 else bytearray(int(size[0])))
-        return json.loads(text)
+    def total(self, number: int) -> int:
+        self.comm.Allreduce(MPI.IN_PLACE, total := np.array([number], np.int64))
+        return int(total[0])
 
 
 def _note(call: str) -> bytes:
@@ -110,5 +136,7 @@ atexit.register(_leave)
 MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=_leave), None)  # for MPI.Finalize()
 
 
-def as_bytes(array: Array) -> Array:
-    return array.reshape(-1).view(np.uint8)
+def messages_of(array: Any) -> Iterator[Any]:
+    """The bytes of a contiguous array, in views that are short enough for any MPI."""
+    data = array.reshape(-1).view(np.uint8)
+    return (data[k : k + _MESSAGE_BYTES] for k in range(0, data.size, _MESSAGE_BYTES))

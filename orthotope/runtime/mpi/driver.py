@@ -21,9 +21,9 @@ from ...builder.ir.program import Routine, failures_in, stored_by
 from ...builder.ir.statics import Static
 from ...errors import OrthotopeError, ZeroPivotError
 from ..engines.base import Engine, call_in_parts
-from ..pacing import Between
+from ..pacing import Before, Between
 from .cancel import voting
-from .communicator import Communicator, as_bytes
+from .communicator import Communicator, messages_of
 from .exchange import HaloExchange
 
 _Run = Callable[[Routine, int, Static | None], int]
@@ -60,13 +60,24 @@ class Ranks:
         }
 
     def run(
-        self, routine: Routine, steps: int | None, until: Static | None, between: Between | None
+        self,
+        engine: Engine,
+        routine: Routine,
+        steps: int | None,
+        until: Static | None,
+        between: Between | None = None,
+        before: Before | None = None,
     ) -> int:
+        """As `run_in_batches`. The engine is this rank's own, or stands in for it."""
         # Any array may have been assigned since the last run.
-        self._changing, self._exchanged = self._stored(routine), set()
+        self._engine, self._changing, self._exchanged = engine, self._stored(routine), set()
         with voting(self._comm) as self._vote:
             limit = sys.maxsize if steps is None else steps
-            return self._repeat(routine, limit, until, between, in_loop=False)
+            return self._repeat(routine, limit, until, between, before, in_loop=False)
+
+    def batch(self, routine: Routine) -> int:
+        """The calls that share an exchange."""
+        return len(self.halos.get(routine, ())) or 1
 
     def _repeat(
         self,
@@ -74,13 +85,16 @@ class Ranks:
         steps: int,
         until: Static | None,
         between: Between | None,
+        before: Before | None,
         in_loop: bool,
     ) -> int:
         done = 0
         while done < steps:
             if done:
                 self._vote.take(in_loop)
-            done += self._advance(routine, steps - done, until)
+            if before:
+                before()
+            done += self._advance(routine, 1 if before else steps - done, until)
             is_met = until is not None and bool(self._engine.storage(until))
             if between:
                 between(done, is_met or done == steps)
@@ -109,7 +123,7 @@ class Ranks:
         return calls
 
     def _run_part(self, command: Repeat) -> None:
-        self._repeat(command.routine, command.steps, command.until, None, in_loop=True)
+        self._repeat(command.routine, command.steps, command.until, None, None, in_loop=True)
 
     def _together(self, run: _Run, routine: Routine, calls: int, until: Static | None) -> int:
         """All ranks meet any other failure alike, but a bad pivot lies in one rank's cells."""
@@ -142,16 +156,18 @@ class Ranks:
     def _combine(self, command: Combine) -> None:
         """Every rank adds the same numbers in the same order."""
         stored, group = self._entries(command.static, command.length), self._groups[command.across]
-        whole = ours = self._engine.to_host(stored)
-        if command.combine is None:
-            group.Allreduce(MPI.IN_PLACE, as_bytes(ours), MPI.BOR)
-        else:
-            parts = np.empty((group.size, *ours.shape), ours.dtype)
-            group.Allgather(as_bytes(ours), as_bytes(parts))
+        ours = self._engine.to_host(stored)
+        for message in messages_of(ours):
+            if command.combine is None:
+                group.Allreduce(MPI.IN_PLACE, message, MPI.BOR)
+                continue
+            group.Allgather(message, parts := np.empty((group.size, message.size), np.uint8))
             combine: Any = OPERATIONS[command.combine].evaluate
             with np.errstate(all="ignore"):
-                whole = combine.reduce(parts, dtype=ours.dtype)
-        self._engine.assign(stored, np.asarray(whole))
+                message.view(ours.dtype)[:] = combine.reduce(
+                    parts.view(ours.dtype), dtype=ours.dtype
+                )
+        self._engine.assign(stored, ours)
 
     def explain(self) -> str:
         cut, rank = self.subdomain.cut, self.subdomain.cut.rank(self.subdomain.place)

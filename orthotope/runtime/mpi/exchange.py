@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 from functools import cache
 from typing import Any
 
@@ -12,8 +11,9 @@ from mpi4py import MPI
 
 from ...analysis.distributed.messages import Messages, Piece
 from ...analysis.distributed.subdomains import Subdomain
-from ...arguments import one_of
 from ..engines.base import Engine
+from .communicator import messages_of
+from .libraries import takes_device_memory
 
 
 class HaloExchange:
@@ -23,7 +23,7 @@ class HaloExchange:
         self.comm, self._subdomain, self._engine = comm, subdomain, engine
         spans = (subdomain.local(axis, cells) for axis, cells in enumerate(subdomain.own))
         self.present = tuple(range(span.start, span.stop) for span in spans)
-        staged = engine.name == "cuda" and not accepts_device_memory()
+        staged = engine.name == "cuda" and not takes_device_memory(ctypes.CDLL(MPI.__file__))
         self._parcel = cache(lambda rank, is_sent: _Parcel(engine.xp, staged))
         self._requests: list[Any] = []
         self._due: list[tuple[_Parcel, list[tuple[Any, Any]]]] = []
@@ -37,10 +37,10 @@ class HaloExchange:
         for rank, pieces in received.items():
             parcel = self._parcel(rank, False)
             self._due.append((parcel, self._contents(parcel, pieces)))
-            self._requests.append(self.comm.Irecv(parcel.on_wire(), rank))
+            self._requests += [self.comm.Irecv(each, rank) for each in parcel.on_wire()]
         for rank in sent:
-            self._parcel(rank, True).download()
-            self._requests.append(self.comm.Isend(self._parcel(rank, True).on_wire(), rank))
+            (parcel := self._parcel(rank, True)).download()
+            self._requests += [self.comm.Isend(each, rank) for each in parcel.on_wire()]
 
     def poll(self) -> bool:
         return bool(MPI.Request.Testall(self._requests))
@@ -78,10 +78,12 @@ class _Parcel:
         self._size = size
         return self._memory
 
-    def on_wire(self) -> Any:
+    def on_wire(self) -> list[Any]:
         on_host = isinstance(self._wire, np.ndarray)
-        address = self._wire.ctypes.data if on_host else self._wire.data.ptr
-        return MPI.buffer.fromaddress(address, self._size)
+        return [
+            MPI.buffer.fromaddress(each.ctypes.data if on_host else each.data.ptr, each.size)
+            for each in messages_of(self._wire[: self._size])
+        ]
 
     def download(self) -> None:
         if self._staged:
@@ -90,11 +92,3 @@ class _Parcel:
     def upload(self) -> None:
         if self._staged:
             self._memory[: self._size].set(self._wire[: self._size])
-
-
-def accepts_device_memory() -> bool:
-    """Open MPI and MPICH can be asked. Cray's MPICH is told, by a variable of its own."""
-    if setting := os.environ.get("ORTHOTOPE_CUDA_AWARE_MPI", "").strip():
-        return one_of(setting, "value of ORTHOTOPE_CUDA_AWARE_MPI", ("0", "1")) == "1"
-    query = getattr(ctypes.CDLL(MPI.__file__), "MPIX_Query_cuda_support", None)
-    return bool(query and query()) or os.environ.get("MPICH_GPU_SUPPORT_ENABLED") == "1"

@@ -59,13 +59,13 @@ def abort_on_errors() -> None:
     def hook(*error: Any) -> None:
         with redirect_stderr(StringIO()) as text:  # in one piece, since other ranks may write too
             report(*error)
-        _abort(text.getvalue())
+        abort(text.getvalue())
 
     if MPI.COMM_WORLD.size > 1:
         sys.excepthook = hook
 
 
-def _abort(message: str) -> None:
+def abort(message: str) -> None:
     sys.stderr.write(f"Rank {MPI.COMM_WORLD.rank} ends the job:\n{message}")
     sys.stdout.flush()
     sys.stderr.flush()

@@ -26,7 +26,7 @@ from orthotope.analysis.dependence import (
     gcd_test,
     violation,
 )
-from orthotope.errors import BackendError, Location
+from orthotope.errors import Location
 
 n = Size("n")
 i, j = Loop("i", 1, n), Loop("j", 1, n)
@@ -158,7 +158,7 @@ def test_what_only_isl_can_decide(monkeypatch):
     found = dependences(pughs_nest(), exact=False).dependences
     assert {(d.test, d.witness) for d in found} == {("maybe", None)}
     assert str(conflict(pughs_nest(), exact=False)).startswith("it may be")
-    with pytest.raises(BackendError, match="pip install islpy"):
+    with pytest.raises(ImportError, match=r"extra \[isl\]"):
         dependences(pughs_nest())
 
 

@@ -1,29 +1,15 @@
 """Ranks give what one process gives. What each rank runs is in tests/ranks.py."""
 
-import os
+import ctypes
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
-from helpers.processes import Toolchain
-from tools import ROOT, cupy_with_gpu
+import xarray
+from helpers.jobs import job, output
+from helpers.processes import CXX, Toolchain
+from tools import cupy_with_gpu
 
-
-def job(ranks, *arguments):
-    mpiexec = Path(sys.executable).with_name("mpiexec")
-    command = [mpiexec if mpiexec.exists() else "mpiexec", "-n", str(ranks), sys.executable]
-    command += [ROOT / "tests/ranks.py", *map(str, arguments)]
-    polite = os.environ | {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}  # there are more ranks than cores
-    return subprocess.run(
-        command, env=polite, capture_output=True, text=True, timeout=600, check=False
-    )
-
-
-def output(ranks, *arguments):
-    done = job(ranks, *arguments)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+from orthotope.runtime.mpi.libraries import takes_device_memory
 
 
 @pytest.mark.parametrize(
@@ -52,7 +38,16 @@ def test_solvers_take_the_iterations_of_one_process(ranks, backend, unoptimised)
 
 @pytest.mark.parametrize(
     ("ranks", "case"),
-    [(4, "parts"), (4, "examples"), (3, "interrupted"), (3, "stops"), (8, "counted_messages")],
+    [
+        (4, "parts"),
+        (4, "examples"),
+        (3, "interrupted"),
+        (3, "stops"),
+        (8, "counted_messages"),
+        (2, "long_messages"),
+        (3, "bound"),
+        (3, "checked"),
+    ],
 )
 def test_on_several_ranks(ranks, case):
     assert output(ranks, case) == "ok\n"
@@ -66,8 +61,47 @@ def test_the_interior_is_computed_during_the_exchange(backend, aware, monkeypatc
     assert output(2, "overlap", backend) == "ok\n"
 
 
-def test_files_pass_between_numbers_of_ranks(tmp_path):
-    assert output(4, "files", tmp_path) == "ok\n"
+@pytest.mark.parametrize("suffix", [".nc", ".zarr"])
+def test_files_pass_between_numbers_of_ranks(tmp_path, suffix):
+    assert output(4, "files", tmp_path, suffix) == "ok\n"
+
+
+def test_each_rank_writes_and_reads_its_own_chunks(tmp_path):
+    assert output(4, "side_by_side", tmp_path) == "ok\n"
+
+
+@pytest.mark.parametrize(("victim", "how"), [(0, "save"), (2, "save"), (1, "append")])
+def test_a_rank_that_is_killed_during_a_write_leaves_the_last_file(tmp_path, victim, how):
+    path = tmp_path / "state.zarr"
+    assert job(3, "killed", path, victim, how).returncode
+    with xarray.open_dataset(path) as file:
+        assert file["u"].size == 90 * 40 and (file["u"] == 1).all()
+    if how == "save":
+        assert any(tmp_path.glob(".*.part/u/c/*/*")), "the write had not begun"
+        assert output(2, "recovered", path) == "ok\n"
+        assert [each.name for each in tmp_path.iterdir()] == ["state.zarr"]
+    else:
+        assert any(path.glob("u/c/1/*/*")), "the write had not begun"
+
+
+def test_ranks_time_their_stages_and_their_messages(unoptimised):
+    assert output(2, "profiled") == "ok\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("", False),
+        ("int MPIX_Query_cuda_support() { return 0; }", False),
+        ("int MPIX_Query_cuda_support() { return 1; }", True),
+        ("int MPIX_Query_cuda_support() { return 1; } bool opal_cuda_support = true;", True),
+        ("int MPIX_Query_cuda_support() { return 1; } bool opal_cuda_support = false;", False),
+    ],
+)
+def test_an_mpi_with_cuda_switched_off_gets_no_device_memory(tmp_path, source, expected):
+    command = [*CXX.split(), "-shared", "-fPIC", "-x", "c++", "-", "-o", tmp_path / "mpi.so"]
+    subprocess.run(command, input=f'extern "C" {{ {source} }}', text=True, check=True)
+    assert takes_device_memory(ctypes.CDLL(tmp_path / "mpi.so")) is expected
 
 
 def test_one_rank_compiles(tmp_path, monkeypatch):
