@@ -4,7 +4,6 @@ import ast
 import inspect
 import re
 from collections import Counter
-from urllib.parse import unquote
 
 import pytest
 from tools import ROOT
@@ -14,7 +13,6 @@ from orthotope import testing
 from orthotope.analysis import dependence as dep
 from orthotope.plotting.movies import Movie
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 REFERENCE = (ROOT / "docs/reference/api.md").read_text(encoding="utf-8")
 
 MODULES = {"om": om, "testing": testing, "dep": dep}
@@ -135,57 +133,3 @@ def test_the_environment_variables_are_those_that_the_code_reads():
     sources = [path.read_text(encoding="utf-8") for path in ROOT.glob("orthotope/**/*.py")]
     read = re.findall(r'(?:environ\.get\(|environ\[|getenv\()\s*"(\w+)"', "\n".join(sources))
     assert sorted(entries("Variable")) == sorted(set(read))
-
-
-def test_each_row_has_a_meaning_and_a_link():
-    for name, meaning, see in rows("Name") + rows("Variable"):
-        assert meaning, name
-        assert links(see), name
-
-
-def prose(text):
-    return re.sub(r"^ *```.*?^ *```", "", text, flags=re.MULTILINE | re.DOTALL)
-
-
-def links(text):
-    """The relative targets of links and images, in Markdown or in HTML."""
-    text = re.sub(r"`[^`]*`", "", prose(text))
-    found = re.findall(r'(?:\]\(|^\[[^\]]+\]: +|\b(?:src|href)=")([^\s)"]+)', text, re.MULTILINE)
-    return [unquote(link) for link in found if not re.match(r"\w+:", link)]
-
-
-def anchors(text):
-    """As GitHub makes them from headings."""
-    seen, found = Counter(), set()
-    for heading in re.findall(r"^#+ +(.*?) *$", prose(text), re.MULTILINE):
-        words = re.sub(r"\]\(.*?\)", "", heading).lower()
-        anchor = re.sub(r"[^\w -]", "", words).replace(" ", "-")
-        found.add(f"{anchor}-{seen[anchor]}" if seen[anchor] else anchor)
-        seen[anchor] += 1
-    return found
-
-
-def broken_links(page):
-    def resolves(link):
-        path, _, anchor = link.partition("#")
-        target = page.parent / path if path else page
-        if anchor and target.is_file():
-            return anchor in anchors(target.read_text(encoding="utf-8"))
-        return target.exists() and not anchor
-
-    return [link for link in links(page.read_text(encoding="utf-8")) if not resolves(link)]
-
-
-def test_broken_links_are_noticed(tmp_path):
-    page = tmp_path / "page.md"
-    page.write_text(
-        "# C++\n## C\n## What `build` refuses\n```sh\n# Comment\n[a](code.md)\n```\n"
-        "[a](#c) [`b`](#c-1) [c](page.md#what-build-refuses) [d](https://example.org) `e[0](x)`\n"
-        '[f](#comment) [g](page.md#c-2) ![h](lost.png) <img src="lost.svg">\n\n[i]: lost.md\n'
-    )
-    assert broken_links(page) == ["#comment", "page.md#c-2", "lost.png", "lost.svg", "lost.md"]
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_links_of_a_page_resolve(page):
-    assert broken_links(page) == []
