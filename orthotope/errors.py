@@ -70,7 +70,15 @@ def _message(cause: str, fix: str, at: Location) -> str:
 
 
 class OrthotopeError(Exception):
-    """The base of every error that Orthotope raises."""
+    """The base of every error that Orthotope raises.
+
+    Each error is also a built-in exception, such as `ValueError` or `TypeError`.
+
+    Attributes:
+        at: The file and line of your code.
+        cause: What is wrong.
+        fix: What to do about it.
+    """
 
     def __init__(self, cause: str, fix: str, at: Location | None = None) -> None:
         self.cause, self.fix, self.at = cause, fix, at or user_line()
@@ -159,7 +167,7 @@ class FileInTheWayError(FileError, FileExistsError):
 
 
 class OrthotopeWarning(UserWarning):
-    """The program runs, but probably not as its author meant."""
+    """The class of Orthotope's warnings: the program runs, but probably not as you meant."""
 
 
 def warn(cause: str, fix: str, at: Location | None = None) -> None:

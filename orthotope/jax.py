@@ -36,9 +36,19 @@ def function(
     outputs: Any,
     memory: float | None = None,
 ) -> Callable[..., tuple[Any, ...]]:
-    """A pure function from an array for each of `inputs` to a tuple with one for each output.
+    """Turns a run of a kernel into a pure JAX function. It needs the extra `jax`.
 
-    Other statics start each call as they are now. It works under `jit`, `grad`, `jvp` and `vmap`.
+    The function works under `jit`, `grad`, `vjp`, `jvp` and `vmap`.
+
+    Args:
+        sim: The simulation. It is not changed. The statics that are not inputs start each call as
+            they are now.
+        inputs: The statics whose initial values are the function's arguments, in order.
+        outputs: The statics whose final values it returns.
+        kernel, steps, memory: As for `Simulation.gradient`.
+
+    Returns:
+        A function that takes an array for each input, and returns a tuple with one for each output.
     """
     pure = PureRun(sim, kernel, steps, inputs, outputs, memory)
 

@@ -60,7 +60,18 @@ Shape = int | SequenceOf[int] | Mapping[Any, int]
 
 
 class Machine:
-    """Named statics, which hold the state, and kernels, which change it."""
+    """A model on a grid: the data that hold its state, and the kernels that change them.
+
+    Declare the data with `array`, `scalar` and `table`. Each returns a *static*, which is a handle
+    on storage that lasts from one call to the next. Declare the computations with `kernel`. Then
+    `build` gives a simulation, whose methods take these handles or their names.
+
+    Args:
+        name: A name for files, plots and exported code.
+        ndim: The number of axes, from 1 to 6. It is not needed if you give `axes`.
+        axes: The names of the axes in NumPy's order, such as `("y", "x")`, or a dict from each name
+            to the units of its positions. Whatever takes an axis takes its name or its number.
+    """
 
     def __init__(
         self,
@@ -69,7 +80,6 @@ class Machine:
         *,
         axes: SequenceOf[str] | Mapping[str, str | None] | None = None,
     ) -> None:
-        """`axes` has their names, or is a dict from those to the units of their positions."""
         self._owner = new_owner(name, ndim, axes)
         self._statics: dict[str, Static] = {}
         self._planes: dict[str, Static] = {}  # also by the names of their real and imaginary parts
@@ -81,15 +91,17 @@ class Machine:
 
     @property
     def name(self) -> str:
+        """The machine's name."""
         return self._owner.name
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._owner.ndim
 
     @property
     def axes(self) -> tuple[str, ...]:
-        """Their names."""
+        """The names of the axes, by default `axis0`, `axis1` and so on."""
         return self._owner.axes
 
     def array(
@@ -103,9 +115,19 @@ class Machine:
         units: str | None = None,
         attrs: Mapping[str, Any] | None = None,
     ) -> Static:
-        """Declares an array of zeros that varies along `axes` (by default, all of them).
+        """Declares an array on the grid, and returns its static. It starts as zeros.
 
-        Along each of `faces`, entry i lies between cells i - 1 and i.
+        Args:
+            name: A name that no other static of this machine has.
+            dtype: A NumPy type: bool, an integer type, float32, float64, complex64 or complex128.
+            axes: The axes along which it varies, by default all. A vertical profile has just one.
+            components: A number of components, or their names, for several numbers in each cell.
+                The array then loads as an `om.Vector`, and its NumPy data have the components
+                first.
+            faces: The axes along which it is staggered. Entry i then lies between the cells i − 1
+                and i, and an axis of n cells has n + 1 entries, or n if it is periodic.
+            units: Text for files and plots. Nothing is converted or checked.
+            attrs: A dict of text or numbers, which files keep as attributes.
         """
         along, staggered = axes_and_faces(self._owner, axes, faces)
         parts = None if components is None else Components.parse(components)
@@ -121,7 +143,17 @@ class Machine:
         units: str | None = None,
         attrs: Mapping[str, Any] | None = None,
     ) -> Static:
-        """Declares a parameter or a result. With no `dtype` it is a weak float64."""
+        """Declares one number, such as a parameter or a result, and returns its static.
+
+        You can assign to it between runs without compiling again.
+
+        Args:
+            dtype: Its type. By default it is a float64 (complex128 if `initial` is complex) that
+                adapts to what it meets, as a Python number does. A float32 kernel then stays in
+                float32.
+            initial: Its value in a new simulation.
+            name, units, attrs: As for `array`.
+        """
         first = nodes.constant(initial)
         weak = Type(COMPLEX128 if is_complex(first.dtype) else FLOAT64, weak=True)
         type = weak if dtype is None else Type(as_dtype(dtype))
@@ -146,7 +178,15 @@ class Machine:
         units: str | None = None,
         attrs: Mapping[str, Any] | None = None,
     ) -> Static:
-        """Declares zeros that are not on the grid. `build(sizes=...)` gives what is None."""
+        """Declares an array that is not on the grid, and returns its static. It starts as zeros.
+
+        A table can hold a wavelet, the positions of receivers, or the traces that they record.
+
+        Args:
+            shape: Its size along each dimension. A size of `None` is given later, in
+                `build(sizes=...)`.
+            name, dtype, units, attrs: As for `array`.
+        """
         sizes = tuple(
             None if size is None else whole_number(size, "a size of a table", least=1)
             for size in (shape if isinstance(shape, tuple | list) else [shape])
@@ -172,7 +212,16 @@ class Machine:
     @overload
     def kernel(self, *, name: str | None = None) -> Callable[[KernelFunction], Kernel]: ...
     def kernel(self, function: KernelFunction | None = None, name: str | None = None) -> Any:
-        """Declares a kernel. `function(b)` runs once, now, and leaves a dataflow graph."""
+        """Declares a kernel, which computes the next state from the present one.
+
+        Use it as a decorator, `@m.kernel`. It returns the kernel, for `sim.run`.
+
+        Args:
+            function: A function of an `om.Builder`. It is called once, now, and what it does to
+                values is recorded. So its Python loops and conditions cost nothing when the kernel
+                runs.
+            name: The kernel's name, by default that of the function.
+        """
         if function is None:
             return partial(self.kernel, name=name)
         if not callable(function):
@@ -187,7 +236,10 @@ class Machine:
         return kernel
 
     def sequence(self, name: str, *kernels: Routine | str) -> Sequence:
-        """Declares a kernel that means calling these, in turn."""
+        """Declares a kernel that calls the given kernels in turn, and returns it.
+
+        Each call sees what the one before it stored. The whole counts as one step of `sim.run`.
+        """
         name = _unused(name, "kernel", self._routines)
         sequence = Sequence(self._owner, name, user_line(), tuple(map(self._routine, kernels)))
         self._add_caller(sequence)
@@ -202,9 +254,15 @@ class Machine:
         until: Static | str | None = None,
         must_converge: bool = True,
     ) -> Loop:
-        """Declares a kernel that calls another `steps` times, or until one leaves `until` true.
+        """Declares a kernel that repeats another, and returns it.
 
-        If none does, the run stops with a `ConvergenceError`, unless `must_converge` is False.
+        Args:
+            name: The name of the new kernel.
+            kernel: The kernel to repeat, or its name.
+            steps: The number of calls, or the most if you give `until`.
+            until: A bool scalar. The loop ends after a call that leaves it true.
+            must_converge: Whether the run stops with an `om.ConvergenceError` if `until` is still
+                false after the last call.
         """
         name, body = _unused(name, "kernel", self._routines), self._routine(kernel)
         if whole_number(steps, "steps", least=0) >= 2**63:
@@ -232,11 +290,21 @@ class Machine:
         atol: float = 0,
         steps: int | None = None,
     ) -> Routine:
-        """Declares a kernel that changes the array `unknown` until `residual(b)` vanishes.
+        """Declares a kernel that solves an equation for an array, and returns it.
 
-        Its 2-norm must fall to `atol`, or to `rtol` times that at zero, in `steps` iterations. By
-        default that is 1e-8 (1e-6 in float32), or as far as rounding allows, in 1000. The scalars
-        NAME_iterations and NAME_residual tell how it went.
+        The equation may be nonlinear. If no solution is found, the run stops with an
+        `om.ConvergenceError`.
+
+        Args:
+            name: The name of the new kernel. It also declares the scalars `NAME_iterations` and
+                `NAME_residual`, which hold the last call's iterations and the norm that it reached.
+            unknown: The array to solve for. Its present values are the first guess.
+            residual: A function of an `om.Builder` that returns what should be zero in each cell.
+                It loads the unknown, and stores nothing.
+            rtol: The residual's 2-norm must fall to this fraction of its norm for an unknown of
+                zero. The default is 1e-8, or 1e-6 in float32, or as far as rounding allows.
+            atol: A norm that is small enough, whatever `rtol` says.
+            steps: The most iterations, by default 1000.
         """
         name, static = _unused(name, "kernel", self._routines), self._unknown(unknown)
         tolerance, reports = Tolerance.of(static, rtol, atol, steps), self._reports(name)
@@ -265,10 +333,22 @@ class Machine:
         atol: float = 0,
         steps: int | None = None,
     ) -> Routine:
-        """Declares a kernel that takes a step of d(state)/dt = rate(b, v) + explicit(b, v).
+        """Declares a kernel that takes one implicit time step, and returns it.
 
-        The first is taken implicitly, by "backward_euler", "crank_nicolson" or "sdirk2". It
-        advances the scalar `time`. The other options, and the two scalars, are those of `solver`.
+        The equation is `d(state)/dt = rate(b, v) + explicit(b, v)`.
+
+        Args:
+            name: The name of the new kernel. It declares the same two scalars as `solver`.
+            state: The array to advance.
+            rate: The part that is taken implicitly. It is a function of an `om.Builder` and of `v`,
+                the value that is being solved for.
+            dt: The time step: a number or a float scalar.
+            method: `"sdirk2"` or `"crank_nicolson"`, of second order, or `"backward_euler"`.
+            explicit: A function like `rate`, for a part that is taken explicitly.
+            time: A float scalar, which each step advances by `dt`. Rates and boundary conditions
+                that load it get the time of each stage.
+            rtol, atol, steps: As for `solver`, in each solve. Here `rtol` is a fraction of the
+                state or of its change, whichever is less.
         """
         name, static = _unused(name, "kernel", self._routines), self._unknown(state)
         tolerance, reports = Tolerance.of(static, rtol, atol, steps), self._reports(name)
@@ -342,7 +422,38 @@ class Machine:
         comm: Any = None,
         check: bool = False,
     ) -> Simulation:
-        """Compiles the machine for a grid, and allocates its state."""
+        """Compiles the machine for a grid, and returns a new `om.Simulation`.
+
+        Args:
+            shape: The number of cells along each axis, without ghost cells. Like `boundary` and
+                `domain`, it may be a dict by the names of the axes.
+            boundary: The boundary conditions, which you must give: one rule for all axes, or a list
+                with one for each. A rule is `"cyclic"` (periodic), `"open"` (with ghost cells that
+                you set yourself), or an object such as `om.Dirichlet(0)`.
+            backend: What runs the kernels: `"cpp"`, `"cuda"` (which needs the extra `cuda12` or
+                `cuda13`) or `"numpy"`, a slow interpreter. `"auto"` means `"cpp"`, or `"numpy"`
+                with a warning if there is no C++ compiler.
+            math: How far rounding may differ from the operations as written. `"strict"` keeps them.
+                `"fused"` allows fused multiply-add and regrouped sums. `"fast"` also allows any
+                reassociation, approximate division and square roots, and subnormals flushed to
+                zero.
+            domain: Where the grid lies: one entry for all axes, or one for each. An entry has the
+                positions of the two ends, such as `(0, 400)`, or of all n + 1 faces for a stretched
+                axis. By default an axis runs from 0 to n.
+            override: A dict from an array, or `(array, component)`, to a boundary of its own.
+            sizes: A dict from each table that was declared with a size of `None` to its shape.
+            schedule: An `om.Schedule`, or a dict from kernels to schedules. By default it is what
+                `tune` found for this problem, or else the compiler's choice.
+            layout: An `om.Layout` for all arrays, or a dict from arrays to layouts.
+            threads: The most CPU threads to use. The default is `OMP_NUM_THREADS`, or else all the
+                cores that the process may use.
+            target: The name of the hardware to plan for, if not this computer's.
+                `om.Knowledge().hardware()` lists the names.
+            comm: An mpi4py communicator, whose ranks then share the grid. It needs the extra `mpi`.
+            check: Whether to try each call in NumPy first, and raise an error at the line that
+                would make a NaN or an infinity, or index outside a table. It is many times slower.
+                With `comm`, rank 0 does this alone, and must have room for the whole grid.
+        """
         if comm is not None:
             _join(comm)
         backend = one_of(backend, "back end", ("auto", "numpy", *BACKENDS))
@@ -372,10 +483,22 @@ class Machine:
         adjoint: Any = None,
         wrt: Any = None,
     ) -> Path:
-        """Writes a library that needs only a compiler, with `shape` as its default size.
+        """Writes the machine as a library for C++, C and Fortran, which needs no Python.
 
-        The language is "cpp" or "cuda": by default C++, unless `target` names a GPU. It also gets
-        the adjoint of each kernel in `adjoint`, by the statics in `wrt`.
+        Args:
+            directory: The folder to write. If a file of yours, or one that you have edited, is in
+                the way, nothing is written.
+            shape: The default size of the grid. Most libraries take other sizes at run time.
+            language: `"cpp"` or `"cuda"`. The default is `"cpp"`, unless `target` names a GPU.
+            adjoint: A kernel, or several. For a kernel `step`, the library also gets
+                `step_adjoint`, which carries derivatives back through one call.
+            wrt: The statics that the adjoints differentiate with respect to. Give it with
+                `adjoint`.
+            schedule: As for `build`, but the results of `tune` are used only if you pass them.
+            boundary, math, domain, override, sizes, layout, threads, target: As for `build`.
+
+        Returns:
+            The path of the folder.
         """
         language = language_for(target) if language is None else language
         language = one_of(language, "language", (*BACKENDS,))
@@ -411,9 +534,22 @@ class Machine:
         layout: Layout | Mapping[Any, Layout] | None = None,
         threads: int | None = None,
     ) -> Schedule:
-        """Searches for the fastest way to make `steps` calls, and remembers it for later builds.
+        """Times many schedules for a kernel, and returns the fastest `om.Schedule`.
 
-        It starts from `schedule`, or else from the cost model's and from those that it remembers.
+        The result is saved, and later builds of the same problem on the same hardware use it. Run
+        it on an idle computer.
+
+        Args:
+            kernel: The kernel to tune, or its name.
+            seconds: How long to search, compiling included. Allow minutes for a large grid.
+            steps: The number of calls that each of your `sim.run` will make.
+            state: The starting state: a dict from statics to data, or a function that assigns to a
+                simulation. Arrays that it leaves out are random. Give it if those would make NaN.
+            progress: Whether to show the time used and the best result so far.
+            backend: `"cpp"` or `"cuda"`. `"auto"` means `"cpp"`.
+            schedule: Where the search starts. By default it starts from the compiler's choice and
+                from earlier results.
+            shape, boundary, math, domain, override, sizes, layout, threads: As for `build`.
         """
         from .tuning.session import tune
 

@@ -42,7 +42,14 @@ from .runtime.threads import FairLock
 
 
 class Simulation:
-    """What `Machine.build` returns."""
+    """A machine on a grid, with its state and its compiled kernels. `Machine.build` makes one.
+
+    `sim[name]` reads a static, as `read` does, and `sim[name] = x` assigns to it, as `write` does.
+    `list(sim)` gives the names of the statics, and `copy.copy(sim)` an independent simulation.
+    Methods take a static or a kernel either by name or as the object that declaring it returned.
+
+    The *interior* is the grid without its *margins*, which are the ghost cells of `"open"` axes.
+    """
 
     def __init__(
         self,
@@ -65,33 +72,38 @@ class Simulation:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The size of the interior."""
+        """The number of interior cells along each axis."""
         return self._grid.as_given.shape
 
     @property
     def part(self) -> tuple[slice, ...]:
-        """Where `view` lies in the interior: all of it, unless ranks share the grid."""
+        """A slice for each axis, which says where this MPI rank's `view` lies in the interior.
+
+        Without MPI, the slices cover all of it.
+        """
         return tuple(slice(0, size) for size in self.shape)
 
     @property
     def margins(self) -> Margins:
-        """The (lower, upper) margin of each axis. Only open axes have any."""
+        """The numbers of ghost cells `(lower, upper)` of each axis. Only open axes have any."""
         return self._grid.margins
 
     @property
     def backend(self) -> str:
-        """The back end in use: "numpy", "cpp" or "cuda"."""
+        """The back end in use, which is `"numpy"`, `"cpp"` or `"cuda"`."""
         return self._engine.name
 
     @property
     def source(self) -> str:
-        """The generated code; for the numpy back end, the graphs that it interprets."""
+        """The generated C++ or CUDA, or the recorded operations on the NumPy back end."""
         return self._engine.source
 
     def explain(self, after: str | None = None) -> str:
-        """The stages, buffers, schedule and cost of each kernel, with the lines they come from.
+        """Returns text that says how each kernel runs: its loops, memory, schedule and cost.
 
-        With the name of one of the compiler's passes, each kernel as it stands `after` that.
+        Args:
+            after: The name of one of the compiler's passes, to see the kernels as that pass leaves
+                them instead. It needs a compiled back end.
         """
         if after is None:
             notes = "".join(f"{note}\n\n" for note in self._program.notes)
@@ -108,9 +120,16 @@ class Simulation:
         until: str | Static | None = None,
         progress: bool = False,
     ) -> int:
-        """Calls a kernel `steps` times, or until a call leaves the bool scalar `until` true.
+        """Calls a kernel, and returns the number of calls that it made.
 
-        Returns the number of calls.
+        One `run` of many steps is faster than many runs of one.
+
+        Args:
+            kernel: The kernel, or its name.
+            steps: The number of calls, by default 1. With `until` it is the most, and by default
+                there is no limit.
+            until: A bool scalar. The run ends after a call that leaves it true.
+            progress: Whether to show progress on the standard error.
         """
         routine = self._routines.get(kernel) if type(kernel) is str else None
         routine = routine or self._routine(kernel)
@@ -197,10 +216,14 @@ class Simulation:
         of: Any = None,
         memory: float | None = None,
     ) -> Pullback:
-        """Runs, and returns a function from cotangents of the last state to those of `wrt`.
+        """Runs a kernel, and returns an `om.Pullback`, which gives gradients of any misfit.
 
-        `of` names the statics that may have a cotangent, so that less is kept. `memory` caps the
-        bytes that are kept, by default at half of what is free. The rest is computed again.
+        This is the vector–Jacobian product. Use it where you compute the misfit outside the
+        machine, from the final state.
+
+        Args:
+            of: The statics that the misfit may depend on, by default all. Naming them saves memory.
+            kernel, steps, wrt, memory: As for `gradient`.
         """
         routine, steps = self._routine(kernel), whole_number(steps, "steps", least=0)
         wrt = inexact_statics(wrt, "`wrt`", self._program)
@@ -217,7 +240,21 @@ class Simulation:
         wrt: Any,
         memory: float | None = None,
     ) -> dict[str, Any]:
-        """Runs, and returns the derivatives of the scalar `of` by the first values of `wrt`."""
+        """Runs a kernel, and returns the gradient of a scalar result, by the adjoint method.
+
+        The state moves on as in `run`, so put it back before you take another gradient.
+
+        Args:
+            kernel, steps: As for `run`.
+            of: The float scalar to differentiate, as the run leaves it.
+            wrt: The float or complex statics to differentiate with respect to, as the run finds
+                them.
+            memory: The most bytes to keep for the backward sweep, by default half of what is free.
+                What does not fit is computed again.
+
+        Returns:
+            A dict from the name of each static in `wrt` to a derivative of that static's shape.
+        """
         if not (result := self._static(of)).is_scalar or not is_float(result.dtype):
             raise WrongTypeError(
                 f"a gradient is that of a float scalar, and {result!r} is not one.",
@@ -228,7 +265,19 @@ class Simulation:
     def jvp(
         self, kernel: str | Routine, steps: int = 1, *, tangents: Mapping[Any, Any]
     ) -> dict[str, Any]:
-        """Runs, and returns the tangents of the last state, given some of the first."""
+        """Runs a kernel, and returns how the final state responds to a change in the initial one.
+
+        This is the Jacobian–vector product, or tangent-linear model.
+
+        Args:
+            kernel, steps: As for `run`.
+            tangents: A dict from statics to the direction in which each changes. The others are
+                held fixed.
+
+        Returns:
+            A dict from the name of each float or complex static to its derivative in that
+            direction.
+        """
         routine, steps = self._routine(kernel), whole_number(steps, "steps", least=0)
         values = checked_values(tangents, "the tangents", self._program, self)
         with self._lock:
@@ -249,14 +298,27 @@ class Simulation:
         self._assign(static, source._engine.unfolded(source._cells(static, True)), margins=True)
 
     def read(self, name: str | Static, margins: bool = False) -> Any:
-        """A read-only NumPy copy of the interior, or of the whole allocation; components first."""
+        """Returns a read-only NumPy copy of a static, or a NumPy number for a scalar.
+
+        Components come first. With MPI, all ranks call it, and each gets the whole array.
+
+        Args:
+            name: The static, or its name.
+            margins: Whether to include the ghost cells of open axes.
+        """
         with self._lock:
             copy = self._engine.to_host(self._cells(self._static(name), margins))
         copy.flags.writeable = False
         return copy[()] if copy.ndim == 0 else copy
 
     def write(self, name: str | Static, x: Any, margins: bool = False) -> None:
-        """Assigns to the interior, or to the whole allocation, with NumPy's broadcasting."""
+        """Copies data into a static.
+
+        Args:
+            x: A number or an array, which broadcasts as in NumPy. A `DataArray` is matched by the
+                names of its dimensions. With MPI, every rank gives the data of the whole grid.
+            name, margins: As for `read`.
+        """
         static = self._static(name)
         data = intake.assignable(x, static, self._grid, margins, self._engine)
         with self._lock:
@@ -268,7 +330,11 @@ class Simulation:
             self._bindings.assign(self._cells(static, margins), data)
 
     def view(self, name: str | Static) -> Any:
-        """The interior itself, as a writable NumPy or CuPy array, for as long as it is held."""
+        """Returns a static's interior as a writable array, without a copy.
+
+        It is a NumPy array, or a CuPy array on a GPU. With MPI it covers this rank's `part`. It
+        stays up to date while you hold it, which may cost each `run` a copy.
+        """
         static = self._static(name)
         with self._lock:
             if isinstance(stored := self._bindings.storage(static), IndirectView):
@@ -285,23 +351,39 @@ class Simulation:
         self._bindings.unfold(static)
 
     def bind(self, name: str | Static, array: Any) -> None:
-        """Makes a NumPy or DLPack array the storage: each `run` starts from it, and ends in it.
+        """Makes your own array the storage of a static.
 
-        With None, the static keeps its numbers, in storage of its own again.
+        Each `run` then starts from that array, and leaves its result there.
+
+        Args:
+            name: An array or a table of the machine, or its name.
+            array: A NumPy array, a `DataArray`, or any array with `__dlpack__`. It must have the
+                static's type and shape, margins included, and no gaps in memory. With MPI it holds
+                this rank's part. `None` lets go of your array, and the static keeps its numbers.
         """
         with self._lock:
             self._bindings.bind(self._static(name), array)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Writes the whole state to a NetCDF-4 file, which is replaced only when all is written.
+        """Writes the whole state to a checkpoint, which `restore` can read.
 
-        An old file that is no checkpoint is kept under a numbered name, unless `overwrite`.
+        An earlier checkpoint at that path is replaced only when the new one is complete.
+
+        Args:
+            path: A path that ends in `.zarr` gives a Zarr store, and needs the extra `zarr`. Any
+                other gives a NetCDF-4 file.
+            overwrite: Whether to replace an old file that is not a checkpoint. By default it is
+                kept under a numbered name, such as `run.1.nc`.
         """
         with self._lock:
             writing.save(self._state, path, overwrite=overwrite)
 
     def restore(self, path: str | os.PathLike[str]) -> None:
-        """Takes the state from a file of `save`. If the file is refused, nothing changes."""
+        """Loads the whole state from a checkpoint that `save` wrote, in NetCDF-4 or Zarr.
+
+        The grid and the statics must match, but the back end and the number of MPI ranks may
+        differ. If the file is refused, the state stays as it was.
+        """
         with self._lock:
             reading.restore(self._state, path)
 
@@ -312,21 +394,35 @@ class Simulation:
         resume: bool = False,
         overwrite: bool = False,
     ) -> writing.Series:
-        """A NetCDF-4 file, to which each `append` adds a snapshot of these statics, or of all.
+        """Returns an `om.Series`, a file to which each `append` adds a snapshot.
 
-        An old file is kept under a numbered name, unless `resume` continues it or `overwrite`
-        replaces it.
+        Args:
+            path: As for `save`: Zarr if it ends in `.zarr`, and otherwise NetCDF-4.
+            *names: The statics to record, by default all.
+            resume: Whether to continue an existing file, as after `restore`.
+            overwrite: Whether to replace an existing file. With neither option, it is kept under a
+                numbered name.
         """
         statics = dict.fromkeys(map(self._static, names or self))
         return writing.Series(self._state, path, list(statics), resume, overwrite)
 
     def to_xarray(self) -> Any:
-        """A copy of every static's interior, as an `xarray.Dataset`."""
+        """Returns a copy of every static, without margins, as an `xarray.Dataset`.
+
+        It needs the extra `xarray`.
+        """
         with self._lock:
             return datasets.to_xarray(self._state, self.read)
 
     def peek(self, kernel: str | Routine, name: str) -> Any:
-        """The interior of a value from `b.name`, as the kernel's next call would compute it."""
+        """Returns an intermediate value of a kernel, as its next call would compute it.
+
+        The result is NumPy data, without margins. The state does not change.
+
+        Args:
+            kernel: The kernel, or its name.
+            name: The name that the kernel gave the value, with `b.name`.
+        """
         with self._lock:
             state, routine = self._state, self._routine(kernel)
             state.team.agree(f"peek at {name!r} in {routine.name!r}")
@@ -339,7 +435,12 @@ class Simulation:
             )
 
     def profile(self, kernel: str | Routine) -> str:
-        """The calls, time and bandwidth of each stage. It runs them, and puts the state back."""
+        """Times a kernel, and returns text with the time and memory bandwidth of each stage.
+
+        A stage is one of the loops over the grid that `explain` lists. The state is put back
+        afterwards. It needs a compiled back end. With MPI, all ranks call it, and each gets its own
+        times.
+        """
         with self._lock, self._bindings.running(routine := self._routine(kernel)):
             self._state.team.agree(f"profile {routine.name!r}")
             return profile(self._engine, routine, self._drive, self._state.team)
@@ -347,7 +448,18 @@ class Simulation:
     def plot(
         self, name: Any, path: Any = None, *, at: Any = None, ax: Any = None, **style: Any
     ) -> Any:
-        """A matplotlib figure of a static or `(name, component)`: a line, an image or a slice."""
+        """Plots a static as a line or an image, and returns the Matplotlib figure.
+
+        It needs the extra `plot`.
+
+        Args:
+            name: A static, its name, or `(name, component)`.
+            path: A file to write, such as `"u.png"`. Without one, `plt.show()` shows the figure.
+            at: A dict from axes to the index at which to slice each. By default, any axes before
+                the last two are sliced in the middle.
+            ax: Your own Matplotlib `Axes` to draw in, or one for each panel.
+            **style: `title`, `vmin`, `vmax`, and the options of Matplotlib's `plot` or `imshow`.
+        """
         with needs_extra():
             from .plotting import fields
 
@@ -365,14 +477,30 @@ class Simulation:
         fps: float = 15,
         **style: Any,
     ) -> Any:
-        """Films a static as `plot` shows it, with `steps` calls of a kernel between frames."""
+        """Runs a kernel, and returns a `Movie` of a static. It needs the extra `plot`.
+
+        Args:
+            kernel: The kernel, or its name.
+            path: A `.gif`, `.html` or `.mp4` file to write. The last needs ffmpeg.
+            frames: The number of frames. The first shows the present state.
+            steps: The number of calls between frames.
+            fps: Frames per second.
+            name, at, **style: As for `plot`.
+        """
         with needs_extra():
             from .plotting import fields
 
         return fields.animate(self._subject, kernel, name, path, frames, steps, at, fps, style)
 
     def draw(self, kernel: str | Routine, path: Any = None) -> Any:
-        """A matplotlib figure of a kernel's dataflow graph, with its stages."""
+        """Draws how data flow through a kernel, and returns the Matplotlib figure.
+
+        It has a panel for each stage that `explain` lists. It needs the extra `plot`.
+
+        Args:
+            kernel: The kernel, or its name.
+            path: As for `plot`.
+        """
         with needs_extra():
             from .plotting import draw_kernel
 

@@ -35,9 +35,16 @@ def function(
     outputs: Any,
     memory: float | None = None,
 ) -> Callable[..., tuple[Any, ...]]:
-    """A pure function from a tensor for each of `inputs` to a tuple with one for each output.
+    """Turns a run of a kernel into a pure function of PyTorch tensors. It needs the extra `torch`.
 
-    The other statics start each call as they are now. It works under autograd and `torch.compile`.
+    The function works under autograd, `torch.compile`, and the `grad`, `jvp` and `vmap` of
+    `torch.func`.
+
+    Args:
+        sim, kernel, steps, inputs, outputs, memory: As for `orthotope.jax.function`.
+
+    Returns:
+        A function that takes a tensor for each input, and returns a tuple with one for each output.
     """
     pure, key = PureRun(sim, kernel, steps, inputs, outputs, memory), uuid.uuid4().hex
     if not pure.inputs:

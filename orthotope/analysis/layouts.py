@@ -17,13 +17,23 @@ _WIDEST = 1024  # for a tile or a stride; each may pad a row by that many cells
 
 @dataclass(frozen=True)
 class Layout:
-    """How an array lies in memory. It changes no kernel, no result and no `sim[name]`."""
+    """How an array lies in memory. Kernels, results and `sim[name]` are the same with any layout.
 
-    order: str | tuple[int | str, ...] = (
-        "C"  # "C", "F", or the axes from the slowest to the fastest
-    )
-    components: str | int = "soa"  # "soa", "aos", or the cells in a tile of each component
-    stride: int = 1  # cells that lie this far apart along the fastest axis become neighbours
+    Each argument is also an attribute.
+
+    Args:
+        order: `"C"` for row-major, `"F"` for column-major, or the axes from the slowest to the
+            fastest.
+        components: `"soa"` gives each component an array of its own, and `"aos"` keeps the
+            components of a cell together. A number stores that many cells of each component in
+            turn.
+        stride: Cells this far apart along the fastest axis become neighbours in memory. With 2, a
+            row holds its even cells and then its odd ones, which suits a red–black sweep.
+    """
+
+    order: str | tuple[int | str, ...] = "C"
+    components: str | int = "soa"
+    stride: int = 1
 
     def __post_init__(self) -> None:
         if is_sequence(self.order):

@@ -28,29 +28,55 @@ _STEEPEST = 2**16
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Schedule:
-    """Choices that change speed and memory, and no result. The cost model makes those left open.
+    """Choices of how kernels run, which change their speed and their use of memory.
 
-    `om.Schedule(**dataclasses.asdict(s))` gives `s` back, after a trip through JSON too.
+    A schedule changes no result, apart from rounding. The compiler makes the choices that you leave
+    out, and `Machine.tune` searches for better ones.
+
+    Each argument is also an attribute. `om.Schedule(**dataclasses.asdict(s))` gives `s` back, after
+    a trip through JSON too.
+
+    Args:
+        tile: The size along each axis of a tile, a block of cells that are worked on together.
+        steps_per_pass: How many calls of a kernel share one pass through memory.
+        order: The axes, from the outermost loop inwards.
+        parallel: The axes that the CPU's threads share.
+        skew: By how many cells a tile moves along each axis, from one stage of a pass to the next.
+            It must be at least as far as the stages read.
+        block: On a GPU, the threads of a block along each axis: powers of two, up to 1024 in all.
+        cells: On a GPU, the cells of each thread along each axis: powers of two, up to 64 in all.
+        keep: Which intermediate values are kept for the neighbours that read them, and not computed
+            again: `"all"`, `"none"`, or `"auto"` for those where that is cheaper.
+        buffered: Values to keep, whatever `keep` says. Name each by the Python variable that first
+            held it.
+        inlined: Values to compute again, named in the same way.
+        split: A kept value that lies more than this many shifts before the results gets a loop over
+            the grid of its own.
+        layout: A dict from the names of arrays to an `om.Layout`, for those that get none from the
+            `layout` of `build`.
+        solver: How a GPU solves tridiagonal systems: `"thomas"`, `"reduction"` (cyclic reduction)
+            or `"auto"`.
+        in_place: Whether a result may overwrite data that are no longer needed. Or the names of
+            arrays that must be updated without a second copy; `build` refuses if they cannot be.
+        explicit_vectors: Whether Orthotope writes SIMD code itself. `False` leaves that to the C++
+            compiler.
     """
 
-    tile: tuple[int, ...] | None = None  # cells along each axis that are worked on together
-    steps_per_pass: int | None = None  # calls that share one trip through memory
-    order: tuple[Any, ...] | None = None  # the axes, from the outermost loop inwards
-    parallel: tuple[Any, ...] | None = None  # the axes that the CPU's threads share
-    skew: tuple[int, ...] | None = (
-        None  # cells by which its tiles skew with each stage of a time tile
-    )
-    block: tuple[int, ...] | None = None  # a GPU's threads in a block, along each axis
-    cells: tuple[int, ...] | None = None  # and the cells that each of them takes
-    keep: str = "auto"  # which shifted values are kept, not recomputed: "auto", "all" or "none"
-    buffered: tuple[str, ...] = ()  # values that are kept whatever that says
-    inlined: tuple[str, ...] = ()  # and values that are recomputed
-    split: int | None = None  # a kept value more shifts than this before the results gets a stage
-    layout: tuple[tuple[str, Layout], ...] = ()  # by name, for arrays that `layout=` leaves open
-    solver: str = "auto"  # for tridiagonal systems on a GPU: "auto", "thomas" or "reduction"
-    # Whether a result may overwrite data that is no longer needed, or the arrays for which it must.
+    tile: tuple[int, ...] | None = None
+    steps_per_pass: int | None = None
+    order: tuple[Any, ...] | None = None
+    parallel: tuple[Any, ...] | None = None
+    skew: tuple[int, ...] | None = None
+    block: tuple[int, ...] | None = None
+    cells: tuple[int, ...] | None = None
+    keep: str = "auto"
+    buffered: tuple[str, ...] = ()
+    inlined: tuple[str, ...] = ()
+    split: int | None = None
+    layout: tuple[tuple[str, Layout], ...] = ()
+    solver: str = "auto"
     in_place: bool | tuple[str, ...] = True
-    explicit_vectors: bool = True  # if False, the C++ compiler vectorises every loop
+    explicit_vectors: bool = True
 
     def __post_init__(self) -> None:
         one_of(self.keep, "`keep` option", ("auto", "all", "none"))

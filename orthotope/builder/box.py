@@ -15,7 +15,14 @@ Point = tuple[int, ...]
 
 @dataclass(frozen=True, init=False)
 class Box:
-    """The cells from `lower` up to, and not including, `upper`. It can be a store's region."""
+    """A rectangular block of cells, which can be the `region` of a store.
+
+    `a & b` is the overlap of two boxes, and `point in box` tests a cell.
+
+    Args:
+        lower: The indices of the first cell. A negative one does not count from the end.
+        upper: The indices just past the last cell, as in a slice.
+    """
 
     lower: Point
     upper: Point
@@ -34,17 +41,21 @@ class Box:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The number of cells along each axis."""
         return _each(operator.sub, self.upper, self.lower)
 
     def grow(self, cells: int | Sequence[int]) -> Box:
-        """By so many cells on each side, along every axis or along each. Fewer than 0 shrink it."""
+        """Returns a box with `cells` more on each side, or fewer if that is negative.
+
+        Give one number for all axes, or one for each.
+        """
         ndim = len(self.lower)
         by = _point(cells if is_sequence(cells) else [cells] * ndim, ndim)
         lower, upper = _each(operator.sub, self.lower, by), _each(operator.add, self.upper, by)
         return _between(lower, upper) if self else self
 
     def shift(self, offset: Any) -> Box:
-        """Moved by a point, or by the offset of an `om.Shift`."""
+        """Returns the box moved by an offset: an integer for each axis, or an `om.Shift`."""
         by = _point(getattr(offset, "offset", offset), len(self.lower))
         return Box(_each(operator.add, self.lower, by), _each(operator.add, self.upper, by))
 

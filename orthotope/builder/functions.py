@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -37,7 +37,15 @@ def _numbers(axes: Axes | None, v: Any) -> tuple[int, ...] | None:
 
 
 def shift(v: Any, offset: int | Sequence[int], axis: Axes | None = None) -> Any:
-    """Moves data as `numpy.roll` does: the result at x is `v` at x - offset."""
+    """Moves data as `numpy.roll` does: the result at x is `v` at x − offset.
+
+    Indexing has the opposite sign, so `om.shift(v, (1, 0))` is `v[-1, 0]`.
+
+    Args:
+        v: A value or a vector.
+        offset: A Python integer for each axis of the machine, or for those in `axis`.
+        axis: The axis or axes to move along, by default all.
+    """
     distances = shift_distances(offset)
     axes = _numbers(axis, v)
     if axes is not None and len(distances) == 1:
@@ -51,9 +59,14 @@ def shift(v: Any, offset: int | Sequence[int], axis: Axes | None = None) -> Any:
 
 
 def reduce(v: Any, op: str, *, axis: Axes | None = None, interior: bool | None = None) -> Any:
-    """The "sum", "min", "max", "any" or "all" of the valid cells, or along `axis` only.
+    """Combines the cells of the whole grid, or those along some axes, as in a sum or a maximum.
 
-    `interior=True` leaves out the margins of open axes, and False counts their valid cells.
+    Args:
+        v: A value, a vector or a loaded table.
+        op: `"sum"`, `"min"`, `"max"`, `"any"` or `"all"`.
+        axis: The axis or axes to combine along, by default all. The result is constant along them.
+        interior: For `"open"` axes. `True` leaves out the ghost cells, and `False` counts those in
+            which `v` can be computed. You must choose if it makes a difference.
     """
     name = one_of(op, "reduction", nodes.REDUCTIONS)
     axes = _numbers(axis, v)
@@ -82,9 +95,15 @@ def _reduce_table(v: Value | Vector, name: str, axes: tuple[int, ...] | None) ->
 
 
 def fill(v: Any, rule: Any) -> Any:
-    """Pads the interior of `v` again: by a boundary, or by the rules of a static.
+    """Gives a computed value boundary conditions of its own, such as a flux that is 0 at a wall.
 
-    `(static, component)` names the rules of one component.
+    The interior stays the same, and the ghost cells follow the rule. Without `fill`, they are
+    computed from the ghost cells of the loaded arrays. Periodic and open axes ignore it.
+
+    Args:
+        v: A value or a vector.
+        rule: A boundary, as for `Machine.build`. Or an array, or `(array, component)`, whose
+            boundary conditions to use.
     """
 
     def filled(v: Any, op: Pad) -> Any:
@@ -110,7 +129,10 @@ def fill(v: Any, rule: Any) -> Any:
 
 
 def cast(v: Any, dtype: Any) -> Any:
-    """Converts as `astype` does. A float outside an integer type's range saturates; NaN gives 0."""
+    """Converts a value to another type, as NumPy's `astype` does.
+
+    A float that is out of an integer type's range gives the nearer end of it, and NaN gives 0.
+    """
     target = Type(as_dtype(dtype))
 
     def convert(node: Node) -> Node:
@@ -127,12 +149,12 @@ def cast(v: Any, dtype: Any) -> Any:
 
 
 def buffered(v: Any) -> Any:
-    """A hint: compute `v` once and keep it, rather than again for each neighbour."""
+    """Returns `v`, with a hint to compute it once and keep it for the neighbours that read it."""
     return lift(lambda node: nodes.derived(Hint(keep=True), [nodes.settled(node)]), v)
 
 
 def inlined(v: Any) -> Any:
-    """A hint: compute `v` again wherever it is needed, rather than keep it."""
+    """Returns `v`, with a hint to compute it again wherever it is read, and not to keep it."""
     return lift(lambda node: nodes.derived(Hint(keep=False), [nodes.settled(node)]), v)
 
 
@@ -146,7 +168,7 @@ def require(v: Any, holds: Any, failure: Failure, *numbers: Any) -> Any:
 
 
 def where(condition: Any, a: Any, b: Any) -> Any:
-    """`a` in the cells where `condition` holds, and `b` in the others."""
+    """Returns `a` in the cells where `condition` is true, and `b` in the others."""
     return elementwise("where", condition, a, b)
 
 
@@ -162,43 +184,241 @@ def patched(v: Any, condition: Any, limit: Any) -> Any:
 
 
 def conj(v: Any) -> Any:
-    """The complex conjugate, in each cell."""
+    """The complex conjugate of `v`, in each cell."""
     return as_operand(v).conj()
 
 
-def _unary(name: str, operation: str | None = None) -> Callable[[Any], Any]:
-    def function(x: Any) -> Any:
-        return elementwise(operation or name, x)
+# Each is written out, because editors take signatures and docstrings from the source.
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"{name}(x) in each cell."
-    return function
+
+def pow(x: Any, y: Any) -> Any:
+    """`x` to the power `y`, in each cell."""
+    return elementwise("power", x, y)
+
+
+def minimum(x: Any, y: Any) -> Any:
+    """The lesser of `x` and `y`, in each cell. It is NaN if either is."""
+    return elementwise("minimum", x, y)
+
+
+def maximum(x: Any, y: Any) -> Any:
+    """The greater of `x` and `y`, in each cell. It is NaN if either is."""
+    return elementwise("maximum", x, y)
+
+
+def fmin(x: Any, y: Any) -> Any:
+    """The lesser of `x` and `y`, in each cell. If one is NaN, it is the other."""
+    return elementwise("fmin", x, y)
+
+
+def fmax(x: Any, y: Any) -> Any:
+    """The greater of `x` and `y`, in each cell. If one is NaN, it is the other."""
+    return elementwise("fmax", x, y)
+
+
+def hypot(x: Any, y: Any) -> Any:
+    """`sqrt(x**2 + y**2)`, without overflow in the squares, in each cell."""
+    return elementwise("hypot", x, y)
+
+
+def fmod(x: Any, y: Any) -> Any:
+    """The remainder of `x / y` with the sign of `x`, in each cell. `x % y` has the sign of `y`."""
+    return elementwise("fmod", x, y)
+
+
+def copysign(x: Any, y: Any) -> Any:
+    """The magnitude of `x` with the sign of `y`, in each cell."""
+    return elementwise("copysign", x, y)
+
+
+def nextafter(x: Any, y: Any) -> Any:
+    """The next float after `x` in the direction of `y`, in each cell."""
+    return elementwise("nextafter", x, y)
 
 
 def atan2(y: Any, x: Any) -> Any:
-    """The angle of the point (x, y), in each cell."""
+    """The angle of the point (x, y) in radians, from −π to π, in each cell."""
     return elementwise("atan2", y, x)
 
 
-def _binary(name: str, operation: str | None = None) -> Callable[[Any, Any], Any]:
-    def function(x: Any, y: Any) -> Any:
-        return elementwise(operation or name, x, y)
-
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"{name}(x, y) in each cell."
-    return function
+def abs(x: Any) -> Any:
+    """The absolute value of `x`, or its modulus if it is complex, in each cell."""
+    return elementwise("absolute", x)
 
 
-abs, pow = _unary("abs", "absolute"), _binary("pow", "power")
-minimum, maximum, fmin, fmax = map(_binary, ("minimum", "maximum", "fmin", "fmax"))
-hypot, fmod = map(_binary, ("hypot", "fmod"))
-copysign, nextafter = map(_binary, ("copysign", "nextafter"))
-fabs, sqrt, cbrt = map(_unary, ("fabs", "sqrt", "cbrt"))
-exp, exp2, expm1 = map(_unary, ("exp", "exp2", "expm1"))
-log, log2, log10, log1p = map(_unary, ("log", "log2", "log10", "log1p"))
-sin, cos, tan, asin, acos, atan = map(_unary, ("sin", "cos", "tan", "asin", "acos", "atan"))
-sinh, cosh, tanh = map(_unary, ("sinh", "cosh", "tanh"))
-asinh, acosh, atanh = map(_unary, ("asinh", "acosh", "atanh"))
-erf, erfc, tgamma, lgamma = map(_unary, ("erf", "erfc", "tgamma", "lgamma"))
-floor, ceil, trunc, rint, round = map(_unary, ("floor", "ceil", "trunc", "rint", "round"))
-isnan, isinf, isfinite, signbit = map(_unary, ("isnan", "isinf", "isfinite", "signbit"))
+def fabs(x: Any) -> Any:
+    """The absolute value of a real `x`, as a float, in each cell."""
+    return elementwise("fabs", x)
+
+
+def sqrt(x: Any) -> Any:
+    """The square root of `x`, in each cell."""
+    return elementwise("sqrt", x)
+
+
+def cbrt(x: Any) -> Any:
+    """The cube root of `x`, in each cell."""
+    return elementwise("cbrt", x)
+
+
+def exp(x: Any) -> Any:
+    """The exponential of `x`, in each cell."""
+    return elementwise("exp", x)
+
+
+def exp2(x: Any) -> Any:
+    """2 to the power `x`, in each cell."""
+    return elementwise("exp2", x)
+
+
+def expm1(x: Any) -> Any:
+    """`exp(x) - 1`, accurate even for a small `x`, in each cell."""
+    return elementwise("expm1", x)
+
+
+def log(x: Any) -> Any:
+    """The natural logarithm of `x`, in each cell."""
+    return elementwise("log", x)
+
+
+def log2(x: Any) -> Any:
+    """The logarithm of `x` to base 2, in each cell."""
+    return elementwise("log2", x)
+
+
+def log10(x: Any) -> Any:
+    """The logarithm of `x` to base 10, in each cell."""
+    return elementwise("log10", x)
+
+
+def log1p(x: Any) -> Any:
+    """`log(1 + x)`, accurate even for a small `x`, in each cell."""
+    return elementwise("log1p", x)
+
+
+def sin(x: Any) -> Any:
+    """The sine of an angle `x` in radians, in each cell."""
+    return elementwise("sin", x)
+
+
+def cos(x: Any) -> Any:
+    """The cosine of an angle `x` in radians, in each cell."""
+    return elementwise("cos", x)
+
+
+def tan(x: Any) -> Any:
+    """The tangent of an angle `x` in radians, in each cell."""
+    return elementwise("tan", x)
+
+
+def asin(x: Any) -> Any:
+    """The inverse sine of `x`, as an angle in radians, in each cell."""
+    return elementwise("asin", x)
+
+
+def acos(x: Any) -> Any:
+    """The inverse cosine of `x`, as an angle in radians, in each cell."""
+    return elementwise("acos", x)
+
+
+def atan(x: Any) -> Any:
+    """The inverse tangent of `x`, as an angle in radians, in each cell."""
+    return elementwise("atan", x)
+
+
+def sinh(x: Any) -> Any:
+    """The hyperbolic sine of `x`, in each cell."""
+    return elementwise("sinh", x)
+
+
+def cosh(x: Any) -> Any:
+    """The hyperbolic cosine of `x`, in each cell."""
+    return elementwise("cosh", x)
+
+
+def tanh(x: Any) -> Any:
+    """The hyperbolic tangent of `x`, in each cell."""
+    return elementwise("tanh", x)
+
+
+def asinh(x: Any) -> Any:
+    """The inverse hyperbolic sine of `x`, in each cell."""
+    return elementwise("asinh", x)
+
+
+def acosh(x: Any) -> Any:
+    """The inverse hyperbolic cosine of `x`, in each cell."""
+    return elementwise("acosh", x)
+
+
+def atanh(x: Any) -> Any:
+    """The inverse hyperbolic tangent of `x`, in each cell."""
+    return elementwise("atanh", x)
+
+
+def erf(x: Any) -> Any:
+    """The error function of `x`, in each cell."""
+    return elementwise("erf", x)
+
+
+def erfc(x: Any) -> Any:
+    """`1 - erf(x)`, accurate even for a large `x`, in each cell."""
+    return elementwise("erfc", x)
+
+
+def tgamma(x: Any) -> Any:
+    """The gamma function of `x`, in each cell."""
+    return elementwise("tgamma", x)
+
+
+def lgamma(x: Any) -> Any:
+    """The natural logarithm of the absolute value of the gamma function of `x`, in each cell."""
+    return elementwise("lgamma", x)
+
+
+def floor(x: Any) -> Any:
+    """`x` rounded down to a whole number, as a float, in each cell."""
+    return elementwise("floor", x)
+
+
+def ceil(x: Any) -> Any:
+    """`x` rounded up to a whole number, as a float, in each cell."""
+    return elementwise("ceil", x)
+
+
+def trunc(x: Any) -> Any:
+    """`x` rounded towards zero to a whole number, as a float, in each cell."""
+    return elementwise("trunc", x)
+
+
+def rint(x: Any) -> Any:
+    """The whole number nearest to `x`, as a float, in each cell. Halves go to the even one."""
+    return elementwise("rint", x)
+
+
+def round(x: Any) -> Any:
+    """The whole number nearest to `x`, as a float, in each cell. Halves go away from zero.
+
+    `np.round` and Python's `round` take halves to the even number, as `rint` does.
+    """
+    return elementwise("round", x)
+
+
+def isnan(x: Any) -> Any:
+    """Whether `x` is NaN, in each cell."""
+    return elementwise("isnan", x)
+
+
+def isinf(x: Any) -> Any:
+    """Whether `x` is infinite, in each cell."""
+    return elementwise("isinf", x)
+
+
+def isfinite(x: Any) -> Any:
+    """Whether `x` is neither NaN nor infinite, in each cell."""
+    return elementwise("isfinite", x)
+
+
+def signbit(x: Any) -> Any:
+    """Whether the sign of `x` is negative, as that of -0.0 is, in each cell."""
+    return elementwise("signbit", x)

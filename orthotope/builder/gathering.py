@@ -21,10 +21,18 @@ from .values import Value, Vector, as_operand, nodes_of
 
 
 def gather(v: Any, positions: Any, *, order: int = 1, reach: float | None = None) -> Any:
-    """`v` at a position for each axis, in cells. Floats interpolate, with an `order` of 1 or 3.
+    """Reads a value at positions that the kernel computes, as in semi-Lagrangian advection.
 
-    Past an end it reads through the boundary. `reach` promises a largest distance from the cell
-    along any axis, and the kernel fails if that is broken.
+    Past an end of the grid it follows the boundary conditions.
+
+    Args:
+        v: A value or a vector.
+        positions: A value for each axis, counted in cells as `b.index` is. Integers read a cell,
+            and floats interpolate. A dict by axis may leave out the axes along which nothing moves.
+        order: 1 for linear interpolation, or 3 for cubic.
+        reach: The furthest that a position lies from its own cell along any axis. The run stops if
+            one lies further. An open axis needs it, and so does an axis that MPI ranks are to
+            share.
     """
     if whole_number(order, "the order") not in (1, 3):
         raise WrongValueError(f"a gather cannot have the order {order}.", "use 1 or 3.")

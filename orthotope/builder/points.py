@@ -104,12 +104,27 @@ def _scattered(cell: Sequence[Value], amounts: dict[Offset, Value]) -> Value:
 
 
 def sample(v: Any, points: Any) -> Any:
-    """A row with `v` at each point of a loaded (P, ndim) integer table."""
+    """Reads a value at a list of cells, as receivers do.
+
+    Args:
+        v: A value or a vector.
+        points: A loaded integer table of shape `(P, ndim)`, with the indices of P cells. They wrap
+            on a periodic axis. On any other, a point outside the grid stops the run.
+
+    Returns:
+        A row of P numbers, which you can store in a table.
+    """
     return _sampled(v, _cells(points, _faces(v)))
 
 
 def scatter(points: Any, amounts: Any) -> Any:
-    """A field with an amount at each point and zero elsewhere. Duplicates are summed in order."""
+    """Returns a value on the grid that is zero except at a list of cells, as for point sources.
+
+    Args:
+        points: As for `sample`.
+        amounts: One number for all the points, or a row of a table with one for each. Amounts in
+            the same cell add up.
+    """
     cell = _cells(points)
     return each_component(amounts, lambda each: _scattered(cell, {(0,) * len(cell): each}))
 
@@ -146,7 +161,11 @@ def in_precision_of(weight: Any, v: Value) -> Any:
 
 
 def sample_between(v: Any, positions: Any) -> Any:
-    """Like `sample`, for positions between cells, by multilinear interpolation."""
+    """Reads a value at positions between cells, by linear interpolation along each axis.
+
+    It is like `sample`, but `positions` is a float table. Positions are counted in cells, with 0 at
+    the centre of the first.
+    """
     cell, weights = _corners(positions, True, _faces(v))  # a shift reads through the wall
 
     def read(value: Value) -> Any:
@@ -161,7 +180,11 @@ def sample_between(v: Any, positions: Any) -> Any:
 
 
 def scatter_between(positions: Any, amounts: Any) -> Any:
-    """Like `scatter`, for positions between cells, which share each amount multilinearly."""
+    """Spreads amounts over the cells around some positions, with linear weights along each axis.
+
+    It is like `scatter`, with `positions` as for `sample_between`. Between walls they must lie from
+    0 to n − 1.
+    """
     cell, weights = _corners(positions, may_pass_ends=False)
     return each_component(
         amounts,

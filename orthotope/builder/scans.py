@@ -23,9 +23,18 @@ _MOST_TRIES = 20
 def scan(
     f: Callable[[Any, Any], Any], xs: Any, init: Any, *, axis: int | str, reverse: bool = False
 ) -> Any:
-    """The running value of `carry = f(carry, x)` along `axis`. Tuples and vectors are allowed.
+    """Sweeps along an axis with `carry = f(carry, x)`, and returns the carry at every level.
 
-    `f` is called while the kernel is declared, and again if a weak `init` must change its type.
+    For example, `om.scan(lambda total, x: total + x, v, 0, axis=0)` is a cumulative sum.
+
+    Args:
+        f: A function from the previous level's carry, and `xs` at this level, to the new carry. It
+            is called while the kernel is declared, perhaps more than once.
+        xs: A value, a vector, a tuple of those, or `None`.
+        init: The carry before the first level, which must not vary along the axis. It may be a
+            tuple or a vector, and the result has the same form.
+        axis: The axis to sweep along.
+        reverse: Whether to start from the upper end.
     """
     if not callable(f):
         raise WrongTypeError(f"{f!r} is not a function.", "write om.scan(f, xs, init, axis=a).")
@@ -71,10 +80,19 @@ def scanned(
 def solve_tridiagonal(
     lower: Any, diagonal: Any, upper: Any, rhs: Any, *, axis: int | str, fill: Any = None
 ) -> Any:
-    """The x with lower·x[k−1] + diagonal·x[k] + upper·x[k+1] = rhs in each column. No pivoting.
+    """Solves a tridiagonal system in each column along an axis, and returns the solution `x`.
 
-    It is periodic on a cyclic axis. Past a wall, x follows `fill`, which is what `om.fill` takes;
-    with False the first `lower` and the last `upper` are ignored.
+    Row k is `lower[k] x[k-1] + diagonal[k] x[k] + upper[k] x[k+1] = rhs[k]`. On a periodic axis the
+    system is periodic. There is no pivoting, which is safe if the diagonal dominates. A bad pivot
+    stops the run with a `ZeroDivisionError`.
+
+    Args:
+        lower, diagonal, upper: The coefficients, as values or numbers.
+        rhs: The right-hand side. A vector solves for each of its components.
+        axis: The axis along which the columns run.
+        fill: The boundary conditions of `x`, as for the rule of `om.fill`. `False` ignores the
+            first `lower` and the last `upper`. Between walls, you may leave it out only if both of
+            those are zero, or if the walls are `om.Fixed(0)`.
     """
     failure = Failure(
         ZeroPivotError,

@@ -147,18 +147,25 @@ def as_table(thing: Any) -> Table:
 
 
 def take(table: Any, *indices: Any) -> Any:
-    """The entry of a loaded table at integer values. Fewer give a row.
+    """Looks up an entry of a table.
 
-    A computed index is clamped to the ends, and a constant must lie between them.
+    Args:
+        table: A table, from `b.load`.
+        *indices: An integer for each dimension, which may differ from cell to cell. With one fewer,
+            the result is a row of the table. A computed index is clamped to the table's ends, and a
+            constant outside them, such as −1, is an error.
     """
     table = as_table(table)
     return indexed(table.static, (*table.taken, *indices))
 
 
 def interpolate(table: Any, x: Any) -> Any:
-    """The line through a table's two entries around `x`, where entry k lies at x = k.
+    """Interpolates linearly in a table, whose entry k lies at x = k.
 
-    Beyond the ends it has their values.
+    Args:
+        table: A 1-D table from `b.load`, or a row from `om.take`.
+        x: The position, which may differ from cell to cell. Beyond an end, the result is the entry
+            at that end.
     """
     static, taken = as_table(table).static, as_table(table).taken
     if len(static.table) - len(taken) != 1:
@@ -175,7 +182,11 @@ def interpolate(table: Any, x: Any) -> Any:
 
 
 def at(v: Any, k: int, *, axis: int | str) -> Any:
-    """`v` at the absolute level `k` of `axis`. A negative `k` counts from the end."""
+    """Returns `v` at the fixed index `k` of an axis, such as the surface level of each column.
+
+    `k` is a Python integer, and counts from the end if it is negative. The result is constant along
+    the axis.
+    """
     if isinstance(k, Value):
         raise WrongTypeError(
             "the level of om.at is fixed when the kernel is declared, so it cannot be a value.",

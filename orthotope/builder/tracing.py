@@ -21,7 +21,7 @@ from .values import Value, as_operand, components_of, nodes_of, note_names, wrap
 
 
 class Builder:
-    """The `b` that a kernel function receives."""
+    """The `b` that a kernel's function receives, with which it reads and writes the state."""
 
     def __init__(self, owner: Owner) -> None:
         self._owner = owner
@@ -31,10 +31,15 @@ class Builder:
 
     @property
     def ndim(self) -> int:
+        """The machine's number of axes, as a Python integer."""
         return self._owner.ndim
 
     def load(self, static: Static) -> Any:
-        """The static as it was when the kernel began: a value, or a vector if it has components."""
+        """Returns a static as it is when the kernel starts. It never sees this kernel's stores.
+
+        The result is an `om.Value`, or an `om.Vector` for an array with components. Read a loaded
+        table with `om.take`.
+        """
         self._check(static)
         static = self._instead.get(static, static)
         if static.table:
@@ -44,28 +49,45 @@ class Builder:
         return wrap(node, static.components)
 
     def index(self, axis: int | str) -> Value:
-        """Each cell's number along `axis`, from 0 at the first cell of the interior."""
+        """Returns each cell's index along an axis. The first interior cell has 0."""
         return geometry.index(self._owner, self._owner.axis(axis))
 
     def size(self, axis: int | str) -> Value:
-        """The number of interior cells along `axis`."""
+        """Returns the number of interior cells along an axis, as a value."""
         return geometry.size(self._owner, self._owner.axis(axis))
 
     def coordinate(self, axis: int | str, *, face: bool = False) -> Value:
-        """The position in the domain of each cell's centre, or of its lower face."""
+        """Returns the position of each cell's centre along an axis, in the `domain` of `build`.
+
+        With `face=True` it is the position of the cell's lower face.
+        """
         of: Any = "face" if face else "centre"
         return geometry.measure(self._owner.axis(axis), of, self.index(axis))
 
     def spacing(self, axis: int | str) -> Value:
-        """Each cell's width in the domain."""
+        """Returns each cell's width along an axis, in the `domain` of `build`."""
         return geometry.measure(self._owner.axis(axis), "width", self.index(axis))
 
     def random(self, counter: Any, *, stream: Any, seed: Any = 0, dtype: Any = "float64") -> Any:
-        """Uniform in [0, 1). Only the cell, `counter`, `stream` and `seed` decide it."""
+        """Returns a random number in each cell, uniform in [0, 1).
+
+        It depends only on the cell and the arguments, so it is the same on every back end and with
+        any number of threads.
+
+        Args:
+            counter: An integer that must change for the numbers to change, such as a scalar that
+                counts the steps.
+            stream: An integer. Give each use of random numbers its own.
+            seed: An integer that tells one experiment from another.
+            dtype: `"float64"` or `"float32"`.
+        """
         return randomness.uniform(self._random_bits(counter, stream, seed), dtype)
 
     def normal(self, counter: Any, *, stream: Any, seed: Any = 0, dtype: Any = "float64") -> Any:
-        """Like `random`, but normal, with mean 0 and variance 1."""
+        """Returns a normally distributed number in each cell, with mean 0 and variance 1.
+
+        The arguments are as for `random`.
+        """
         return randomness.normal(self._random_bits(counter, stream, seed), dtype)
 
     def _random_bits(self, counter: Any, stream: Any, seed: Any) -> Any:
@@ -74,10 +96,17 @@ class Builder:
         return randomness.random_bits(cell, counter, stream, seed)
 
     def store(self, static: Static, value: Any, region: Any = None, *, at: Any = None) -> None:
-        """Writes `value` when the kernel ends: everywhere, or in a `numpy.s_[...]` or an `om.Box`.
+        """Writes a value to a static when the kernel ends.
 
-        In a table it writes the entry or the row `at` some indices, which must lie inside it.
-        An index such as `om.where(wanted, n, -1)` stores only when `wanted`.
+        All stores take effect together. If several write the same cell, the last one counts.
+
+        Args:
+            static: The array, scalar or table to write.
+            value: A value, a vector or a number.
+            region: The cells to write, such as `np.s_[1:-1, 0]` or an `om.Box`. The others stay as
+                they were. By default all are written.
+            at: For a table, the indices of the entry or the row to write. An index outside the
+                table stops the run. To store only at times, write `om.where(wanted, n, -1)`.
         """
         self._check(static)
         if self._stores is None:
@@ -113,7 +142,10 @@ class Builder:
         self._stores.append(Store(static, values, where, user_line(), index))
 
     def name(self, value: Any, name: str) -> Any:
-        """Returns `value`, which `sim.peek` can now read back by this name. It costs nothing."""
+        """Gives a value a name by which `sim.peek` can read it, and returns the value.
+
+        It costs nothing when the kernel runs.
+        """
         operand = as_operand(value)
         if valid_name(name, "a value") in self._named:
             raise WrongValueError(

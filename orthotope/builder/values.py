@@ -100,13 +100,16 @@ class Operand:
 
     @property
     def real(self) -> Any:
+        """The real part."""
         return lift(partial(nodes.part_of, "real"), self)
 
     @property
     def imag(self) -> Any:
+        """The imaginary part."""
         return lift(partial(nodes.part_of, "imag"), self)
 
     def conj(self) -> Any:
+        """Returns the complex conjugate."""
         return lift(partial(nodes.part_of, "conj"), self)
 
     conjugate = conj
@@ -177,7 +180,12 @@ def _unsupported(name: str) -> WrongTypeError:
 
 
 class Value(Operand):
-    """A number in every cell, known only when the kernel runs."""
+    """A number in every cell of the grid, which is known only when the kernel runs.
+
+    Python's operators and NumPy's ufuncs act on it cell by cell. An index is the offset of a
+    neighbour: at the cell (i, j), `v[1, 0]` is `v` at (i + 1, j). Use `om.where` in place of `if`,
+    and `&`, `|` and `~` in place of `and`, `or` and `not`.
+    """
 
     __slots__ = ("_node",)
 
@@ -186,6 +194,7 @@ class Value(Operand):
 
     @property
     def dtype(self) -> DType:
+        """The NumPy type of its numbers."""
         return self._node.dtype
 
     def __getitem__(self, offset: Any) -> Value:
@@ -203,7 +212,16 @@ class Value(Operand):
 
 
 class Vector(Operand):
-    """Several values that take part in arithmetic together, and can be unpacked."""
+    """Several values in each cell, such as the components of a velocity.
+
+    Arithmetic, shifts and reductions apply to each component. `q[0]` and `q["r"]` are components,
+    and `r, g, b = q` unpacks them. A tuple is an offset: `q[1, 0]`, or `q[1,]` in one dimension, is
+    the whole vector at a neighbour.
+
+    Args:
+        items: The components, as values or numbers.
+        names: A name for each component.
+    """
 
     __slots__ = ("_components", "_nodes")
 
@@ -224,6 +242,7 @@ class Vector(Operand):
 
     @property
     def names(self) -> tuple[str, ...] | None:
+        """The names of the components, or `None` if they have none."""
         return self._components.names
 
     def _part(self, number: int) -> Node:

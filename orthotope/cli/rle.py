@@ -30,7 +30,10 @@ class _Malformed(Exception):
 
 
 def read_rle(path: str | os.PathLike[str]) -> Array:
-    """The pattern as an array of bools. Its header, `x = 3, y = 3, rule = B3/S23`, is optional."""
+    """Reads a pattern of the Game of Life from an RLE file, as a 2-D NumPy array of bools.
+
+    The file's header, such as `x = 3, y = 3, rule = B3/S23`, is optional.
+    """
     try:
         data = Path(path).read_bytes()
     except OSError as error:

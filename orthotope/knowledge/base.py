@@ -24,7 +24,14 @@ from .tunings import Tuning, tunings_in
 
 
 class Knowledge:
-    """The vocabulary, shipped hardware, this host, the knowledge folder, and any further files."""
+    """What Orthotope knows about hardware, programs and tuned schedules, as an RDF graph.
+
+    It holds the hardware descriptions that come with Orthotope, this computer's, and the files in
+    the knowledge folder (`ORTHOTOPE_KNOWLEDGE`).
+
+    Args:
+        *files: The paths of more files to read, in RDF's Turtle format.
+    """
 
     def __init__(self, *files: str | os.PathLike[str]) -> None:
         from . import rdf
@@ -39,7 +46,10 @@ class Knowledge:
         self._graph: Any = None
 
     def insert(self, turtle: str) -> None:
-        """Adds statements, or none if they are bad. The usual prefixes need no declaration."""
+        """Adds statements that are written in Turtle. If any is bad, it raises and adds none.
+
+        The prefixes `om`, `hw`, `rdf`, `rdfs`, `owl` and `xsd` need no declaration.
+        """
         source, text = "the inserted text", _checked(turtle, str, "Turtle text")
         try:
             triples = self._rdf.parse(text.encode(errors="surrogatepass"), HEADER)
@@ -48,12 +58,15 @@ class Knowledge:
         self._include(Module(source, triples))
 
     def add(self, sim: Simulation) -> None:
-        """Adds the program of a built simulation."""
+        """Adds a description of a simulation's statics and kernels, so that you can query them."""
         build = Build(_checked(sim, Simulation, "what Machine.build returns"))
         self._include(Module(f"the machine {build.name!r}", list(build.describe())))
 
     def save(self) -> Path | None:
-        """Writes what was inserted or added since the last save, if anything, to a new file."""
+        """Writes what was added since the last `save` to a new file in the knowledge folder.
+
+        It returns the path, or `None` if there was nothing to write. Builds see only what is saved.
+        """
         if not self._unsaved:
             return None
         # The folder may have changed, and later readers will lack this object's further files.
@@ -63,13 +76,16 @@ class Knowledge:
         return path
 
     def query(self, sparql: str) -> list[dict[str, Any]]:
-        """The rows of a SPARQL SELECT, each from the names of its variables to Python values."""
+        """Returns the rows of a SPARQL `SELECT`, each as a dict from variables to Python values."""
         if self._graph is None:
             self._graph = self._rdf.graph_of(self._statements())
         return self._rdf.select(self._graph, _checked(sparql, str, "a SPARQL query"))
 
     def writers(self, machine: str, static: str) -> list[str]:
-        """The names of the kernels that store to a static."""
+        """Returns the names of the kernels that store to a static.
+
+        Give the machine and the static by name. A simulation of that machine must have been added.
+        """
         facts = self._facts
         routines = (
             routine
@@ -82,7 +98,11 @@ class Knowledge:
         return sorted({name for routine in routines for name in facts.all(routine, OM.name)})
 
     def fastest(self, machine: str) -> list[dict[str, Any]]:
-        """The best confirmed result for each problem on each kind of hardware, fastest first."""
+        """Returns the best results of `Machine.tune` for the machine of this name, fastest first.
+
+        There is a dict for each problem on each kind of hardware. Its keys are `kernel`, `shape`,
+        `backend`, `math`, `hardware`, `threads`, `schedule` (as JSON) and `seconds` (for one step).
+        """
         best: dict[object, Tuning] = {}
         for t in sorted(tunings_in(self._facts), key=lambda tuning: tuning.seconds):
             if t.machine == machine and t.confirmed:
@@ -91,7 +111,7 @@ class Knowledge:
         return [{key: asdict(t)[key] for key in _RESULT} for t in best.values()]
 
     def hardware(self) -> list[str]:
-        """The names that `target=` takes: for each computer and processor, the shortest."""
+        """Returns the names that `target=` takes: the shortest for each computer and processor."""
         return sorted(
             {min(names_of(self._facts, each), key=len) for each in described(self._facts)}
         )

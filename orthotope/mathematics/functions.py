@@ -21,12 +21,18 @@ def discretize(
     *,
     on: Any = None,
 ) -> Any:
-    """A SymPy expression as a value, or a list or a matrix of them as a vector.
+    """Turns a SymPy expression into a value, with finite differences for its derivatives.
 
-    `fields` maps its functions and symbols to values. `spacing` lists its coordinates in the order
-    of the axes, and their geometry is the domain's. Or else it maps each to the width of a cell,
-    or to (first, width) with the first cell's centre. The result lies where the array `on` does,
-    by default in the cells.
+    It needs the extra `sympy`.
+
+    Args:
+        expression: The expression. A list or a matrix of them gives a vector.
+        fields: A dict from its functions and symbols to values or numbers.
+        spacing: Its coordinates, as a list in the order of the axes. Their positions then come from
+            the `domain` of `build`. Or a dict from each coordinate to the width of a cell, or to
+            `(first, width)`, where `first` is the position of the first cell's centre.
+        accuracy: The order of accuracy, which must be even.
+        on: A staggered array, on whose faces the result lies. By default it lies in the cells.
     """
     with needs_extra():
         from .equations import Discretization
@@ -35,10 +41,16 @@ def discretize(
 
 
 def stencil_of(kernel: Routine, target: Any = None, source: Any = None) -> Stencil:
-    """The stencil by which a call makes the array `target` from `source`, away from the ends.
+    """Returns the `om.Stencil` that a linear kernel applies, away from the boundaries.
 
-    Either may be left out where there is only one, and may be (array, component). Scalars and
-    other arrays in its weights become SymPy symbols.
+    Scalars and other arrays in its weights become SymPy symbols. It needs the extra `sympy`.
+
+    Args:
+        kernel: A kernel or a sequence, as the machine returned it.
+        target: The array that it stores, or `(array, component)`. It is not needed if there is only
+            one.
+        source: The array that the stencil acts on, given in the same way. The default is the target
+            if the kernel loads it, and otherwise the only array that it loads.
     """
     with needs_extra():
         from .linear import after_call, checked_routine
@@ -58,9 +70,20 @@ def stencil_of(kernel: Routine, target: Any = None, source: Any = None) -> Stenc
 def stability_limit(
     kernel: Routine, parameter: Static | str, values: Mapping[Any, float] | None = None
 ) -> float:
-    """How large a scalar can be before a linear kernel amplifies some wave. 0 means always.
+    """Returns the largest value of a scalar, such as the time step, up to which a kernel is stable.
 
-    `values` gives the other scalars and coefficients, where their `initial` will not do.
+    This is von Neumann's analysis, so the kernel must be linear, and boundaries are ignored. It
+    raises an error if it cannot tell. It needs the extra `sympy`.
+
+    Args:
+        kernel: A kernel or a sequence, as the machine returned it.
+        parameter: The scalar, or its name.
+        values: A dict from the other scalars and coefficient arrays to numbers. A scalar that you
+            leave out has its `initial` value, if that is not zero.
+
+    Returns:
+        The limit. It is 0 if some wave grows at the smallest values, and infinity if none ever
+        does.
     """
     with needs_extra():
         from .growth import Growth

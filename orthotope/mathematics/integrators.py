@@ -18,7 +18,15 @@ from ..errors import WrongTypeError, WrongValueError
 
 @dataclass(frozen=True, init=False)
 class Tableau:
-    """Butcher's. Stage i starts from u + dt Σ a[i][j] k[j]; the result is u + dt Σ b[j] k[j]."""
+    """The Butcher tableau of an explicit Runge–Kutta method, for `om.advance`.
+
+    The midpoint rule is `om.Tableau(a=[[], [0.5]], b=[0, 1])`.
+
+    Args:
+        a: A row for each stage. Stage i takes its slope `k[i]` at `u + dt * Σ a[i][j] * k[j]`,
+            where j < i.
+        b: A weight for each stage. The result is `u + dt * Σ b[j] * k[j]`.
+    """
 
     a: tuple[tuple[Any, ...], ...]  # below the diagonal
     b: tuple[Any, ...]
@@ -67,11 +75,18 @@ def advance(
     time: Any = None,
     fill: Any = None,
 ) -> Any:
-    """The state after one step of d(state)/dt = rate(state), or rate(state, t) with `time`.
+    """Returns the state after one explicit time step of `d(state)/dt = rate(state)`.
 
-    `state` is a value, a vector or a tuple of those. Each stage is padded as its static is, or by
-    `fill`, which is what `om.fill` takes, a tuple of those for a tuple, or False for nothing.
-    A wall that reads the scalar in `time` is taken at the time of each stage.
+    Args:
+        rate: A function from a state to its time derivative, in the same form.
+        state: A value, a vector, a loaded table of particles, or a tuple of those.
+        dt: The time step: a number or a loaded scalar.
+        method: `"euler"`, `"ssprk2"`, `"ssprk3"`, `"rk4"` or an `om.Tableau`.
+        time: The present time, as a loaded scalar. The rate is then called as `rate(state, t)` with
+            the time of each stage. Boundary conditions that read that scalar get the same time.
+        fill: The boundary conditions of each stage, by default those of the array that the state
+            was loaded from. Give a rule as for `om.fill`, a tuple of them for a tuple, or `False`
+            for none.
     """
     tableau = (
         method if isinstance(method, Tableau) else _METHODS[one_of(method, "method", _METHODS)]

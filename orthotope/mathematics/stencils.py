@@ -29,7 +29,16 @@ Moves = frozenset[tuple[Any, int]]  # symbols that were taken past a shift, each
 
 
 class Stencil:
-    """Σ aₛ Sˢ, where Sˢ takes v to v[s]. Weights are numbers, fractions or SymPy expressions."""
+    """A linear operator on the grid: a weighted sum of a cell's neighbours.
+
+    `A(v)` applies it to a value. `A + B`, `A - B`, `3 * A` and `A / 3` give new stencils, and
+    `A * B` and `A**n` compose them.
+
+    Args:
+        coefficients: A dict from offsets to weights, such as `{(-1,): 1, (0,): -2, (1,): 1}`.
+            Weights are numbers, fractions or SymPy expressions.
+        ndim: The number of axes. It is needed only if the dict is empty.
+    """
 
     __array_ufunc__ = None  # so that a NumPy number on the left defers to us
 
@@ -51,11 +60,12 @@ class Stencil:
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._ndim
 
     @property
     def coefficients(self) -> Mapping[Point, Any]:
-        """Each offset whose weight is not zero."""
+        """A read-only dict from offsets to weights, without those that are zero."""
         return MappingProxyType(self._terms)
 
     @property
@@ -75,7 +85,16 @@ class Stencil:
         *,
         side: str | None = None,
     ) -> Stencil:
-        """Exact weights for unit spacing: centred, at +½, or one-sided."""
+        """Returns a finite difference with exact weights, for a spacing of 1.
+
+        Args:
+            ndim: The number of axes of the grid.
+            axis: The number of the axis to differentiate along.
+            order: 1 for the first derivative, 2 for the second, and so on.
+            accuracy: The order of accuracy. It must be even, unless you give `side`.
+            staggered: Whether to take the derivative at i + ½, and not at i.
+            side: `"forward"` or `"backward"`, for a one-sided difference. By default it is centred.
+        """
         from .weights import weights
 
         axis = axis_number(axis, ndim := limits.dimensions(ndim))
@@ -173,7 +192,12 @@ class Stencil:
     # Applying it
 
     def __call__(self, v: Any, symbols: Mapping[Any, Any] | None = None) -> Any:
-        """Σ aₛ v[s], for a value or a vector. `symbols` gives values to those in the weights."""
+        """Applies the stencil, and returns the sum of each weight times `v[offset]`.
+
+        Args:
+            v: A value or a vector.
+            symbols: A dict from the SymPy symbols in the weights to values or numbers.
+        """
         check(len(self._terms), OPERATIONS // 2, "the stencil has # points", "use a smaller one.")
         _check_constant(self._moves, symbols)
         is_whole = all(isinstance(weight, int) for weight in self._terms.values())
@@ -198,21 +222,38 @@ class Stencil:
     # Questions
 
     def symbol(self, *wavenumbers: Any) -> Any:
-        """The factor by which it multiplies exp(i k·x), in SymPy. By default k is k0, k1, ..."""
+        """Returns the Fourier symbol: the factor by which the stencil multiplies exp(i k·x).
+
+        It is a SymPy expression, and needs the extra `sympy`.
+
+        Args:
+            *wavenumbers: One for each axis, by default the symbols `k0`, `k1` and so on.
+        """
         with needs_extra():
             from .expansions import fourier_symbol
 
         return fourier_symbol(self, wavenumbers)
 
     def accuracy(self, about: Any = None) -> float:
-        """The order to which it gives the first derivatives that it does not cancel, at a point."""
+        """Returns the order of accuracy with which the stencil approximates a derivative.
+
+        That derivative is the first term of its Taylor series that does not vanish. The result is
+        infinity if the stencil is exact. It needs the extra `sympy`.
+
+        Args:
+            about: The offset at which the derivative is meant, such as `(0.5,)` for a staggered
+                difference. The default is the cell itself.
+        """
         with needs_extra():
             from .expansions import accuracy
 
         return accuracy(self, about)
 
     def leading_error(self, about: Any = None) -> Any:
-        """The first term by which it differs from those, for a function u and a spacing h."""
+        """Returns the first term of the truncation error, for a function `u` and a spacing `h`.
+
+        It is a SymPy expression, and needs the extra `sympy`. `about` is as for `accuracy`.
+        """
         with needs_extra():
             from .expansions import leading_error
 
@@ -230,19 +271,23 @@ class Stencil:
 
 
 class Shift(Stencil):
-    """The stencil that takes v to v[offset]."""
+    """The `Stencil` that reads one neighbour: `om.Shift(offset)(v)` is `v[offset]`.
+
+    The function `om.shift` has the opposite sign.
+    """
 
     def __init__(self, offset: int | Sequence[int]) -> None:
         super().__init__({whole_numbers(offset, "an offset"): 1})
 
     @classmethod
     def units(cls, ndim: int) -> tuple[Shift, ...]:
-        """One for each axis, by one cell."""
+        """Returns a shift by one cell for each axis, as in `Sy, Sx = om.Shift.units(2)`."""
         axes = range(limits.dimensions(ndim))
         return tuple(cls([int(a == axis) for a in axes]) for axis in axes)
 
     @property
     def offset(self) -> Point:
+        """The neighbour's offset, with an integer for each axis."""
         return next(iter(self._terms))
 
     def _of(self, terms: Iterable[tuple[Point, Any]], moves: Moves = frozenset()) -> Stencil:

@@ -23,7 +23,7 @@ FORMATS = ("gif", "mp4", "html")
 
 
 class Movie:
-    """What `Simulation.animate` returns. It plays in a notebook, and never runs a kernel."""
+    """The frames that `Simulation.animate` recorded. It plays in a notebook."""
 
     def __init__(self, chart: Chart, frames: Sequence[Array], steps: int, fps: float) -> None:
         self._chart, self._frames, self._steps, self._fps = chart, frames, steps, fps
@@ -43,7 +43,10 @@ class Movie:
         self._chart.show(self._frames[number], f"step {number * self._steps}")
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a .gif, .mp4 or .html file, which is replaced only when all is written."""
+        """Writes the movie to a `.gif`, `.html` or `.mp4` file, without running the kernel again.
+
+        An old file is replaced only when the new one is complete.
+        """
         target = checked_path(path, FORMATS)
         # The writers tell the format by the name, which a draft does not have.
         with replacing(target) as new, tempfile.TemporaryDirectory() as folder:

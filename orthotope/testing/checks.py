@@ -52,9 +52,23 @@ def assert_backends_agree(
     rtol: Tolerance = None,
     **options: Any,
 ) -> None:
-    """Asserts that each of `backends` gives the state that the NumPy back end gives.
+    """Asserts that compiled code gives the same state as the NumPy back end.
 
-    `bind` names statics that they must keep in bound arrays, each with its order, "C" or "F".
+    Like the other checks, it builds the machine, fills it with random data and runs the kernel.
+
+    Args:
+        machine: The `om.Machine` to test.
+        kernel: The kernel, or its name.
+        shape, boundary: As for `Machine.build`.
+        backends: The back ends to test. Add `"cuda"` if you have a GPU.
+        bind: A dict from the names of statics to `"C"` or `"F"`. Those back ends then keep each in
+            an array of that order, as with `sim.bind`.
+        steps: The number of calls.
+        state: A dict from statics to data, which replace the random data. Or a function that sets
+            up the simulation, such as `lambda sim: sim.run("init")`.
+        rtol: The relative tolerance for floats, by default 1000 times the type's epsilon. 0 asks
+            for the same bits. A dict gives one for each static, and 0 to those that it leaves out.
+        **options: Passed to `Machine.build`. Here `math` is `"strict"` by default.
     """
     if "backend" in options or isinstance(backends, str) or not backends:
         raise WrongTypeError(
@@ -84,10 +98,14 @@ def assert_schedule_independent(
     rtol: Tolerance = None,
     **options: Any,
 ) -> None:
-    """Asserts that each of `schedules` gives the state that the default schedule gives.
+    """Asserts that other schedules, and other numbers of threads, give the same state.
 
-    Left open, they are a few with tiny, ragged and oversized tiles. They run on 2, 3 and 1 threads
-    in turn, unless `threads` is given.
+    The other arguments are as for `assert_backends_agree`.
+
+    Args:
+        schedules: The schedules to compare with the default one. If you give none, it tries a few
+            with tiny, uneven and oversized tiles. They run on 2, 3 and 1 threads in turn, unless
+            you pass `threads`.
     """
     trial = Trial(
         machine, kernel, steps, state, rtol, dict(options, shape=shape, boundary=boundary)
@@ -117,7 +135,10 @@ def assert_translation_invariant(
     rtol: Tolerance = None,
     **options: Any,
 ) -> None:
-    """Asserts that on a torus, a state moved by one cell along any axis gives the moved result."""
+    """Asserts that on a periodic grid, moving the state by a cell moves the result by a cell.
+
+    It tries each axis. The arguments are as for `assert_backends_agree`, without a boundary.
+    """
     if "boundary" in options:
         raise WrongTypeError("translation is checked on a torus.", "leave `boundary` out.")
     trial = Trial(
@@ -148,9 +169,13 @@ def assert_mirror_symmetric(
     rtol: Tolerance = None,
     **options: Any,
 ) -> None:
-    """Asserts that a problem mirrored along `axis`, walls and all, gives the mirrored result.
+    """Asserts that reflecting the state and the boundary conditions reflects the result.
 
-    `odd` lists the statics and components that change sign, as in `["vx", ("q", 1)]`.
+    The other arguments are as for `assert_backends_agree`.
+
+    Args:
+        axis: The axis to reverse.
+        odd: The statics and components that change sign, such as `["vx", ("q", 1)]`.
     """
     axis = machine._owner.axis(axis)
     trial = Trial(
@@ -195,11 +220,15 @@ def assert_conserved(
     rtol: Tolerance = None,
     **options: Any,
 ) -> None:
-    """Asserts that the sum of a static over the interior does not change.
+    """Asserts that a kernel does not change the sum of a static over the interior.
 
-    Each component has its own sum; `("q", 0)` names one. Here `rtol` is relative to the sum of
-    the magnitudes, and is 4 epsilons for each step by default. Integers must agree exactly.
-    Each entry counts by its share of a cell: half on a wall, and by its width on a stretched axis.
+    Entries count by their width on a stretched axis, and by half if they lie on a wall. The other
+    arguments are as for `assert_backends_agree`.
+
+    Args:
+        sum_of: The static. Each of its components has its own sum, and `("q", 0)` names just one.
+        rtol: The change that is allowed, relative to the sum of the magnitudes. The default is 4
+            epsilons for each step. Integers must agree exactly.
     """
     trial = Trial(
         machine, kernel, steps, state, rtol, dict(options, shape=shape, boundary=boundary)

@@ -39,12 +39,16 @@ def special_numbers(dtype: DType) -> list[Number]:
 
 
 def randomize(sim: Simulation, seed: int = 0, *, extreme: bool = False) -> None:
-    """Fills every array and table, margins too. Its data depend on its name and the seed.
+    """Fills every array and table of a simulation with random data, margins included.
 
     Floats, and the parts of complex numbers, lie between 0.5 and 1.5, and integers between 0 and 3.
-    With `extreme`, scalars are set too, and numbers have either sign and include NaN, infinities,
-    subnormals and each type's ends.
-    A table of shape (..., P, ndim) gets points on the grid.
+    A table of shape `(..., P, ndim)` gets points on the grid.
+
+    Args:
+        sim: The simulation.
+        seed: The same seed gives the same data to a static of the same name.
+        extreme: Whether to set the scalars too, and to mix in negative numbers, NaN, infinities,
+            subnormals and the limits of each type.
     """
     for name in sim:
         old = sim.read(name, margins=True)

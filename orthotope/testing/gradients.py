@@ -32,10 +32,14 @@ def assert_gradient_correct(
     rtol: float | None = None,
     **options: Any,
 ) -> None:
-    """Asserts that tangents agree with finite differences, and that `vjp` is their transpose.
+    """Asserts that `sim.jvp` agrees with finite differences, and that `sim.vjp` is its transpose.
 
-    It moves each of `wrt` in turn, in a random direction. `rtol` is for the differences, and by
-    default is the fourth root of the narrowest type's epsilon.
+    The other arguments are as for `assert_backends_agree`.
+
+    Args:
+        wrt: The statics to perturb. Each is moved in turn, in a random direction.
+        rtol: The tolerance for the finite differences. The default is the fourth root of the
+            epsilon of the least precise type.
     """
     trial = Trial(
         machine, kernel, steps, state, None, dict(options, shape=shape, boundary=boundary)

@@ -22,10 +22,14 @@ _TOLERANCES = {"float32": 1e-5, "float64": 1e-11}  # for functions such as exp a
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Program:
-    """A machine, a grid, a state and a run, as `programs()` draws them.
+    """A random machine, with a grid, a starting state and a run. `programs` draws one.
 
-    Its methods and the attributes `shape`, `kernel` and `steps` are public. The other attributes
-    change as the language grows.
+    Its methods and these attributes are public. The other attributes may change.
+
+    Attributes:
+        kernel: The name of the kernel to run.
+        steps: The number of calls.
+        shape: The shape of the grid.
     """
 
     shape: tuple[int, ...]
@@ -47,7 +51,7 @@ class Program:
     domain: tuple[str, ...] = ()  # the Python for each axis, with {} for its size
 
     def build(self, **options: Any) -> Simulation:
-        """A simulation in the starting state. `options` replace or add to `Machine.build`'s."""
+        """Returns a simulation in the starting state. `options` are passed to `Machine.build`."""
         names = _execute(f"{self._declarations()}\noptions = dict({', '.join(self._options())})")
         machine: Machine = names["m"]
         sim = machine.build(**{**names["options"], "math": "strict", **options})
@@ -58,7 +62,11 @@ class Program:
         return sim
 
     def check(self, backend: str = "cpp") -> None:
-        """Asserts that a back end gives the bits that NumPy's does. A failure has the script."""
+        """Asserts that a back end gives the same results as the NumPy one.
+
+        They must have the same bits, except after functions such as `exp`. The error of a failure
+        includes the `script`.
+        """
         script = self.script(backend)
         try:
             _execute(script)
@@ -67,7 +75,7 @@ class Program:
             raise
 
     def script(self, backend: str = "cpp") -> str:
-        """Python that declares the machine and does what `check` does."""
+        """Returns Python source that declares the machine and does what `check` does."""
         run = f"steps={self.steps}, rtol={self._rtol() or 0}"
         start = f"testing.randomize(sim, {self.seed}, extreme={self.extreme})"
         if writes := [f'sim.write("{counter.name}", {n})' for counter, n in self.counters]:

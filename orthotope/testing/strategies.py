@@ -30,7 +30,12 @@ T = TypeVar("T")
 
 
 def shapes(ndim: int | None = None, *, max_cells: int = 4096) -> SearchStrategy[tuple[int, ...]]:
-    """Grids with axes of one or two cells, short axes, and long ones with ragged ends."""
+    """A Hypothesis strategy for the shapes of grids, with axes from one cell long to many.
+
+    Args:
+        ndim: The number of axes. By default it is drawn too.
+        max_cells: The most cells in a grid.
+    """
     rank, max_cells = ndim if ndim is None else _rank(ndim), _cells(max_cells)
     return _strategy(lambda choose: draw_shape(choose, rank or draw_ndim(choose), max_cells))
 
@@ -38,7 +43,14 @@ def shapes(ndim: int | None = None, *, max_cells: int = 4096) -> SearchStrategy[
 def boundaries(
     ndim: int, *, dtype: Any = "float64", kinds: Collection[str] = AXIS_KINDS
 ) -> SearchStrategy[tuple[Any, ...]]:
-    """One rule for each axis, of the given `kinds`. Filled ones suit arrays of `dtype`."""
+    """A Hypothesis strategy for boundary conditions, with one rule for each axis.
+
+    Args:
+        ndim: The number of axes.
+        dtype: The type of the arrays that the rules must suit.
+        kinds: The kinds of axis to draw: any of `"cyclic"`, `"open"` and `"filled"`. The last means
+            a rule such as `om.Dirichlet`.
+    """
     ndim, dtype, allowed = _rank(ndim), as_dtype(dtype), _kinds(kinds)
 
     def draw(choose: Choices) -> tuple[Any, ...]:
@@ -49,7 +61,10 @@ def boundaries(
 
 
 def schedules(ndim: int) -> SearchStrategy[Schedule]:
-    """Schedules with tiny, ragged and oversized tiles, and every other choice."""
+    """A Hypothesis strategy for an `om.Schedule`, with tiny, uneven and oversized tiles.
+
+    It draws the other choices too, for a machine with `ndim` axes.
+    """
     ndim = _rank(ndim)
     return _strategy(lambda choose: draw_schedule(choose, ndim))
 
@@ -61,11 +76,15 @@ def states(
     *,
     elements: Mapping[str, SearchStrategy[Any]] | None = None,
 ) -> SearchStrategy[dict[str, Any]]:
-    """Dicts with the interior of each array, for a check's `state` or for `sim[name] = ...`.
+    """A Hypothesis strategy for starting states, as dicts that suit the `state` of a check.
 
-    Numbers are at most 100 in size, unless `elements` has a strategy for that static. A scalar or
-    a table is drawn only if it has one. A table is constant along a size that `build` gives.
-    A machine with arrays on faces needs `boundary`, which tells how many entries they have.
+    Args:
+        machine: The `om.Machine`, for each of whose arrays it draws the interior.
+        shape: As for `Machine.build`.
+        boundary: Needed only if arrays lie on faces, since it decides how many entries they have.
+        elements: A dict from names of statics to strategies for their numbers, which are otherwise
+            at most 100 in size. Scalars and tables are drawn only if they are listed here. A table
+            is constant along a dimension that was declared as `None`.
     """
     st = _hypothesis()
     from hypothesis.extra.numpy import arrays
@@ -104,15 +123,18 @@ def programs(
     kinds: Collection[str] = AXIS_KINDS,
     without: Collection[str] = (),
 ) -> SearchStrategy[Program]:
-    """Whole programs, whose results `math="strict"` settles to the bit.
+    """A Hypothesis strategy for a whole random `Program`, with which to test Orthotope itself.
 
-    `dtypes` are those of the statics that kernels read, and `kinds` those of the axes. `without`
-    leaves out any of "mixed" (several types, and the rarer functions), "index", "reduce",
-    "region", "fill", "scan", "vector", "sequence", "override" (except where a type needs one),
-    "inexact" (functions such as exp, which are compared loosely), "at", "table", "points" (with
-    their tables), "between" (interpolation, in tables and at points), "random", "loop", "bind",
-    "layout", "colours" (red–black sweeps), "faces", "domain", "walls" (Robin's, and formulas),
-    "gather", "complex" and "particles".
+    Args:
+        ndim, max_cells: As for `shapes`.
+        dtypes: The types of the statics that its kernels read.
+        kinds: As for `boundaries`.
+        without: Features to leave out: any of `"at"`, `"between"`, `"bind"`, `"colours"`,
+            `"complex"`, `"domain"`, `"faces"`, `"fill"`, `"gather"`, `"index"`, `"inexact"`,
+            `"layout"`, `"loop"`, `"mixed"`, `"override"`, `"particles"`, `"points"`, `"random"`,
+            `"reduce"`, `"region"`, `"scan"`, `"sequence"`, `"table"`, `"vector"` and `"walls"`. The
+            manual's reference on testing says what each covers. A type that needs an override still
+            gets one.
     """
     rank, max_cells = ndim if ndim is None else _rank(ndim), _cells(max_cells)
     allowed, types = _kinds(kinds), tuple(map(as_dtype, _some(dtypes, "dtypes")))

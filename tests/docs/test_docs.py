@@ -1,21 +1,11 @@
 """The Python examples of the README and of docs/ run, each page as one script."""
 
-import re
-import textwrap
-
 import pytest
+from helpers.pages import examples, run_examples
 from tools import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
-
-
-def examples(text):
-    """Each block, with blank lines before it so that a traceback names the line of the page."""
-    return [
-        "\n" * text.count("\n", 0, block.start(2)) + textwrap.dedent(block[2])
-        for block in BLOCK.finditer(text)
-    ]
+PAGES.remove(ROOT / "docs/tutorial.md")  # test_tutorial.py runs it
 
 
 def test_examples_are_found_at_their_own_lines():
@@ -30,8 +20,4 @@ def test_examples_are_found_at_their_own_lines():
 )
 def test_the_examples_of_a_page_run(page, cuda, unoptimised, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text = page.read_text(encoding="utf-8")
-    assert len(examples(text)) == text.count("```python"), "a block has a malformed fence"
-    names = {"__name__": "__main__"}
-    for example in examples(text):
-        exec(compile(example, str(page), "exec"), names)
+    run_examples(page)

@@ -1,9 +1,10 @@
-"""The reference lists the public names as the code has them, and every link leads somewhere."""
+"""The reference lists each public name once, and the docstrings that it shows fit the code."""
 
 import ast
 import inspect
 import re
 from collections import Counter
+from importlib import import_module
 
 import pytest
 from tools import ROOT
@@ -11,36 +12,25 @@ from tools import ROOT
 import orthotope as om
 from orthotope import testing
 from orthotope.analysis import dependence as dep
-from orthotope.plotting.movies import Movie
 
-REFERENCE = (ROOT / "docs/reference/api.md").read_text(encoding="utf-8")
-
-MODULES = {"om": om, "testing": testing, "dep": dep}
-EXPORTED = [getattr(module, name) for module in MODULES.values() for name in module.__all__]
-CLASSES = [each for each in EXPORTED if inspect.isclass(each)]
-
-# What may stand before the last dot of an entry. Most objects go by their class, in lower case.
-OWNERS = {
-    **{cls.__name__.lower(): cls for cls in [*CLASSES, Movie]},
-    **MODULES,
-    "m": om.Machine,
-    "b": om.Builder,
-    "v": om.Value,
-    "q": om.Vector,
-    "sim": om.Simulation,
-    "known": om.Knowledge,
-    "error": om.OrthotopeError,
-    "om.Stencil": om.Stencil,
-    "om.Shift": om.Shift,
+MODULES = [om, testing, dep]
+EXPORTED = {
+    f"{module.__name__}.{name}": getattr(module, name)
+    for module in MODULES
+    for name in module.__all__
 }
+CLASSES = {path: each for path, each in EXPORTED.items() if inspect.isclass(each)}
+
+# These need an extra that may be absent, and take seconds to import.
+BRIDGES = {"orthotope.jax.function", "orthotope.torch.function"}
+MOVIE = "orthotope.plotting.movies.Movie"
+UNEXPORTED = {*BRIDGES, MOVIE, f"{MOVIE}.save", "orthotope.cli.read_rle"}
 
 # Only Orthotope makes these, so their constructors are not public.
 RECEIVED = {
-    *(om.Builder, om.Value, om.Simulation, om.Series, om.OrthotopeError, om.OrthotopeWarning),
-    om.ConvergenceError,
-    om.Pullback,
-    *(dep.Affine, dep.Condition, dep.Report, dep.Dependence, dep.Independence),
-    *(dep.Witness, dep.Violation, testing.Program),
+    *("Builder", "Value", "Simulation", "Series", "Pullback", "Movie", "Program"),
+    *("OrthotopeError", "OrthotopeWarning", "ConvergenceError"),
+    *("Affine", "Condition", "Report", "Dependence", "Independence", "Witness", "Violation"),
 }
 
 # Members that the compiler's own modules share, and that are no promise to users.
@@ -55,28 +45,34 @@ INTERNAL = {
 }
 
 
-def rows(heading):
-    """The rows of the reference's tables whose first column has this heading."""
-    tables = re.findall(rf"^\| {heading} \|.*\n.*\n((?:\|.*\n)+)", REFERENCE, re.MULTILINE)
-    return [line[2:-2].split(" | ") for table in tables for line in table.splitlines()]
+def page(name):
+    return (ROOT / "docs/reference" / name).read_text(encoding="utf-8")
 
 
-def entries(heading):
-    return [entry for row in rows(heading) for entry in re.findall("`(.+?)`", row[0])]
+def directives(text):
+    """The full name of each entry, members included, with any signature that the page gives it."""
+    for kind, name, signature, options in re.findall(
+        r"^\.\. (currentmodule|auto\w+):: ([\w.]+)(.*)\n((?: +.*\n)*)", text, re.MULTILINE
+    ):
+        if kind == "currentmodule":
+            module = name
+            continue
+        yield f"{module}.{name}", signature
+        for names in re.findall(r":(?:special-)?members:([^:]*)", options):
+            assert names.strip(), f"{name} must list its members, or internal ones would show"
+            yield from ((f"{module}.{name}.{each}", "") for each in re.findall(r"\w+", names))
 
 
-def named(entry):
-    owner, _, name = entry.partition("(")[0].rpartition(".")
-    return OWNERS[owner], name
+ENTRIES = list(directives(page("api.md")))
+LISTED = [path for path, _ in ENTRIES]
 
 
 def members(owner):
-    """The names with no underscore, less those that a class has from an exported base."""
-    if inspect.ismodule(owner):
-        return set(owner.__all__)
+    """The public names of a class, less those that it has from an exported base."""
     names = set()
     for cls in owner.__mro__:
-        if cls.__module__.startswith("orthotope") and (cls is owner or cls not in CLASSES):
+        is_own = cls is owner or cls not in CLASSES.values()
+        if cls.__module__.startswith("orthotope") and is_own:
             names |= {*vars(cls), *inspect.get_annotations(cls)}
             names |= {
                 node.attr
@@ -85,51 +81,85 @@ def members(owner):
                 and isinstance(node.ctx, ast.Store)
                 and ast.unparse(node.value) == "self"
             }
-    return {name for name in names if not name.startswith("_")}
+    public = {name for name in names if not name.startswith("_") or name == "__call__"}
+    return public - INTERNAL.get(owner, set())
 
 
-def parameters(function):
-    """The type of a default counts too, because 0 == False."""
-    return [
-        (each.name, each.kind, each.default, type(each.default))
-        for each in inspect.signature(function).parameters.values()
-        if each.name != "self"
-    ]
+def is_attribute(cls, name):
+    """Plain data has no docstring, so its class describes it."""
+    found = getattr(cls, name, None)
+    return not callable(found) and not isinstance(found, property)
 
 
-def as_documented(entry):
-    return parameters(eval(f"lambda {entry[entry.index('(') + 1 : -1]}: None"))
+def find(path):
+    owner, _, name = path.rpartition(".")
+    is_member = owner.rpartition(".")[2][0].isupper()
+    return getattr(find(owner) if is_member else import_module(owner), name)
 
 
-@pytest.mark.parametrize("owner", [*MODULES.values(), *CLASSES], ids=lambda owner: owner.__name__)
-def test_each_public_name_is_listed_once(owner):
-    listed = Counter(name for found, name in map(named, entries("Name")) if found is owner)
-    assert listed == Counter(members(owner) - INTERNAL.get(owner, set()))
+def as_written(path):
+    """The docstring and the parameters in the source, which is all that an editor reads."""
+    if path in BRIDGES:
+        _, module, name = path.split(".")
+        tree = ast.parse((ROOT / f"orthotope/{module}.py").read_text(encoding="utf-8"))
+        (node,) = (each for each in tree.body if getattr(each, "name", None) == name)
+        return ast.get_docstring(node), {x.arg for x in (*node.args.args, *node.args.kwonlyargs)}
+    found = find(path)
+    found = found.fget if isinstance(found, property) else found
+    found = found if callable(found) else type(found)
+    source = inspect.getsource(found)
+    node = ast.parse(f"if True:\n{source}" if source[0] == " " else source).body[0]
+    node = node.body[0] if isinstance(node, ast.If) else node
+    assert node.name == found.__name__, f"{path} is made by a factory"
+    is_made = path.rpartition(".")[2] not in RECEIVED
+    return ast.get_docstring(node), set(inspect.signature(found).parameters if is_made else ())
 
 
-@pytest.mark.parametrize("entry", entries("Name"), ids=lambda entry: entry.partition("(")[0])
-def test_a_signature_is_that_of_the_code(entry):
-    owner, name = named(entry)
-    assert name in members(owner)
-    found = getattr(owner, name, None)
-    if not callable(found) or found in RECEIVED:
-        assert "(" not in entry
-    else:
-        assert "(" in entry
-        assert as_documented(entry) == parameters(found)
+def described(docstring, section):
+    """The names under a heading such as `Args:`. Several may share a line."""
+    bodies = re.findall(rf"^{section}:\n((?: .*\n?)+)", docstring or "", re.MULTILINE)
+    heads = re.findall(r"^    (\S[^:\n]*)", "".join(bodies), re.MULTILINE)
+    return [name.lstrip("*") for head in heads for name in head.split(", ")]
 
 
-@pytest.mark.parametrize(
-    "wrong", ["(x, y=0)", "(x, *, z=0)", "(x, *, y)", "(x, *, y=1)", "(x, *, y=False)", "(x)"]
-)
-def test_a_signature_that_differs_is_noticed(wrong):
-    def function(x, *, y=0): ...
+def test_each_public_name_is_listed_once():
+    public = {*EXPORTED, *UNEXPORTED}
+    for path, cls in CLASSES.items():
+        public |= {f"{path}.{name}" for name in members(cls) if not is_attribute(cls, name)}
+    assert Counter(LISTED) == Counter(public)
 
-    assert as_documented("f(x, *, y=0)") == parameters(function)
-    assert as_documented(f"f{wrong}") != parameters(function)
+
+def test_only_a_class_that_users_receive_hides_its_signature():
+    given = {path.rpartition(".")[2]: signature for path, signature in ENTRIES if signature}
+    assert given == dict.fromkeys(RECEIVED, "()")
+
+
+@pytest.mark.parametrize("path", LISTED)
+def test_a_listed_name_has_a_docstring_whose_arguments_exist(path):
+    docstring, parameters = as_written(path)
+    assert docstring
+    assert Counter(described(docstring, "Args")) <= Counter(parameters)
+
+
+@pytest.mark.parametrize("path", CLASSES)
+def test_a_class_describes_its_attributes(path):
+    cls, (docstring, _) = CLASSES[path], as_written(path)
+    attributes = {name for name in members(cls) if is_attribute(cls, name)}
+    listed = set(described(docstring, "Attributes"))
+    assert listed <= attributes <= listed | set(described(docstring, "Args"))
+
+
+def test_the_names_of_a_section_are_found():
+    docstring = (
+        "Does.\n\nArgs:\n    a, *b: One:\n        two: three.\n    c: Four.\n\nReturns:\n    d."
+    )
+    assert described(docstring, "Args") == ["a", "b", "c"]
 
 
 def test_the_environment_variables_are_those_that_the_code_reads():
     sources = [path.read_text(encoding="utf-8") for path in ROOT.glob("orthotope/**/*.py")]
     read = re.findall(r'(?:environ\.get\(|environ\[|getenv\()\s*"(\w+)"', "\n".join(sources))
-    assert sorted(entries("Variable")) == sorted(set(read))
+    text = page("environment.md")
+    tables = re.findall(r"^\| Variable \|.*\n.*\n((?:\|.*\n)+)", text, re.MULTILINE)
+    cells = [line.split("|")[1] for table in tables for line in table.splitlines()]
+    assert sorted(re.findall("`(.+?)`", " ".join(cells))) == sorted(set(read))

@@ -43,9 +43,13 @@ class Case(NamedTuple):
 
 
 def dependences(nest: Statement | Iterable[Statement], *, exact: bool = True) -> Report:
-    """The flow, anti and output dependences of statements in program order.
+    """Finds which accesses of a loop nest touch the same element, and returns a `Report`.
 
-    With `exact=False` islpy is never used, and what only it could decide is reported as "maybe".
+    Args:
+        nest: The statements, in the order of the program.
+        exact: Whether to settle hard cases by integer programming. Those need the extra `isl`;
+            stencils do not. With `False`, each is reported as a dependence whose `test` is
+            `"maybe"`.
     """
     found: list[Dependence] = []
     independent = []

@@ -23,7 +23,17 @@ def gcd_test(
     *,
     direction: Sequence[str] = (),
 ) -> Literal["no", "maybe"]:
-    """Whether the accesses can meet, judging by divisibility and ignoring bounds."""
+    """Tells whether two accesses can touch the same element, judging by divisibility alone.
+
+    It returns `"no"` or `"maybe"`, and ignores the bounds of the loops.
+
+    Args:
+        first, second: The two accesses.
+        loops: The loops around the first, outermost first.
+        second_loops: The loops around the second, if they are not the same.
+        direction: `"<"`, `"="`, `">"` or `"*"` for each shared loop, to ask about that direction
+            only.
+    """
     problem = _problem(first, second, loops, second_loops, direction)
     return "maybe" if problem and divisible(problem, direction) else "no"
 
@@ -36,7 +46,10 @@ def banerjee_test(
     *,
     direction: Sequence[str] = (),
 ) -> Literal["no", "maybe"]:
-    """Whether the accesses can meet, judging by bounds and ignoring divisibility."""
+    """Tells whether two accesses can touch the same element, judging by the loops' bounds alone.
+
+    It returns `"no"` or `"maybe"`. The arguments are as for `gcd_test`.
+    """
     problem = _problem(first, second, loops, second_loops, direction)
     return "maybe" if problem and within_reach(problem, box_of(problem), direction) else "no"
 

@@ -11,7 +11,11 @@ from .arguments import instance, integer
 
 
 class Affine:
-    """A whole number plus whole multiples of loop indices, sizes and remainders."""
+    """An integer expression in sizes and loop indices, such as `2 * i + n - 1`.
+
+    Make one from `Size` and `Loop` objects, with `+`, `-`, `*` by a constant, and `%` by a positive
+    constant.
+    """
 
     _terms: tuple[tuple[Variable, int], ...]
     _constant: int
@@ -62,7 +66,10 @@ class Affine:
         return Condition(self - other, False, f"{self} >= {other}")
 
     def equals(self, other: Affine | int) -> Condition:
-        """The condition that the two are equal; `==` compares the expressions themselves."""
+        """Returns the `Condition` that the two have the same value.
+
+        `==` does not do this: it tells whether they are the same expression.
+        """
         return Condition(self - other, True, f"{self} == {other}")
 
     def __repr__(self) -> str:
@@ -94,7 +101,12 @@ class Variable(Affine):
 
 @dataclass(frozen=True, repr=False)
 class Size(Variable):
-    """A whole number that is known only at run time, and is `least` or more."""
+    """A whole number that is known only at run time, such as the length of an array.
+
+    Args:
+        name: Its name in messages and results.
+        least: The smallest value that it can have.
+    """
 
     name: str
     least: int = 1
@@ -109,7 +121,15 @@ class Size(Variable):
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
 class Loop(Variable):
-    """`for name in range(start, stop, step)`, and its index. It equals only itself."""
+    """The loop `for name in range(start, stop, step)`. In an expression it stands for its index.
+
+    Two statements share a loop only if they are given the same object.
+
+    Args:
+        name: The name of the index.
+        start, stop: The bounds, which may depend on sizes and on outer loops.
+        step: A constant other than 0.
+    """
 
     name: str
     start: Affine
@@ -139,7 +159,7 @@ class Remainder(Variable):
 
 @dataclass(frozen=True, repr=False)
 class Condition:
-    """What comparing two expressions gives."""
+    """A comparison of two `Affine` expressions, made with `<`, `<=`, `>`, `>=` or `equals`."""
 
     _excess: Affine  # is zero in an equality, and otherwise zero or more
     _equality: bool

@@ -22,11 +22,15 @@ def violation(
     tiled: Iterable[int] = (),
     exact: bool = True,
 ) -> Violation | None:
-    """A dependence that breaks if iterations run in the lexicographic order of their times.
+    """Checks a new order of the iterations, and returns a `Violation`, or `None` if it is safe.
 
-    `times` has a vector for each statement, and iterations at equal times run in any order.
-    So do the values of a `parallel` dimension. The `tiled` dimensions are one band of neighbours,
-    which may be permuted and cut into tiles of any size.
+    Args:
+        times: For each statement, a vector of expressions that says when each iteration runs.
+            Iterations run in the lexicographic order of these, and in any order where they are
+            equal.
+        parallel: The dimensions of those vectors whose iterations run at once.
+        tiled: Neighbouring dimensions that may be permuted and cut into tiles of any size.
+        nest, exact: As for `dependences`.
     """
     statements = instances(nest, Statement, "a statement")
     vectors = _time_vectors(times, statements)
@@ -49,7 +53,10 @@ def violation(
 
 
 def conflict(nest: Statement | Iterable[Statement], *, exact: bool = True) -> Violation | None:
-    """A dependence between two different iterations, which stops all from running at once."""
+    """Returns a `Violation` if two iterations depend on each other, or `None` if none do.
+
+    If none do, all can run at once. The arguments are as for `dependences`.
+    """
     statements = instances(nest, Statement, "a statement")
     return violation(statements, [()] * len(statements), exact=exact)
 

@@ -23,12 +23,21 @@ class Anywhere(enum.Enum):
 
 
 ANYWHERE: Final = Anywhere.ANYWHERE
+"""A subscript that may have any value in any iteration, as in a look-up in a table."""
+
 Subscript = Affine | int | Anywhere
 
 
 @dataclass(frozen=True, init=False)
 class Access:
-    """`array[subscripts]`, in the iterations that meet every condition of the guard."""
+    """A read or a write of the array element `array[subscripts]`.
+
+    Args:
+        array: The array's name. Arrays with different names never overlap.
+        subscripts: An expression, an integer or `ANYWHERE` for each dimension.
+        guard: Conditions that must all hold for the access to happen.
+        at: The file and line for messages, by default the caller's.
+    """
 
     array: str
     subscripts: tuple[Affine | Anywhere, ...]
@@ -58,7 +67,13 @@ class Access:
 
 @dataclass(frozen=True, init=False)
 class Statement:
-    """In each iteration of its loops, outermost first, it reads and then it writes."""
+    """A statement inside nested loops. In each iteration it reads, and then it writes.
+
+    Args:
+        loops: The loops around it, outermost first.
+        write: The `Access` that it writes, or `None`.
+        reads: The accesses that it reads.
+    """
 
     loops: tuple[Loop, ...]
     write: Access | None

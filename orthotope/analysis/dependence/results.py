@@ -28,7 +28,13 @@ _REASONS = {
 
 @dataclass(frozen=True)
 class Witness:
-    """Values of the sizes, and two iterations that touch the same element, as (name, value)."""
+    """An example of a dependence: two iterations that touch the same element.
+
+    Attributes:
+        sizes: The values of the sizes, as `(name, value)` pairs.
+        source: The loop indices of the earlier iteration, in the same form.
+        sink: Those of the later iteration.
+    """
 
     sizes: Values
     source: Values
@@ -41,15 +47,29 @@ class Witness:
 
 @dataclass(frozen=True)
 class Dependence:
-    """The source touches an element before the sink does, and one of them writes it."""
+    """Two accesses that touch the same element, where at least one of them writes it.
+
+    Attributes:
+        kind: `"flow"` for a write and then a read, `"anti"` for a read and then a write, or
+            `"output"` for two writes.
+        source: The earlier access.
+        sink: The later access.
+        statements: The positions of their statements in the nest.
+        direction: For each loop that they share, `"<"` if it reaches the source's index before the
+            sink's, `"="` or `">"`, or `"*"` if that varies.
+        distance: For each such loop, the sink's index minus the source's, or `None` if that varies.
+        witness: A `Witness` that shows an example, or `None` if `test` is `"maybe"`.
+        test: The test that settled it: `"gcd"`, `"banerjee"`, `"elimination"` or `"isl"`, or
+            `"maybe"` if none did.
+    """
 
     kind: Literal["flow", "anti", "output"]
     source: Access
     sink: Access
-    statements: tuple[int, int]  # the positions of the source and the sink in the nest
+    statements: tuple[int, int]
     direction: tuple[str, ...]
     distance: tuple[int | None, ...]
-    witness: Witness | None  # None only if the test is "maybe"
+    witness: Witness | None
     test: Test
 
     def __str__(self) -> str:
@@ -60,7 +80,14 @@ class Dependence:
 
 @dataclass(frozen=True)
 class Independence:
-    """Two accesses to one array, with no dependence in either direction."""
+    """Two accesses to one array that have no dependence in either direction.
+
+    Attributes:
+        first: One access.
+        second: The other.
+        statements: The positions of their statements in the nest.
+        test: The test that proved it, as for `Dependence`.
+    """
 
     first: Access
     second: Access
@@ -74,7 +101,12 @@ class Independence:
 
 @dataclass(frozen=True)
 class Report:
-    """Every pair of accesses to one array that includes a write is in one of the two lists."""
+    """What `dependences` found for each pair of accesses to one array that includes a write.
+
+    Attributes:
+        dependences: A `Dependence` for each direction in which a pair touches the same element.
+        independences: An `Independence` for each pair that never does.
+    """
 
     dependences: tuple[Dependence, ...]
     independences: tuple[Independence, ...]
@@ -85,12 +117,21 @@ class Report:
 
 @dataclass(frozen=True)
 class Violation:
-    """A dependence that a new order does not keep."""
+    """A dependence that a new order of the iterations would break. It prints as a message.
+
+    Attributes:
+        dependence: The `Dependence`.
+        witness: Two iterations that show it. With `exact=False` it is `None` if a violation could
+            be neither shown nor ruled out.
+        reason: `"order"` if the new order reverses it, `"parallel"` or `"tiled"` if such a
+            dimension breaks it, or `"unordered"` if the two times are equal.
+        dimension: The dimension of the times that is at fault, or `None` if they are equal.
+    """
 
     dependence: Dependence
-    witness: Witness | None  # None only with exact=False, where it could not be ruled out
+    witness: Witness | None
     reason: Reason
-    dimension: int | None  # of the time vectors; None if they are equal
+    dimension: int | None
 
     def __str__(self) -> str:
         text = f"{_REASONS[self.reason].format(self.dimension)} the {_named(self.dependence)}"

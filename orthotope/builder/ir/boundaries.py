@@ -66,28 +66,50 @@ class _WithAmounts:
 
 
 class Fixed(_WithAmounts):
-    """Every cell outside holds c: a number, a scalar, a profile or a function of the builder."""
+    """A boundary condition in which every ghost cell holds `c`.
+
+    To set the value on the wall itself, half a cell nearer, use `Dirichlet`.
+
+    Args:
+        c: A number; a scalar, for a wall that changes in time; an array that lacks the wall's axis,
+            for a profile along the wall; or a function of an `om.Builder`, for a formula.
+    """
 
     def __init__(self, c: Amount) -> None:
         super().__init__((c,))
 
 
 class Dirichlet(_WithAmounts):
-    """The value on the wall is c: a cell outside holds 2c minus its mirror image."""
+    """A boundary condition that sets the value on the wall, the outer face of the edge cell.
+
+    Each ghost cell holds `2 * c` minus its mirror image inside.
+
+    Args:
+        c: The value, in any of the forms that `Fixed` takes.
+    """
 
     def __init__(self, c: Amount) -> None:
         super().__init__((c,))
 
 
 class Neumann(_WithAmounts):
-    """The outward derivative on the wall is g, in the units of the domain."""
+    """A boundary condition that sets the outward derivative on the wall.
+
+    Args:
+        g: The derivative, in the units of the domain, and in any of the forms that `Fixed` takes.
+            It points outward at both ends of the axis.
+    """
 
     def __init__(self, g: Amount) -> None:
         super().__init__((g,))
 
 
 class Robin(_WithAmounts):
-    """On the wall, a times the value plus b times its outward derivative is c."""
+    """The boundary condition a·u + b·∂u/∂n = c on the wall, where n points outward.
+
+    Args:
+        a, b, c: Each in any of the forms that `Fixed` takes. `a` and `b` cannot both be zero.
+    """
 
     def __init__(self, a: Amount, b: Amount, c: Amount) -> None:
         super().__init__((a, b, c))
@@ -97,7 +119,7 @@ class Robin(_WithAmounts):
 
 @dataclass(frozen=True)
 class Clamp:
-    """Every cell outside repeats the edge cell."""
+    """A boundary condition in which every ghost cell repeats the cell at the edge."""
 
 
 class Unread(Clamp):
@@ -106,7 +128,13 @@ class Unread(Clamp):
 
 @dataclass(frozen=True)
 class Mirror:
-    """A cell outside holds `sign` times its image in the `"face"` or in the edge `"cell"`."""
+    """A boundary condition in which each ghost cell holds its mirror image inside the grid.
+
+    Args:
+        about: Where the mirror is: on the outer `"face"` of the edge cell, or through the centre of
+            that `"cell"`.
+        sign: 1, or -1 to change the sign, as for the velocity normal to a wall.
+    """
 
     about: Literal["face", "cell"]
     sign: int = 1
@@ -127,7 +155,12 @@ _RULES = (
 
 @dataclass(frozen=True)
 class Sides:
-    """One rule for the lower end of an axis, and one for the upper."""
+    """A different boundary condition for each end of an axis.
+
+    Args:
+        lower: The rule at index 0, such as `om.Dirichlet(1)`. It cannot be `"cyclic"` or `"open"`.
+        upper: The rule at the other end.
+    """
 
     lower: Rule
     upper: Rule

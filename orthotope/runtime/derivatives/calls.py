@@ -98,14 +98,23 @@ def _rest(owner: weakref.ref[Derivatives], key: Hashable, sweeps: Sweeps) -> Non
 
 
 class Pullback:
-    """What `Simulation.vjp` returns. It can be called many times."""
+    """A function that carries derivatives back through a run. `Simulation.vjp` makes one.
+
+    You can call it many times. It does not change the simulation, and later changes to the
+    simulation do not affect it.
+    """
 
     def __init__(self, sweeps: Sweeps, program: Program, wrt: Statics, of: Statics | None) -> None:
         self._sweeps, self._program, self._wrt, self._of = sweeps, program, wrt, of
         self._lock = threading.Lock()
 
     def __call__(self, cotangents: Mapping[Any, Any]) -> dict[str, Any]:
-        """From cotangents of the last state, by name, to those of `wrt` in the first."""
+        """Returns a dict with your misfit's derivative with respect to each static in `wrt`.
+
+        Args:
+            cotangents: A dict from statics to the misfit's derivative with respect to their final
+                values. Those that you leave out count as zero.
+        """
         derived = self._sweeps.sim
         values = checked_values(cotangents, "the cotangents", self._program, derived)
         for static in (x for x in values if self._of is not None and x not in self._of):
@@ -130,7 +139,7 @@ class Pullback:
         return self
 
     def explain(self) -> str:
-        """What it keeps, and the stages of its kernels."""
+        """Returns text that says what it keeps in memory, and how its kernels run."""
         return self._sweeps.explain()
 
 

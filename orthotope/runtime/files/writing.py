@@ -48,7 +48,7 @@ def _is_checkpoint(path: Path) -> bool:
 
 
 class Series:
-    """A file of snapshots along a time dimension. `Simulation.series` makes one.
+    """A NetCDF-4 file or a Zarr store of snapshots in time. `Simulation.series` makes one.
 
     From its first snapshot, and for as long as it exists, no other process can write the file.
     """
@@ -70,7 +70,12 @@ class Series:
         self._started = False
 
     def append(self, time: float | None = None) -> None:
-        """Adds the present state. `time` defaults to the scalar "time", or else counts from 0."""
+        """Adds a snapshot of the present state.
+
+        Args:
+            time: The snapshot's time. The default is the scalar named `"time"`, or 0, 1, 2 and so
+                on if the machine has none.
+        """
         if time is not None and not (isinstance(time, Real) and math.isfinite(time)):
             raise WrongTypeError(f"a snapshot's time cannot be {time!r}.", "pass a finite number.")
         with self._state.lock:
