@@ -2,11 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOAK_PROGRAMS ?= 20000
 
-.PHONY: demo test test-quick test-lowest test-ptxas lint soak bench
+.PHONY: demo docs lint soak bench
+.PHONY: test test-quick test-lowest test-install test-openmpi test-network test-ptxas
 .PHONY: bench-gpu check-gpu fit-gpu sanitize-gpu has-gpu
 
-demo: .venv/.plain
+demo: .venv/.plot
 	$(BIN)/python examples/kelvin_helmholtz.py
+
+docs: .venv/.docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs docs/_site
 
 PARALLEL := -n auto --maxprocesses 8 --dist worksteal
 
@@ -18,15 +22,30 @@ test-quick: .venv/.dev
 
 # The tests that lean most on other packages, with the lowest versions that pyproject.toml allows.
 LOWEST := .venv/lowest
-LOWEST_TESTS := runtime/files/test_files.py cli/test_cli.py knowledge plotting \
+LOWEST_TESTS := runtime/files/test_files.py runtime/files/test_zarr.py cli/test_cli.py knowledge plotting \
 	mathematics/test_mathematics.py analysis/dependence golden docs/test_reference.py \
 	runtime/mpi/test_jobs.py::test_on_several_ranks
 
 test-lowest: .venv/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
-	$(BIN)/uv pip install --python $(LOWEST) --resolution lowest-direct --editable '.[mpi,testing]'
+	$(BIN)/uv pip install --python $(LOWEST) --resolution lowest-direct --editable '.[all,mpi]'
 	$(BIN)/uv pip install --python $(LOWEST) --quiet mpich pytest pytest-randomly pytest-xdist
 	$(LOWEST)/bin/pytest $(PARALLEL) --disable-warnings $(LOWEST_TESTS:%=tests/%)
+
+NEWEST_PYTHON ?= $(PYTHON)
+
+test-install: .venv/.dev
+	$(BIN)/python tests/install.py $(NEWEST_PYTHON)
+
+# Debian's name for the launcher. Open MPI refuses root, and more ranks than cores, unless told.
+OPENMPI ?= mpiexec.openmpi
+UNDER_OPENMPI := MPI4PY_MPIABI=openmpi MPIEXEC="$(OPENMPI) --oversubscribe --allow-run-as-root"
+
+test-openmpi: .venv/.dev
+	$(UNDER_OPENMPI) $(BIN)/pytest tests/runtime/mpi
+
+test-network: .venv/.dev
+	$(UNDER_OPENMPI) tests/network.sh $(BIN)/pytest tests/runtime/mpi/test_jobs.py
 
 test-ptxas: .venv/.dev
 	$(BIN)/python tests/ptxas.py
@@ -47,6 +66,7 @@ soak: .venv/.dev
 	$(RANKS) random_programs numpy 1000 300 1 2 3 4 6 8
 	$(RANKS) random_programs cpp 2000 100 2 3 4 6 8
 	$(RANKS) derivatives numpy 0 200
+	$(BIN)/mpiexec -n 2 $(BIN)/python tests/ranks.py huge_share
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/run.py
@@ -84,8 +104,8 @@ has-gpu:
 	@nvidia-smi -L 2>/dev/null || \
 		{ echo "This needs an NVIDIA GPU and its driver, and nvidia-smi finds none." >&2; exit 1; }
 
-# Installs the project with the extra of that name, or plain.
+# Installs the project with the extra of that name.
 .venv/.%: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.$(filter-out [plain],[$*])'
+	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@

@@ -1,5 +1,6 @@
 """`orthotope run`."""
 
+from contextlib import ExitStack
 from math import prod
 from pathlib import Path
 from typing import Annotated
@@ -67,7 +68,6 @@ NoMpi = Annotated[
 
 
 def run(
-    context: typer.Context,
     file: options.File,
     shape: options.Shape,
     boundary: options.Boundary,
@@ -97,74 +97,82 @@ def run(
     overwrite: Overwrite = False,
 ) -> None:
     """Run a machine, and print its final scalars. Under mpiexec, the ranks share the grid."""
-    team, comm = context.with_resource(joined(not no_mpi))
-    total, period = spelling.count(steps, "--steps", 0), spelling.count(every, "--every", 1)
-    saving_period = spelling.count(checkpoint_every, "--checkpoint-every", 1) or period
-    _needs("a run", True, "--steps or --until", steps or until)
-    _needs("--record", record, "--series", series)
-    _needs("--every", every, "--series, --picture or --checkpoint", series or picture or checkpoint)
-    _needs("--checkpoint-every", checkpoint_every, "--checkpoint", checkpoint)
-    _needs("--resume", resume, "--checkpoint", checkpoint)
-    _needs("--accept-edits", accept_edits, "--resume", resume)
-    series, checkpoint = (path and path.expanduser() for path in (series, checkpoint))
+    with joined(not no_mpi) as (team, comm), ExitStack() as held:
+        total, period = spelling.count(steps, "--steps", 0), spelling.count(every, "--every", 1)
+        saving_period = spelling.count(checkpoint_every, "--checkpoint-every", 1) or period
+        _needs("a run", True, "--steps or --until", steps or until)
+        _needs("--record", record, "--series", series)
+        _needs(
+            "--every", every, "--series, --picture or --checkpoint", series or picture or checkpoint
+        )
+        _needs("--checkpoint-every", checkpoint_every, "--checkpoint", checkpoint)
+        _needs("--resume", resume, "--checkpoint", checkpoint)
+        _needs("--accept-edits", accept_edits, "--resume", resume)
+        series, checkpoint = (path and path.expanduser() for path in (series, checkpoint))
 
-    problem = Problem(file, machine, shape, boundary, overrides, sizes, domain)
-    start, routine = Start(problem, values, setup), problem.step(kernels)
-    flag = None if until is None else _flag(problem, until, routine)
-    recorded = spelling.names_among(record or (), problem.statics, "static")
-    pictures = [Picture(problem, text) for text in picture or ()]
-    outputs = [path for path in (checkpoint, series, *(x.path for x in pictures)) if path]
-    team.lead(lambda: check_destinations(outputs, [file, *start.files]))
-    team.lead(lambda: context.with_resource(reserved(outputs)))
-    saved = Checkpoint(checkpoint, problem, start, routine) if checkpoint else None
-    earlier = team.shared(
-        team.lead(lambda: saved.earlier_step(resume, overwrite, accept_edits) if saved else None)
-    )
-    if resume:
-        team.lead(lambda: _check_resumable(earlier, total, None if overwrite else series))
-
-    sim = problem.machine.build(
-        **problem.grid, backend=backend, math=math, threads=threads, comm=comm, check=check
-    )
-    if saved and earlier is not None:
-        sim.restore(saved.path)
-        team.lead(lambda: say(f"Resuming from step {earlier}."))
-    else:
-        start.apply(sim)
-    snapshots = Snapshots(sim, series, recorded, routine, earlier, overwrite) if series else None
-    stepper = Stepper(sim, routine, earlier or 0, total, flag)
-    watch = None if allow_nan else sim._watch(sim._routine(routine), stepper.step)
-
-    def is_due(period: int | None) -> bool:
-        return stepper.finished or (stepper.step % period if period else stepper.step) == 0
-
-    with noting_signals() as heard, showing_progress(stepper, prod(sim.shape), team) as update:
-        while True:
-            stopping = team.most(heard[0] if heard else 0)
-            if watch:  # before anything is written
-                is_seen = stopping or is_due(period) or is_due(saving_period)
-                (watch.check if is_seen else watch.glance)(stepper.step)
-            for each in pictures if is_due(period) else ():
-                each.draw(sim, stepper.step)
-            # A run that resumes from this checkpoint writes the snapshot below, or replaces it.
-            if saved and stepper.step != earlier and (stopping or is_due(saving_period)):
-                saved.save(sim, stepper.step)
-            if snapshots and is_due(period):
-                snapshots.append(stepper.step)
-            if stopping or stepper.finished:
-                break
-            stepper.advance(
-                [each for each in (period, saving_period, watch and watch.settles_at) if each]
+        problem = Problem(file, machine, shape, boundary, overrides, sizes, domain)
+        start, routine = Start(problem, values, setup), problem.step(kernels)
+        flag = None if until is None else _flag(problem, until, routine)
+        recorded = spelling.names_among(record or (), problem.statics, "static")
+        pictures = [Picture(problem, text) for text in picture or ()]
+        outputs = [path for path in (checkpoint, series, *(x.path for x in pictures)) if path]
+        team.lead(lambda: check_destinations(outputs, [file, *start.files]))
+        team.lead(lambda: held.enter_context(reserved(outputs)))
+        saved = Checkpoint(checkpoint, problem, start, routine) if checkpoint else None
+        earlier = team.shared(
+            team.lead(
+                lambda: saved.earlier_step(resume, overwrite, accept_edits) if saved else None
             )
-            update()
+        )
+        if resume:
+            team.lead(lambda: _check_resumable(earlier, total, None if overwrite else series))
 
-    if not stepper.finished:
-        advice = "Add --resume to go on." if saved else "Without --checkpoint, the state is lost."
-        team.lead(lambda: say(f"Interrupted after step {stepper.step}. {advice}"))
-        raise typer.Exit(128 + stopping)
-    for name, static in problem.statics.items():
-        if static.is_scalar and not team.rank:
-            print(f"{name} = {str(sim[name]).lower()}")
+        sim = problem.machine.build(
+            **problem.grid, backend=backend, math=math, threads=threads, comm=comm, check=check
+        )
+        if saved and earlier is not None:
+            sim.restore(saved.path)
+            team.lead(lambda: say(f"Resuming from step {earlier}."))
+        else:
+            start.apply(sim)
+        snapshots = (
+            Snapshots(sim, series, recorded, routine, earlier, overwrite) if series else None
+        )
+        stepper = Stepper(sim, routine, earlier or 0, total, flag)
+        watch = None if allow_nan else sim._watch(sim._routine(routine), stepper.step)
+
+        def is_due(period: int | None) -> bool:
+            return stepper.finished or (stepper.step % period if period else stepper.step) == 0
+
+        with noting_signals() as heard, showing_progress(stepper, prod(sim.shape), team) as update:
+            while True:
+                stopping = team.most(heard[0] if heard else 0)
+                if watch:  # before anything is written
+                    is_seen = stopping or is_due(period) or is_due(saving_period)
+                    (watch.check if is_seen else watch.glance)(stepper.step)
+                for each in pictures if is_due(period) else ():
+                    each.draw(sim, stepper.step)
+                # A run that resumes from this checkpoint writes the snapshot below, or replaces it.
+                if saved and stepper.step != earlier and (stopping or is_due(saving_period)):
+                    saved.save(sim, stepper.step)
+                if snapshots and is_due(period):
+                    snapshots.append(stepper.step)
+                if stopping or stepper.finished:
+                    break
+                stepper.advance(
+                    [each for each in (period, saving_period, watch and watch.settles_at) if each]
+                )
+                update()
+
+        if not stepper.finished:
+            advice = (
+                "Add --resume to go on." if saved else "Without --checkpoint, the state is lost."
+            )
+            team.lead(lambda: say(f"Interrupted after step {stepper.step}. {advice}"))
+            raise typer.Exit(128 + stopping)
+        for name, static in problem.statics.items():
+            if static.is_scalar and not team.rank:
+                print(f"{name} = {str(sim[name]).lower()}")
 
 
 def _needs(what: str, given: object, other: str, present: object) -> None:

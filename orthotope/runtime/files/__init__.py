@@ -1,1 +1,1 @@
-"""Checkpoints and snapshots in NetCDF-4. docs/reference/files.md describes the format."""
+"""Checkpoints and snapshots in NetCDF-4 or Zarr. docs/reference/files.md describes the format."""
