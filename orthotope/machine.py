@@ -302,7 +302,8 @@ class Machine:
             residual: A function of an `om.Builder` that returns what should be zero in each cell.
                 It loads the unknown, and stores nothing.
             rtol: The residual's 2-norm must fall to this fraction of its norm for an unknown of
-                zero. The default is 1e-8, or 1e-6 in float32, or as far as rounding allows.
+                zero. The default is 1e-8, or 1e-6 in float32, or as far as rounding allows. The
+                last correction must also be below 100 times this fraction of the unknown.
             atol: A norm that is small enough, whatever `rtol` says.
             steps: The most iterations, by default 1000.
         """
@@ -366,6 +367,10 @@ class Machine:
         return self._add_solving(sequence, (*reports, *made.statics))
 
     def _unknown(self, key: object) -> Static:
+        if isinstance(key, list | tuple):
+            raise WrongTypeError(
+                "only one array can be solved for.", "declare one with components=, to hold all."
+            )
         check_unknown(static := find_static(key, self._statics, self._owner))
         return static
 

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
 from ..arguments import whole_number
 from ..errors import WrongTypeError, WrongValueError, user_line
-from .ir.dtypes import FLOAT32, is_inexact, real_part
+from .ir.dtypes import FLOAT32, is_bool, is_complex, is_inexact, real_part
 from .ir.graph import Load
 from .ir.program import Solver
 from .ir.statics import Static
 from .tracing import Builder, record
-from .values import as_operand, components_of
+from .values import as_operand, components_of, nodes_of
 
 _STEPS = 1000
 
@@ -48,23 +49,45 @@ def check_unknown(static: Static) -> None:
         )
 
 
-def returned(function: object, what: str, like: Static, b: Builder, *args: Any) -> Any:
+def returned(
+    function: Any,
+    what: str,
+    like: Static,
+    b: Builder,
+    *args: Any,
+    instead: Mapping[Static, Static] | None = None,
+) -> Any:
     """What a function of the builder gives for each number in an array."""
-    if not callable(function):
+    try:
+        inspect.signature(function).bind(b, *args)
+    except TypeError:
         raise WrongTypeError(
-            f"the {what} must be a function, not {type(function).__name__}.",
-            f"write one of {'b and the state' if args else 'b'}, with no @m.kernel.",
-        )
-    with b._without_stores():
+            f"the {what} must be a function of {'b and the state' if args else 'b alone'}.",
+            f"write it as `def f({'b, v' if args else 'b'})`, with no @m.kernel.",
+        ) from None
+    with b._only_loading(instead or {}):
         found = function(b, *args)
     if found is None:
         raise WrongTypeError(f"the {what} returns nothing.", "end it with return.")
-    if like.components and not components_of(as_operand(found)) and not args:
+    found = as_operand(found)
+    dtype, is_vector = nodes_of(found)[0].dtype, bool(components_of(found))
+    if is_bool(dtype):
+        raise WrongTypeError(f"the {what} is true or false.", "write x - y, and not x == y.")
+    if is_complex(dtype) and not is_complex(like.dtype):
+        raise WrongTypeError(
+            f"the {what} is complex, and {like.name!r} is real.", "declare the array as complex."
+        )
+    if is_vector and not like.components:
+        raise WrongTypeError(
+            f"the {what} has several values, and {like.name!r} has no components.",
+            "declare the array with components=, one for each equation.",
+        )
+    if like.components and not is_vector and not args:
         raise WrongTypeError(
             f"the {what} is one value, and {like.name!r} has components.",
             "return an om.Vector, with an equation for each.",
         )
-    return as_operand(found)
+    return found
 
 
 def solver(
@@ -74,6 +97,7 @@ def solver(
     residual: Callable[[Builder], Any],
     reports: tuple[Static, Static],
     tolerance: Tolerance,
+    *,
     is_step: bool = False,
 ) -> Solver:
     def stores(b: Builder) -> None:

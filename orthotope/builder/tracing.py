@@ -164,12 +164,13 @@ class Builder:
         return value
 
     @contextmanager
-    def _without_stores(self) -> Iterator[None]:
-        stores, self._stores = self._stores, None
+    def _only_loading(self, instead: Mapping[Static, Static]) -> Iterator[None]:
+        before = self._stores, self._instead
+        self._stores, self._instead = None, instead
         try:
             yield
         finally:
-            self._stores = stores
+            self._stores, self._instead = before
 
     def _store_columns(self, stores: list[Store], table: Static, value: Any, at: Any) -> None:
         width = table.table[-1] or 0

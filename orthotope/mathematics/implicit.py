@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 
 from ..builder.functions import cast, fill
 from ..builder.ir.dtypes import FLOAT64, INT64, Type, real_part
+from ..builder.ir.graph import Load, nodes_under
 from ..builder.ir.program import Kernel, Routine, Solver
 from ..builder.ir.statics import Static
 from ..builder.solving import Tolerance, returned, solver
 from ..builder.tracing import Builder, record
-from ..errors import user_line
+from ..builder.values import nodes_of
+from ..errors import WrongValueError, user_line
 from .integrators import timed
 
 
@@ -92,10 +94,17 @@ class ImplicitStep:
         def residual(b: Builder) -> Any:
             value, known = b.load(self._value), b.load(self._known[0])
             rate = self._rate(b, "rate", self.rate, value, self._now)
+            used = {node.op for node in nodes_under(nodes_of(rate)) if isinstance(node.op, Load)}
+            if Load(self.state) in used and Load(self._value) not in used:
+                raise WrongValueError(
+                    f"the rate of {self.name!r} uses only the state before the step, so the step "
+                    "would be explicit.",
+                    f"write its second argument in place of b.load({self.state.name}).",
+                )
             return value - known - self._dt(b, self.method.own) * rate
 
         reports, name = (self._iterations, self._residual), f"{self.name}.solve"
-        return solver(name, self.name, self._value, residual, reports, self.tolerance, True)
+        return solver(name, self.name, self._value, residual, reports, self.tolerance, is_step=True)
 
     def _dt(self, b: Builder, weight: float) -> Any:
         return cast(weight * self._whole_dt(b), real_part(self.state.dtype))
@@ -107,9 +116,8 @@ class ImplicitStep:
         """At the time in `now`, for the walls too."""
         if not (now and self.time):
             return returned(function, what, self.state, b, value)
-        clock, b._instead = b.load(self.time), {self.time: now}
-        found, b._instead = returned(function, what, self.state, b, value), {}
-        return timed(found, b.load(now), clock)
+        found = returned(function, what, self.state, b, value, instead={self.time: now})
+        return timed(found, b.load(now), b.load(self.time))
 
     def _before(self, number: int) -> Kernel:
         """Adds the last rates to all that is known of each stage to come."""

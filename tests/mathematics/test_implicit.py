@@ -144,3 +144,9 @@ def test_a_bad_declaration_is_refused(options, words):
     u, _ = m.array("u"), m.scalar("n", "int64")
     with pytest.raises(om.OrthotopeError, match=words):
         m.implicit("step", u, lambda b, v: -v, **{"dt": 1, **options})
+
+
+def test_a_rate_that_would_be_explicit_is_refused():
+    u = (m := om.Machine("Problem", 1)).array("u")
+    with pytest.raises(om.OrthotopeError, match="the step would be explicit"):
+        m.implicit("step", u, lambda b, v: -1000 * b.load(u), 0.1)

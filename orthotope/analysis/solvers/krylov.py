@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...builder.functions import maximum, sqrt, where
 from ...builder.ir.graph import Store
@@ -33,27 +33,47 @@ def _damping(product: Any, square: Any, of_residual: Any) -> Any:
     return where(square > 0, where(product < 0, -size, size) / square, 0)
 
 
+class Goals(NamedTuple):
+    """A solve stops when it has met both `square` and `precision`, or else `reduction`."""
+
+    square: Any  # of the residual's norm
+    precision: float  # the last update, as a fraction of the unknowns or of the correction
+    size: Any  # the norm of the unknowns
+    reduction: Any  # of the residual's norm
+
+
 class Krylov:
     def __init__(self, shop: Workshop, system: System, iterations: Variable) -> None:
         self._shop, self._system, self._iterations = shop, system, iterations
         self._dot, self.correction = shop.jacobian.dot, shop.arrays("correction")
         self._direction, self._square = shop.arrays("direction"), shop.scalar("square")
-        self._goal, self._rho, self._alpha, self._beta = map(
-            shop.scalar, ("goal", "rho", "alpha", "beta")
+        self._goal, self._floor, self._precision, self._size = map(
+            shop.scalar, ("goal", "floor", "precision", "unknowns_size")
         )
+        self._rho, self._alpha, self._beta = map(shop.scalar, ("rho", "alpha", "beta"))
+        # Cells that were solved alone count as updated, since the others have yet to answer them.
+        self._update, self._alone = shop.scalar("update_size"), shop.scalar("alone_size")
+        self.last_update = maximum(self._update, self._alone)
         self._is_first, self._has_ended, self.has_met = (
             shop.scalar(name, bool) for name in ("is_first", "has_ended", "has_met")
         )
 
-    def start(self, residual: Sequence[Value], square: Value, goal: Value) -> list[Store]:
-        """`goal` is for the square of the residual's norm."""
+    def start(self, residual: Sequence[Value], alone: Sequence[Any], goals: Goals) -> list[Store]:
+        """`alone` is the correction in the cells that take no part."""
+        square = self._dot(residual, residual)
         return [
             *self._leaving(residual),
-            self._goal.gets(goal),
+            *each_gets(self.correction, alone),
+            self._alone.gets(sqrt(self._dot(alone, alone)) if self._system.is_symmetric else 0),
+            self._update.gets(0),
+            self._goal.gets(goals.square),
+            self._floor.gets(goals.reduction**2 * square),
+            self._precision.gets(goals.precision),
+            self._size.gets(goals.size),
             self._square.gets(square),
             self._is_first.gets(True),
-            self.has_met.gets(square <= goal),
-            self._has_ended.gets(square <= goal),
+            self.has_met.gets(square == 0),
+            self._has_ended.gets(square == 0),
         ]
 
     def loop(self) -> Routine:
@@ -76,14 +96,17 @@ class Krylov:
         self, size: Value, direction: Sequence[Value], left: Sequence[Value], can_go_on: Any
     ) -> list[Store]:
         """Moves the correction, which leaves that residual."""
-        square = self._dot(left, left)
-        goes_on = (square > self._goal) & (square < _DIVERGED) & can_go_on
+        dot, moved = self._dot, self._moved(self.correction, size, direction)
+        square, update = dot(left, left), abs(size) * sqrt(dot(direction, direction))
+        is_sure = update <= self._precision * maximum(self._size, sqrt(dot(moved, moved)))
+        has_met = ((square <= self._goal) & is_sure) | (square <= self._floor)
         return [
-            *each_gets(self.correction, self._moved(self.correction, size, direction)),
+            *each_gets(self.correction, moved),
             *self._leaving(left),
             self._square.gets(square),
-            self.has_met.gets(square <= self._goal),
-            self._has_ended.gets(~goes_on),
+            self._update.gets(update),
+            self.has_met.gets(has_met),
+            self._has_ended.gets(has_met | ~((square < _DIVERGED) & can_go_on)),
         ]
 
     def _gradients(self) -> list[Routine]:

@@ -22,6 +22,10 @@ from .levels import Levels
 from .star import Star, beside
 from .workshop import Workshop, each_gets, kept
 
+# Round a cyclic axis of odd size, two even cells meet. Their weight would not halve as the others
+# do, and after a few levels no smoother could cope with it.
+_SEAM = 0.65
+
 
 class Multigrid:
     """It takes `given` to about the matrix's inverse of that, in `found`."""
@@ -30,11 +34,8 @@ class Multigrid:
         self._shop, self._star = shop, star
         self.given, self.found = shop.arrays("given", FLOAT32), shop.arrays("found", FLOAT32)
         self.levels = levels = Levels(shop, [*star.arrays, *self.given, *self.found])
-        self._given, self._black, self._odd = (
-            Block.column(self.given),
-            levels.is_black(),
-            levels.is_odd(),
-        )
+        self._given = Block.column(self.given)
+        self._black, self._odd = levels.is_black(), levels.is_odd()
         self._cyclic = sorted(set(shop.axes) - shop.cells.ended)
         self._lower, self._upper = (
             self._along({axis: star.weights[axis, step] for axis in shop.axes}) for step in (-1, 1)
@@ -111,7 +112,8 @@ class Multigrid:
             through = own @ beside(self._eliminating @ own, axis, step)
             is_next_odd = beside(Block.column([self._odd]), axis, step)[0, 0]
             across = self._across(own, axis) if star.is_symmetric else self._gathered(own)
-            found = through.only(is_next_odd, own).only(levels.axis == axis, across)
+            seam = own.each(lambda x: x * _SEAM) if axis in self._cyclic else own
+            found = through.only(is_next_odd, seam).only(levels.axis == axis, across)
             weights[axis, step] = found.only(levels.next_extent(axis) > 1)
         # A cell on its own is solved on this level, and must not hold down others on the next.
         is_joined = any_of(

@@ -100,7 +100,8 @@ class Probe:
         number = self._numbers.setdefault(key, len(self._numbers))
         mixed = self._samples + number
         for arg in args:
-            mixed = np.sin(mixed * 97 + arg * 1.3 + np.frexp(arg + 0.0)[0]) * 43758.5453 % 1
+            arg = np.nan_to_num(arg + 0.0, nan=3, posinf=5, neginf=7)  # whose sines are NaN
+            mixed = np.sin(mixed * 97 + arg * 1.3 + np.frexp(arg)[0]) * 43758.5453 % 1
         mixed = np.sin(mixed * 97) * 43758.5453 % 1
         return mixed < 0.7 if node.dtype == BOOL else mixed + 0.5
 

@@ -35,6 +35,7 @@ class System:
         self.taking_part = self.live if self.is_symmetric else self.active
         # For a field that is fixed only up to a constant, one over its live cells; or else zero.
         self.shares, self.is_regular = shop.scalars("share"), shop.scalar("is_regular", bool)
+        self.is_finite = shop.scalar("is_finite", bool)
         self._scale, self._is_built = shop.scalar("scale"), shop.scalar("is_built", bool)
         self._star = Star(shop, self.is_symmetric)
         self.multigrid = Multigrid(shop, self._star)
@@ -50,10 +51,8 @@ class System:
 
     def preconditioned(self) -> list[Value]:
         """What the last cycle has found."""
-        scale, pairs = (
-            self._shop.rounded(self._scale),
-            zip(self.taking_part, self.multigrid.found, strict=True),
-        )
+        scale = self._shop.rounded(self._scale)
+        pairs = zip(self.taking_part, self.multigrid.found, strict=True)
         return [where(test, x * scale, 0) for test, x in pairs]
 
     def agreement(self) -> Any:
@@ -84,7 +83,8 @@ class System:
         largest = jacobian.total(cast(reduce(maximum, sizes, 0), self._shop.dtype), "max")
         scale = where(largest > 0, np.exp2(-np.ceil(np.log2(cast(largest, float)))), 1)
         masks = each_gets([*self.active, *self.live], [*jacobian.active(), *jacobian.live()])
-        return self._seldom("classify", *masks, self._scale.gets(scale))
+        scalars = self._scale.gets(scale), self.is_finite.gets(largest < np.inf)
+        return self._seldom("classify", *masks, *scalars)
 
     def _assemble(self) -> Kernel:
         shop, jacobian = self._shop, self._shop.jacobian

@@ -125,3 +125,11 @@ def test_an_exported_adjoint(tmp_path):
         for (int i = 0; i < 5; ++i) std::printf("%.17g ", sim.f_adjoint(i));"""
     found = build("clang", tmp_path, program(["Rod"], [lines]))().split()
     assert_allclose([*map(float, found)], [5, 8, 9, 8, 5], 1e-7)
+
+
+def test_an_adjoint_is_not_taken_for_symmetric_when_a_coefficient_makes_a_drift():
+    m = machine(lambda u, k, wet, f: diffusion(u) - k * (u - u[-1, 0]) - f)
+    sim = m.build((19, 13), om.Fixed(0), override={"k": om.Clamp()}, backend="numpy")
+    sim["k"], sim["f"], weights = 1, 1, np.random.default_rng(0).standard_normal(sim.shape)
+    found = sim.vjp("step", 1, wrt="f")({"u": weights})["f"]
+    assert found.sum() == pytest.approx((weights * sim["u"]).sum(), 1e-9)  # u is linear in f

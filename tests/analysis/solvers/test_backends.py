@@ -107,3 +107,13 @@ def test_a_restart_repeats_the_bits_and_check_passes_over_the_trials(tmp_path):
         assert each.run("step", until="done") == 1
     assert_array_equal(restarted["u"], sim["u"])
     assert list(sim.to_xarray()) == ["u", "t", "done", "cool_iterations", "cool_residual"]
+
+
+def test_iterations_hardly_grow_on_a_torus_whose_every_level_is_odd():
+    counts = []
+    for size in (64, 65, 2049):
+        problem = Problem(poisson, (size, size), "cyclic")
+        (sim := problem.build("cpp")).run("solve")
+        assert problem.error(sim) <= 1e-8
+        counts.append(sim["solve_iterations"])
+    assert max(counts) <= min(counts) + 4

@@ -108,10 +108,78 @@ def test_tolerances_and_a_warm_start():
     assert 1e-6 < loose.error(sim) <= 1e-3
     found = sim["u"]
     sim.run("solve")
-    assert sim["solve_iterations"] == 0
-    assert_array_equal(sim["u"], found)
+    assert sim["solve_iterations"] == 1
+    assert_allclose(sim["u"], found, atol=1e-2 * abs(found).max())
     (sim := Problem(poisson, SHAPE, om.Dirichlet(0), rtol=0, atol=1e-2).build()).run("solve")
     assert 1e-5 < sim["solve_residual"] <= 1e-2
+    found = sim["u"]
+    sim.run("solve")
+    assert sim["solve_iterations"] == 0
+    assert_array_equal(sim["u"], found)
+
+
+@pytest.mark.parametrize(
+    ("function", "start", "root"),
+    [
+        (lambda xp, u: 1 / (u + 1e-12) - 2, 0.1, 0.5),
+        (lambda xp, u: xp.exp((0.7 - u) / 0.026) - 1, 0.56, 0.7),
+    ],
+)
+def test_a_residual_that_is_huge_at_zero_does_not_excuse_the_start(function, start, root):
+    problem = Problem(lambda xp, u, k, wet: diffusion(u) + function(xp, u[HERE]), SHAPE, "cyclic")
+    (sim := problem.build(state={"u": start, "f": 0})).run("solve")
+    assert_allclose(sim["u"], root, 3e-6)
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_an_electrode_does_not_outweigh_a_field_in_si_units(start):
+    def equations(xp, u, k, wet):
+        return xp.where(wet[HERE], k[HERE] * diffusion(u), u[HERE])
+
+    problem, electrode = Problem(equations, SHAPE, om.Dirichlet(0)), np.eye(*SHAPE, 3) == 1
+    sim = problem.build(state={"wet": ~electrode, "f": electrode, "u": start * electrode})
+    expected, sim["k"] = problem.least_solution(sim), 8.85e-12
+    sim.run("solve")
+    assert_allclose(sim["u"], expected, atol=1e-6)
+
+
+def test_a_hot_wall_on_a_conductor_does_not_hide_a_source():
+    problem = Problem(poisson, (19, 13), om.Dirichlet(300), "float32")
+    sim = problem.build(state={"k": np.where(np.arange(13) < 3, 1e4, 1), "f": -0.5, "u": 300})
+    sim.run("solve")
+    assert (expected := problem.least_solution(sim)).max() > 303
+    assert_allclose(sim["u"], expected, atol=0.01)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_lake_with_a_source_does_not_run_away(dtype):
+    wet, source = np.ones((19, 13), bool), np.zeros((19, 13))
+    wet[3:14, 2:11], wet[4:13, 3:10], source[4:13, 3:10] = False, True, 1
+    lake = Problem(
+        lambda xp, u, k, wet: diffusion(u, None, xp.where, wet),
+        wet.shape,
+        om.Dirichlet(0),
+        dtype,
+        steps=100,
+    )
+    sim, _ = failure(lake, "Its residual is", wet=wet, f=source)
+    assert abs(sim["u"]).max() < 1e3
+
+
+def test_a_solution_that_rounding_swamps_is_refused():
+    def equations(xp, u, k, wet):
+        return u[HERE] - 1e7 * (u[1, 0] + u[-1, 0] + u[0, 1] + u[0, -1] - 4 * u[HERE])
+
+    state = 1 + np.random.default_rng(0).random((17, 13))
+    problem = Problem(equations, state.shape, om.Neumann(0), "float32", steps=150)
+    failure(problem, "does not settle", u=state, f=state)
+
+
+def test_a_derivative_that_is_not_finite():
+    def equations(xp, u, k, wet):
+        return diffusion(u) - xp.sqrt((u[1, 0] - u[HERE]) ** 2)
+
+    failure(Problem(equations, SHAPE, om.Dirichlet(0)), "no finite derivative")
 
 
 def test_with_no_source_the_start_sets_the_scale():
@@ -130,6 +198,11 @@ def test_with_no_source_the_start_sets_the_scale():
         ("u", "nothing", {}, "returns nothing"),
         ("u", "storing", {}, "a residual or a rate"),
         ("u", "value", {}, "must be a function"),
+        ("u", "of_two", {}, "a function of b alone"),
+        ("u", "equation", {}, "true or false"),
+        ("u", "complex", {}, "'u' is real"),
+        ("u", "pair", {}, "has no components"),
+        (("u", "v"), "good", {}, "only one array"),
         ("u", "good", {"rtol": -1}, "rtol cannot be -1"),
         ("u", "good", {"rtol": np.nan}, "rtol cannot be nan"),
         ("u", "good", {"atol": "small"}, "atol cannot be 'small'"),
@@ -145,6 +218,10 @@ def test_a_bad_declaration_is_refused_and_declares_nothing(unknown, residual, op
         "nothing": lambda b: None,
         "storing": lambda b: b.store(dt, 1),
         "value": 3,
+        "of_two": lambda b, v: v,
+        "equation": lambda b: b.load(u) == 1,
+        "complex": lambda b: b.load(u) + 1j,
+        "pair": lambda b: (b.load(u), b.load(u)),
     }
     with pytest.raises(om.OrthotopeError, match=words):
         m.solver("solve", unknown, functions[residual], **options)
