@@ -42,7 +42,7 @@ OPENMPI ?= mpiexec.openmpi
 UNDER_OPENMPI := MPI4PY_MPIABI=openmpi MPIEXEC="$(OPENMPI) --oversubscribe --allow-run-as-root"
 
 test-openmpi: .venv/.dev
-	$(UNDER_OPENMPI) $(BIN)/pytest tests/runtime/mpi
+	$(UNDER_OPENMPI) $(BIN)/pytest -n 2 tests/runtime/mpi
 
 test-network: .venv/.dev
 	$(UNDER_OPENMPI) tests/network.sh $(BIN)/pytest tests/runtime/mpi/test_jobs.py

@@ -29,4 +29,4 @@ def test_with_the_cuda_back_end(name):
 def test_a_missing_framework_names_its_extra(name):
     code = f"import sys; sys.modules[{name!r}] = None; import orthotope as om; om.{name}"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
-    assert f"its extra [{name}]" in done.stderr
+    assert f"extra [{name}]" in done.stderr

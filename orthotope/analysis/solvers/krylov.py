@@ -34,12 +34,12 @@ def _damping(product: Any, square: Any, of_residual: Any) -> Any:
 
 
 class Goals(NamedTuple):
-    """A solve stops when it has met both `square` and `precision`, or else `reduction`."""
+    """A solve stops when it has met both `square` and `precision`, or else `floor`."""
 
     square: Any  # of the residual's norm
     precision: float  # the last update, as a fraction of the unknowns or of the correction
     size: Any  # the norm of the unknowns
-    reduction: Any  # of the residual's norm
+    floor: Any  # a square below which it need not go
 
 
 class Krylov:
@@ -67,13 +67,13 @@ class Krylov:
             self._alone.gets(sqrt(self._dot(alone, alone)) if self._system.is_symmetric else 0),
             self._update.gets(0),
             self._goal.gets(goals.square),
-            self._floor.gets(goals.reduction**2 * square),
+            self._floor.gets(goals.floor),
             self._precision.gets(goals.precision),
             self._size.gets(goals.size),
             self._square.gets(square),
             self._is_first.gets(True),
-            self.has_met.gets(square == 0),
-            self._has_ended.gets(square == 0),
+            self.has_met.gets(square <= goals.floor),
+            self._has_ended.gets(square <= goals.floor),
         ]
 
     def loop(self) -> Routine:

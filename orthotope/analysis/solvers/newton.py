@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from ...builder.functions import cast, sqrt, where
+from ...builder.functions import cast, maximum, sqrt, where
 from ...builder.ir.graph import Store
 from ...builder.ir.program import Kernel, Routine
 from ..derivatives.entries import plus
@@ -81,9 +81,13 @@ class Newton:
             taking_part(system.without(means, scaled)),
             self._norm(taking_part(self._unknowns)),
         )
-        room = (stopping.target / norm) ** 2
-        square = 0.9 * where(stubborn < room, room - stubborn, room)
-        goals = Goals(square, stopping.precision, size / norm, stopping.forcing())
+
+        def square_within(limit: Any) -> Any:
+            room = (limit / norm) ** 2
+            return 0.9 * where(stubborn < room, room - stubborn, room)
+
+        floor = maximum(square_within(stopping.enough), stopping.forcing() ** 2 * dot(left, left))
+        goals = Goals(square_within(stopping.target), stopping.precision, size / norm, floor)
         return shop.kernel(
             "start",
             *self._krylov.start(left, system.solved_alone(scaled), goals),

@@ -33,7 +33,8 @@ class Stopping:
         self.iterations, self.norm = map(Variable, shop.solver.reports)
         self.eps = float(np.finfo(shop.dtype).eps)
         self.precision = _SLACK * max(shop.solver.rtol, self.eps)  # that a correction must show
-        self._enough = max(shop.solver.atol, _ZERO)
+        self.enough = max(shop.solver.atol, _ZERO)  # a residual that needs no other test
+        self._least_size = float(np.finfo(shop.dtype).tiny) / self.eps  # that has all its digits
 
         # The norms of the residual and of its rounding: at the values on trial, and at zero.
         self.trial, self.noise = map(shop.scalar, ("trial_norm", "noise"))
@@ -62,14 +63,12 @@ class Stopping:
         return self._shop.kernel(
             "aim",
             *(x.gets(first) for x in (self._first, self.norm)),
-            self.target.gets(
-                maximum(solver.rtol * where(is_telling, at_zero, first), self._enough)
-            ),
+            self.target.gets(maximum(solver.rtol * where(is_telling, at_zero, first), self.enough)),
             self._ceiling.gets(maximum(first / math.sqrt(self.eps), self.noise)),
             self.was_noise.gets(first <= self.noise),
             self.is_refused.gets(~is_finite),
-            self.is_solved.gets(first <= self._enough),
-            self.has_ended.gets(~is_finite | (first <= self._enough)),
+            self.is_solved.gets(first <= self.enough),
+            self.has_ended.gets(~is_finite | (first <= self.enough)),
         )
 
     def next_round(self, stubborn: Any, size: Any) -> list[Store]:
@@ -96,22 +95,22 @@ class Stopping:
     def judge(self, has_converged: Any, last_update: Any, tries: int) -> Kernel:
         """Of the values on trial. The linear solve says how it ended, and what it added last."""
         solver, trial, step, change = self._solver, self.trial, self.step, self.change
-        is_later = self.rounds > 1
+        is_later, size = self.rounds > 1, maximum(self.size, self._least_size)
 
         # Values that have run away have much rounding, which must not excuse their residual.
         is_noise = (trial <= minimum(self.noise, self._ceiling)) & (self.noise < math.inf)
         is_better = is_noise | (trial <= (1 - _DECREASE * step) * self.norm)
 
         error = maximum(last_update * self.norm, change * minimum(trial / self.norm, 1))
-        is_sure = error <= self.precision * maximum(self.size, self._first_size)
-        is_met = (trial <= self._enough) | ((trial <= self.target) & is_sure)
+        is_sure = error <= self.precision * maximum(size, self._first_size)
+        is_met = (trial <= self.enough) | ((trial <= self.target) & is_sure)
         if solver.is_derived:  # whose residual may be mostly stubborn
             is_better |= has_converged & (trial < math.inf)
             is_met |= is_better & has_converged & is_later
 
         # Short of that, it goes on until rounding keeps the corrections from shrinking.
         is_stalled = is_noise & self.was_noise & is_later & (change >= self._last_change / 2)
-        is_small = change <= where(is_stalled, _JITTER, math.sqrt(self.eps) / 4) * self.size
+        is_small = change <= where(is_stalled, _JITTER, math.sqrt(self.eps) / 4) * size
         is_settled = is_noise & has_converged & is_small
         is_near = trial <= self.target if solver.is_strict else self.is_compatible()
 

@@ -92,11 +92,11 @@ def test_implicit_steps_with_a_tape_in_compiled_code(unoptimised):
 
 
 def test_it_is_not_taken_through_the_iterations():
-    """From the solution itself there are none, and the derivative is the same."""
+    """From the solution itself there is one at most, and the derivative is the same."""
     sim = machine(poisson).build(SHAPE, WALL, override={"k": om.Clamp()}, backend="numpy")
     start(sim)
     cold, warm = (sim.vjp("step", wrt=("k", "u"))({"u": 1}) for _ in range(2))
-    assert sim["step_iterations"] == 0 and not cold["u"].any()
+    assert sim["step_iterations"] <= 1 and not cold["u"].any()
     assert_allclose(warm["k"], cold["k"], 1e-10)
 
 

@@ -147,7 +147,8 @@ def test_a_hot_wall_on_a_conductor_does_not_hide_a_source():
     problem = Problem(poisson, (19, 13), om.Dirichlet(300), "float32")
     sim = problem.build(state={"k": np.where(np.arange(13) < 3, 1e4, 1), "f": -0.5, "u": 300})
     sim.run("solve")
-    assert (expected := problem.least_solution(sim)).max() > 303
+    expected = problem.least_solution(sim)
+    assert expected.max() > 303
     assert_allclose(sim["u"], expected, atol=0.01)
 
 
