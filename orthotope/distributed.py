@@ -21,6 +21,7 @@ from .analysis.schedule import Schedule, Schedules
 from .analysis.semantics.grid import Grid
 from .analysis.solvers.generate import without_solvers
 from .build import Options, simulate, state_bytes
+from .builder.ir.fingerprint import fingerprint
 from .builder.ir.program import Program, Routine
 from .builder.ir.statics import Static
 from .runtime.binding import Bindings
@@ -39,8 +40,9 @@ class Distributed(Simulation):
     ) -> None:
         communicator = Communicator.of(comm)
         again = partial(Distributed, program, grid, options, comm, check)
+        kernels = f"with kernels of checksum {fingerprint(program.routines)[:8]}"
         communicator.agree(
-            f"build {program.owner.name!r} on {grid.shape} cells" + ", checked" * check
+            f"build {program.owner.name!r} on {grid.shape} cells, {kernels}" + ", checked" * check
         )
         program, grid = without_solvers(program, grid)
         if check:

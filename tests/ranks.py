@@ -509,6 +509,10 @@ def stops():
 
 
 def failure(how):
+    if how == "constant":
+        u = (m := om.Machine("Noise", ndim=1)).array("u")
+        m.kernel(lambda b: b.store(u, WORLD.rank), name="step")
+        m.build(8, "cyclic", backend="numpy", comm=WORLD)
     sim = heat((8, 8 if how != "shape" or WORLD.rank else -8), WORLD)
     if WORLD.rank and how == "name":
         sim["w"] = 1

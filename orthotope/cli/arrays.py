@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -102,29 +103,49 @@ def _read_netcdf(choice: _Choice) -> Labelled:
 
 
 def _read_zarr(choice: _Choice) -> Labelled:
-    """xarray decodes a store whose dimensions have names. Any other holds plain arrays."""
     with needs_extra():
         import xarray
         import zarr
 
-    with _reading(choice.path, "Zarr", "name a whole store, from Orthotope, xarray or zarr."):
-        root = zarr.open(folder := standing(choice.path).absolute(), mode="r")
-        if isinstance(root, zarr.Array):
-            return Labelled(np.asarray(root[...]))
-        arrays = dict(root.arrays())
-        if not all(map(_has_dimensions, arrays.values())):
-            return choice.among(arrays, (), lambda name: Labelled(np.asarray(arrays[name][...])))
-        is_ours = "orthotope_format" in root.attrs and root.metadata.zarr_format == 3
-        store = zarr_format().Folder(folder, read_only=True) if is_ours else folder
-        is_listed = root.metadata.consolidated_metadata is not None
-        raw = xarray.open_zarr(store, consolidated=is_listed, decode_cf=False, chunks=None)
+    def by_itself(name: str) -> Any:
+        """xarray opens no array that lacks a group, or names for its dimensions."""
+        array = arrays[name]
+        dimensions = _dimensions(array) or [f"dim_{k}" for k in range(array.ndim)]
+        return xarray.Variable(dimensions, array[...], dict(array.attrs))
+
+    def read(name: str) -> Labelled:
+        group, slash, own = name.rpartition("/")
+        if arrays[name] is root or _dimensions(arrays[name]) is None:
+            variables = {own: by_itself(name)}
+        else:
+            is_ours = "orthotope_format" in root.attrs and root.metadata.zarr_format == 3
+            store = zarr_format().Folder(folder, read_only=True) if is_ours else folder
+            is_listed = root.metadata.consolidated_metadata is not None
+            opened = xarray.backends.ZarrStore.open_group(
+                store, mode="r", group=group or None, consolidated=is_listed
+            )
+            used = (x for x in (own, *_dimensions(arrays[name])) if group + slash + x in named)
+            variables = {x: opened.open_store_variable(x) for x in used}
+        raw = xarray.Dataset(variables)
         decoded = xarray.decode_cf(raw, decode_times=False, decode_timedelta=False)
-        return choice.among(arrays, decoded.coords, lambda x: _masked(raw[x], decoded[x]))
+        return _masked(raw[own], decoded[own])
+
+    fix = "name a whole store. To save one of ours again in xarray, pass write_empty_chunks=True."
+    with _reading(choice.path, "Zarr", fix):
+        root = zarr.open(folder := standing(choice.path).absolute(), mode="r")
+        members = (
+            root.members(max_depth=None) if isinstance(root, zarr.Group) else [(choice.usual, root)]
+        )
+        arrays = {name: x for name, x in members if isinstance(x, zarr.Array)}
+        named = {name: x for name, array in arrays.items() if (x := _dimensions(array)) is not None}
+        listed = (str(x.attrs.get("coordinates", "")).split() for x in (root, *arrays.values()))
+        return choice.among(arrays, {*itertools.chain(*named.values(), *listed)}, read)
 
 
-def _has_dimensions(array: Any) -> bool:
-    names = getattr(array.metadata, "dimension_names", None)
-    return bool(names or not array.ndim or "_ARRAY_DIMENSIONS" in array.attrs)
+def _dimensions(array: Any) -> Any:
+    """Their names, or None."""
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    return names if names and all(names) else None if array.ndim else ()
 
 
 def _masked(raw: Any, decoded: Any) -> Labelled:

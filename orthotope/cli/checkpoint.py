@@ -9,12 +9,12 @@ from pathlib import Path
 
 from ..analysis.semantics.domain import parse_domain
 from ..builder.ir.boundaries import Formula, rules_in
+from ..builder.ir.fingerprint import fingerprint
 from ..builder.ir.program import Routine
 from ..builder.tracing import boundary_for
 from ..errors import BadFileError, FileInTheWayError, WrongValueError
 from ..runtime.files import reading, writing
 from ..simulation import Simulation
-from .fingerprint import fingerprint
 from .problem import Problem
 from .start import Start
 

@@ -21,14 +21,20 @@ from .spelling import Part
 
 
 def check_destinations(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    taken = {os.path.realpath(path) for path in inputs}
+    taken = {Path(os.path.realpath(path)): path for path in inputs}
     for path in outputs:
-        if (real := os.path.realpath(path)) in taken:
+        if (real := Path(os.path.realpath(path))) in taken:
             raise FileInTheWayError(
                 f"{path} is named twice, so the run would overwrite its own data.",
                 "give each output a file of its own.",
             )
-        taken.add(real)
+        for place, other in taken.items():
+            if real in place.parents or place in real.parents:
+                raise FileInTheWayError(
+                    f"one of {path} and {other} lies inside the other.",
+                    "keep them apart, since a Zarr store is replaced as a whole.",
+                )
+        taken[real] = path
         if is_zarr(path):
             zarr_format()  # which names the extra, if that is missing
         folder = os.path.dirname(real)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import csv
 import itertools
 import re
+import statistics
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,7 +39,11 @@ def read_text(path: Path, shape: tuple[int | None, ...]) -> Any:
             "set each component from a file of its own, or use .npy.",
         )
     rows, delimiter = _rows(path)
-    cells, lines = _table(_without_titles(rows, path), path)
+    body = _without_titles(rows, path)
+    cells, lines = _table(body, path)
+    header = next((row.fields for row in rows[::-1] if row.line < body[0].line), [])
+    if header[:1] == [""] and len(header) == cells.shape[1] and all(header[1:]):
+        cells = cells[:, 1:]  # pandas and R leave the column of row labels unnamed
     cells, lines = _without_labels(cells, lines, shape)
     numbers = _numbers(cells, lines, delimiter, path)
     if len(shape) == 1 and 1 in numbers.shape:
@@ -55,8 +60,7 @@ def _rows(path: Path) -> tuple[list[_Row], str]:
     if "\0" in text:
         raise BadFileError(f"{path} is not text in UTF-8.", "save it as CSV, in UTF-8.")
     lines = [_COMMENT.sub("", line) if "#" in line else line for line in text.split("\n")]
-    sample = max(lines, key=lambda line: sum(map(line.count, "0123456789"))).strip(" ")
-    delimiter = next((mark for mark in "\t;,|" if mark in sample), " ")
+    delimiter = _delimiter(lines)
     if delimiter == " ":
         lines = [" ".join(line.split()) for line in lines]
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -65,6 +69,13 @@ def _rows(path: Path) -> tuple[list[_Row], str]:
     except csv.Error as error:
         raise BadFileError(f"{path}, line {reader.line_num}: {error}.", "mend it.") from None
     return [row for row in rows if row.fields not in ([], [""])], delimiter
+
+
+def _delimiter(lines: list[str]) -> str:
+    """That of most lines with digits, since a title may have another. More digits win a tie."""
+    digits = {line: sum(map(line.count, "0123456789")) for line in lines}
+    voters = sorted(filter(digits.get, lines), key=digits.__getitem__, reverse=True) or lines[:1]
+    return statistics.mode(next((x for x in "\t;,|" if x in line), " ") for line in voters)
 
 
 def _without_titles(rows: list[_Row], path: Path) -> list[_Row]:
@@ -111,6 +122,9 @@ def _without_labels(
     has_corner = cells.size and not _is_number(cells[0, 0])
     if has_corner and tuple(n - 1 for n in cells.shape) in (shape, (*shape, 1)):
         return cells[1:, 1:], lines[1:]
+    is_numbered = cells[:1].tolist() == [[*map(str, range(cells.shape[1]))]]  # as by pandas
+    if is_numbered and cells[1:].shape in (shape, (*shape, 1)) and "." in "".join(cells.flat):
+        return cells[1:], lines[1:]
     return cells, lines
 
 
@@ -148,7 +162,7 @@ def _number(field: str) -> int | float | complex | None:
         pass
     with suppress(ValueError):
         spelled = field.translate(_SPELLING)
-        return complex(spelled) if re.search(r"\dj", spelled) else float(spelled)
+        return complex(spelled) if re.search(r"(\d|nan|inf)j", spelled) else float(spelled)
     return _TRUTHS.get(field.lower())
 
 

@@ -312,6 +312,25 @@ def test_zarr_is_read_by_the_rules_of_netcdf(given, version):
         assert_array_equal(given(f"u={value}"), SQUARE)
 
 
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_each_zarr_array_is_decoded_by_its_own_metadata(given):
+    notes, raw = {"scale_factor": 0.5, "_FillValue": -9}, np.array([[2, 6], [4, -9]])
+    data = xarray.Dataset({"u": (("axis1", "axis0"), raw, notes)})
+    for group in (None, "ocean"):
+        data.to_zarr("mixed.zarr", group=group, mode="a", consolidated=False)
+    zarr.open_group("mixed.zarr").create_array("nameless", data=raw.T, attributes=notes)
+    zarr.create_array("root.zarr", data=raw, dimension_names=("axis1", "axis0"), attributes=notes)
+    for value in ("mixed.zarr", "mixed.zarr:ocean/u", "mixed.zarr:nameless", "root.zarr"):
+        assert_array_equal(given(f"u={value},missing=4"), SQUARE)
+
+
+def test_nothing_may_lie_inside_a_store_that_is_replaced():
+    assert run("u=1", "state.zarr").exit_code == 0
+    np.save("state.zarr/u.npy", SQUARE)
+    assert "inside the other" in run("u=state.zarr/u.npy", "state.zarr").stderr
+    assert "inside the other" in run("u=state.zarr", "state.zarr/last.nc").stderr
+
+
 def test_our_own_store_must_have_all_its_chunks(given):
     np.save("q.npy", q := np.arange(8).reshape(2, 2, 2))
     assert run("q=q.npy", "state.zarr").exit_code == 0

@@ -12,7 +12,7 @@ import xarray
 from helpers.commands import fails, scalars, succeeds
 
 import orthotope as om
-from orthotope.cli.fingerprint import fingerprint
+from orthotope.builder.ir.fingerprint import fingerprint
 
 MODEL = """
 import orthotope as om

@@ -36,6 +36,8 @@ def read(path, text, shape=(2, 3)):
         "Depth on 12 May 2024\n1.5 -2 30\n0.25 5000 6\n",
         "Tiefe über Grund\n1,5;-2;30\n0,25;5000;6\n".encode("cp1252"),
         ",,,\n,1.5,-2,30\n,0.25,5000,6\n",
+        '"","V1","V2","V3"\n"1",1.5,-2,30\n"2",0.25,5000,6\n',
+        "Survey 2024-03-01, site 12\n1.5 -2 30\n.25 5e3 6\n",
         "place,a,b,c\nnorth,1.5,-2,30\nsouth,0.25,5000,6\n",
         "y\\x,0.1,0.2,0.3\n10,1.5,-2,30\n20,0.25,5000,6\n",
     ],
@@ -52,6 +54,8 @@ def test_each_spelling_gives_the_grid(path, text):
         lambda path, x: pandas.DataFrame(x).to_csv(path),
         lambda path, x: pandas.DataFrame(x).to_csv(path, sep=";", decimal=","),
         lambda path, x: pandas.DataFrame(x).add_prefix("x").to_csv(path, index=False),
+        lambda path, x: pandas.DataFrame(x).add_prefix("x").to_csv(path),
+        lambda path, x: pandas.DataFrame(x).to_csv(path, index=False),
     ],
 )
 @pytest.mark.parametrize("shape", [(4, 3), (4,)])
@@ -64,6 +68,7 @@ def test_other_types_and_empty_cells(path):
     np.savetxt(path, GRID * (1 - 2j))
     assert read_text(path, (2, 3)).tolist() == (GRID * (1 - 2j)).tolist()
     assert read(path, f"{2**62 + 1},1", (2,)) == [2**62 + 1, 1]
+    assert np.isnan(read(path, "(nan+nanj)", (1,))[0].imag)
     assert read(path, "TRUE;FALSE\n", (None,)) == [1, 0]
     assert read(path, ",,\n1,NA,#N/A\n") == [[None] * 3, [1, None, None]]
     assert read(path, "inf\n-inf\n", (2,)) == [np.inf, -np.inf]

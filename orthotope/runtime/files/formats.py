@@ -82,7 +82,8 @@ def _netcdf_file(path: Path) -> Iterator[Any]:
 
 def _foreign(path: Path, form: str) -> BadFileError:
     return BadFileError(
-        f"{path} is not {form}, so Orthotope did not write it.", "name a file from sim.save."
+        f"{path} is not {form}, so Orthotope did not write it, or it is damaged.",
+        "name a file from sim.save.",
     )
 
 

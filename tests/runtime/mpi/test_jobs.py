@@ -115,6 +115,7 @@ def test_one_rank_compiles(tmp_path, monkeypatch):
     [
         ("name", ["Rank 1 ends", "no static 'w'"]),
         ("shape", ["Rank 0 ends", "cannot be -8"]),
+        ("constant", ["out of step", "with kernels of checksum"]),
         ("exit", ["bad input", "out of step", "to exit"]),
         ("scalar", ["out of step", "assign 0.0 to 'rate'", "assign 1.0 to 'rate'"]),
         ("finalize", ["out of step", "to read 'u'", "to exit"]),

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from ..builder.ir.graph import Body, Marker, Node, Origin, operands_first
-from ..builder.ir.program import Kernel, Routine
-from ..builder.ir.statics import Owner, Static
-from ..builder.ir.stored import as_stored
-from ..errors import Location
+from ...errors import Location
+from .graph import Body, Marker, Node, Origin, operands_first
+from .program import Kernel, Routine
+from .statics import Owner, Static
+from .stored import as_stored
 
 
 def fingerprint(things: Iterable[Routine | Node]) -> str:
