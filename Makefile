@@ -24,7 +24,8 @@ test-quick: .venv/.dev
 LOWEST := .venv/lowest
 LOWEST_TESTS := runtime/files/test_files.py runtime/files/test_zarr.py cli/test_cli.py knowledge plotting \
 	mathematics/test_mathematics.py analysis/dependence golden docs/test_reference.py \
-	runtime/mpi/test_jobs.py::test_on_several_ranks
+	runtime/mpi/test_jobs.py::test_on_several_ranks \
+	cli/test_arrays.py::test_each_zarr_array_is_decoded_by_its_own_metadata
 
 test-lowest: .venv/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
