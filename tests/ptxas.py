@@ -30,6 +30,7 @@ from orthotope import knowledge
 from orthotope.analysis.gpu.cost_model import StageModel
 from orthotope.analysis.gpu.plan import plan_for_gpu
 from orthotope.analysis.lowering.choose_layouts import with_layouts
+from orthotope.analysis.solvers.generate import without_solvers
 from orthotope.backends import Cuda
 from orthotope.emit.gpu.module import emit_cuda
 from orthotope.runtime.toolchain import device
@@ -140,6 +141,7 @@ def kernels(build, architecture):
     from cupy.cuda import nvrtc
 
     (program, grid, options), schedule = requested(build), om.Schedule()
+    program, grid = without_solvers(program, grid)
     gpu = knowledge.gpu_target(DEVICES[architecture])
     grid = with_layouts(program, grid, options.layout, schedule, Cuda.layout_choices)
     code = emit_cuda(plan_for_gpu(program, grid, gpu, schedule, options.math))
