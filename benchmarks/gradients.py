@@ -16,6 +16,7 @@ import numpy as np
 import report
 from adjoints import gas, shot
 from adjoints.base import Entry, Problem, ours
+from choosing import parse_cases
 from contender import Contender, ContenderError, keep_pages
 
 PROBLEMS = {
@@ -112,20 +113,13 @@ def _show(
 def main(argv: list[str] | None = None) -> None:
     known = ["jax", "deepwave", "devito"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("problems", nargs="*", metavar="problem", help=", ".join(PROBLEMS))
     parser.add_argument("--peers", nargs="+", choices=known, default=known, help="all by default")
-    parser.add_argument("--small", action="store_true", help="small grids, as a quick check")
-    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="3 by default")
-    args = parser.parse_args(argv)
-    if unknown := [name for name in args.problems if name not in PROBLEMS]:
-        parser.error(f"there is no problem {unknown[0]!r}; choose from {', '.join(PROBLEMS)}")
-    if args.rounds < 1:
-        parser.error("--rounds must be 1 or more")
+    args = parse_cases(parser, argv, "problem", PROBLEMS)
     for peer in (peer for peer in args.peers if not find_spec(peer)):
         print(f"{peer} is not installed, so it is skipped")
     peers, failures = [*filter(find_spec, args.peers)], []
     print(f"{report.hardware()}; the median of {args.rounds} round(s)")
-    for key in args.problems or PROBLEMS:
+    for key in args.cases:
         problem = PROBLEMS[key][args.small]
         if set(peers).isdisjoint(problem.peers):
             failures.append(f"{key}: no peer is there to check the gradient")

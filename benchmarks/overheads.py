@@ -23,6 +23,7 @@ from typing import Any
 
 import numpy as np
 import report
+from choosing import parse_cases
 from contender import STEPS
 from workloads import WORKLOADS
 from workloads.base import Shape, check, tiled
@@ -359,17 +360,10 @@ ITEMS = {
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("items", nargs="*", metavar="item", help=", ".join(ITEMS))
-    parser.add_argument("--small", action="store_true", help="small sizes, as a quick check")
-    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="3 by default")
-    args = parser.parse_args(argv)
-    if unknown := [name for name in args.items if name not in ITEMS]:
-        parser.error(f"there is no item {unknown[0]!r}; choose from {', '.join(ITEMS)}")
-    if args.rounds < 1:
-        parser.error("--rounds must be 1 or more")
+    args = parse_cases(parser, argv, "item", ITEMS)
 
     print(f"{report.hardware()}; the median of {args.rounds} round(s); times in seconds")
-    for name in args.items or ITEMS:
+    for name in args.cases:
         for label, first, second in ITEMS[name](Settings(args.rounds, args.small)):
             print(
                 f"{name:12}{label:60}{first / second:#9.3g} = {first:.2e} / {second:.2e}",

@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import report
+from choosing import parse_cases
 from contender import Contender, ContenderError, keep_pages
 from elliptic import solvers
 from elliptic.problem import TOLERANCE, Problem
@@ -78,22 +79,15 @@ def race(key: str, problem: Problem, peers: list[str], rounds: int) -> list[str]
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("problems", nargs="*", metavar="problem", help=", ".join(PROBLEMS))
     parser.add_argument(
         "--peers", nargs="+", choices=[*PEERS], default=[*PEERS], help="all by default"
     )
-    parser.add_argument("--small", action="store_true", help="small grids, as a quick check")
-    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="3 by default")
-    args = parser.parse_args(argv)
-    if unknown := [name for name in args.problems if name not in PROBLEMS]:
-        parser.error(f"there is no problem {unknown[0]!r}; choose from {', '.join(PROBLEMS)}")
-    if args.rounds < 1:
-        parser.error("--rounds must be 1 or more")
+    args = parse_cases(parser, argv, "problem", PROBLEMS)
     peers, failures = [peer for peer in args.peers if PEERS[peer]()], []
     for peer in (peer for peer in args.peers if peer not in peers):
         print(f"{peer} is not installed, so it is skipped")
     print(f"{report.hardware()}; the median of {args.rounds} round(s)")
-    for key in args.problems or PROBLEMS:
+    for key in args.cases:
         problem = Problem(SHAPES[key[-2:]][args.small], key.startswith("jumps"))
         failures += race(key, problem, peers, args.rounds)
     if failures:

@@ -110,12 +110,12 @@ def _read_zarr(choice: _Choice) -> Labelled:
     def by_itself(name: str) -> Any:
         """xarray opens no array that lacks a group, or names for its dimensions."""
         array = arrays[name]
-        dimensions = _dimensions(array) or [f"dim_{k}" for k in range(array.ndim)]
+        dimensions = named.get(name) or [f"dim_{k}" for k in range(array.ndim)]
         return xarray.Variable(dimensions, array[...], dict(array.attrs))
 
     def read(name: str) -> Labelled:
         group, slash, own = name.rpartition("/")
-        if arrays[name] is root or _dimensions(arrays[name]) is None:
+        if arrays[name] is root or name not in named:
             variables = {own: by_itself(name)}
         else:
             is_ours = "orthotope_format" in root.attrs and root.metadata.zarr_format == 3
@@ -124,7 +124,7 @@ def _read_zarr(choice: _Choice) -> Labelled:
             opened = xarray.backends.ZarrStore.open_group(
                 store, mode="r", group=group or None, consolidated=is_listed
             )
-            used = (x for x in (own, *_dimensions(arrays[name])) if group + slash + x in named)
+            used = (x for x in (own, *named[name]) if group + slash + x in named)
             variables = {x: opened.open_store_variable(x) for x in used}
         raw = xarray.Dataset(variables)
         decoded = xarray.decode_cf(raw, decode_times=False, decode_timedelta=False)

@@ -34,22 +34,23 @@ def _damping(product: Any, square: Any, of_residual: Any) -> Any:
 
 
 class Goals(NamedTuple):
-    """A solve stops when it has met both `square` and `precision`, or else `floor`."""
+    """A solve stops when it has met `square` and its last update is small, or has met `floor`."""
 
     square: Any  # of the residual's norm
-    precision: float  # the last update, as a fraction of the unknowns or of the correction
     size: Any  # the norm of the unknowns
     floor: Any  # a square below which it need not go
 
 
 class Krylov:
-    def __init__(self, shop: Workshop, system: System, iterations: Variable) -> None:
+    def __init__(
+        self, shop: Workshop, system: System, iterations: Variable, precision: float
+    ) -> None:
+        """`precision` bounds the last update, as a fraction of the unknowns or the correction."""
+        self._precision = precision
         self._shop, self._system, self._iterations = shop, system, iterations
         self._dot, self.correction = shop.jacobian.dot, shop.arrays("correction")
         self._direction, self._square = shop.arrays("direction"), shop.scalar("square")
-        self._goal, self._floor, self._precision, self._size = map(
-            shop.scalar, ("goal", "floor", "precision", "unknowns_size")
-        )
+        self._goal, self._floor, self._size = map(shop.scalar, ("goal", "floor", "unknowns_size"))
         self._rho, self._alpha, self._beta = map(shop.scalar, ("rho", "alpha", "beta"))
         # Cells that were solved alone count as updated, since the others have yet to answer them.
         self._update, self._alone = shop.scalar("update_size"), shop.scalar("alone_size")
@@ -68,7 +69,6 @@ class Krylov:
             self._update.gets(0),
             self._goal.gets(goals.square),
             self._floor.gets(goals.floor),
-            self._precision.gets(goals.precision),
             self._size.gets(goals.size),
             self._square.gets(square),
             self._is_first.gets(True),

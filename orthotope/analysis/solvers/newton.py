@@ -24,7 +24,7 @@ class Newton:
     def __init__(self, shop: Workshop, system: System, is_constant: bool) -> None:
         self._shop, self._system, self._jacobian = shop, system, shop.jacobian
         self._stopping = Stopping(shop, system)
-        self._krylov = Krylov(shop, system, self._stopping.iterations)
+        self._krylov = Krylov(shop, system, self._stopping.iterations, self._stopping.precision)
         self._update = system.update(is_constant)
         self._unknowns = self._jacobian.of_arrays({x: x for x in self._jacobian.unknowns})
         self._means = shop.scalars("mean")
@@ -87,7 +87,7 @@ class Newton:
             return 0.9 * where(stubborn < room, room - stubborn, room)
 
         floor = maximum(square_within(stopping.enough), stopping.forcing() ** 2 * dot(left, left))
-        goals = Goals(square_within(stopping.target), stopping.precision, size / norm, floor)
+        goals = Goals(square_within(stopping.target), size / norm, floor)
         return shop.kernel(
             "start",
             *self._krylov.start(left, system.solved_alone(scaled), goals),
